@@ -1,0 +1,11 @@
+"""Errors meant for a user: one line with the cause and the fix, and the exit code that goes with it."""
+
+
+class RepriseError(Exception):
+    exit_code = 1
+
+
+class UsageError(RepriseError):
+    """The command or a setting is wrong."""
+
+    exit_code = 2

@@ -1,0 +1,41 @@
+"""Values that events and messages share."""
+
+from typing import Literal
+
+import msgspec
+
+
+class Value(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Defaults are left out of the log, so changing one changes the stored format."""
+
+
+class Rights(Value, frozen=True):
+    """What a session's cells may touch. Paths are absolute, with symlinks resolved."""
+
+    workspace: str
+    sandbox: Literal["auto", "bubblewrap", "landlock", "seatbelt", "off"] = "auto"
+    read_only: bool = False
+    allow_net: bool = False
+    allow_gpu: bool = False
+    allow_write: tuple[str, ...] = ()
+    allow_read: tuple[str, ...] = ()
+    env: tuple[str, ...] = ()  # names only: values are never logged
+
+
+class Image(Value, frozen=True):
+    media_type: str
+    data: str  # base64
+
+
+class Variable(Value, frozen=True):
+    """One pickle in the tree's store. Names that share an object share a pickle."""
+
+    names: tuple[str, ...]
+    digest: str
+    size: int
+
+
+class Snapshot(Value, frozen=True):
+    variables: tuple[Variable, ...] = ()
+    lost: dict[str, str] = {}  # name: why it could not be saved
+    cwd: str = ""

@@ -1,0 +1,1 @@
+"""Reprise: an agent harness whose only state is its event log."""
