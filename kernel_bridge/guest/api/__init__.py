@@ -1,0 +1,3 @@
+"""The names that every kernel starts with."""
+
+NAMES: dict[str, object] = {}
