@@ -1,0 +1,112 @@
+"""bubblewrap builds the namespaces once, around a holder process. Kernels then join them."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import trio
+
+from reprise.events.errors import RepriseError
+from reprise.kernel_bridge.sandbox import linux
+from reprise.kernel_bridge.sandbox.policy import Policy, within
+
+TIMEOUT_S = 10
+# As pid 1 the shell cannot be killed from inside, and it reaps orphans while it waits. `cat` succeeds only at EOF.
+HOLDER = ("/bin/sh", "-c", "trap '' INT TERM HUP QUIT; echo ready; until cat; do :; done >/dev/null 2>&1")
+ISOLATION = ("--unshare-user", "--unshare-pid", "--unshare-ipc", "--as-pid-1", "--new-session", "--cap-drop", "ALL")
+PROBE = ("--unshare-net", "--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev")
+
+
+class Holder:
+    """Ends, with every process in the sandbox, when its socket closes: so also when the daemon is killed."""
+
+    def __init__(self, process: trio.Process, lifeline: socket.socket) -> None:
+        self._process, self._lifeline = process, lifeline
+        self.pid = self.mounts = 0
+
+    @classmethod
+    async def start(cls, bwrap: str, options: Sequence[str], path: str) -> "Holder":
+        ours, theirs = socket.socketpair()  # unlike a pipe, a cell cannot reopen this through /proc to hold it open
+        with theirs:
+            command = [bwrap, *ISOLATION, "--info-fd", str(theirs.fileno()), *options, *HOLDER]
+            process = await trio.lowlevel.open_process(
+                command,
+                stdin=theirs,
+                stdout=theirs,
+                stderr=subprocess.STDOUT,
+                pass_fds=[theirs.fileno()],
+                env={"PATH": f"{os.defpath}:{path}"},
+                cwd="/",
+                start_new_session=True,
+            )
+        holder, said = cls(process, ours), b""
+        try:
+            with trio.move_on_after(TIMEOUT_S):
+                while not said.endswith(b"ready\n"):
+                    await trio.lowlevel.wait_readable(ours)
+                    if not (more := ours.recv(4096)):
+                        break
+                    said += more
+            text = said.decode(errors="replace").strip()
+            if not text.endswith("ready"):
+                raise RepriseError(text.splitlines()[-1] if text else "bwrap did not start")
+            holder.pid = json.loads(text[text.index("{") : text.rindex("}") + 1])["child-pid"]
+            holder.mounts = os.stat(f"/proc/{holder.pid}/ns/mnt").st_ino
+        except BaseException:
+            await holder.aclose()
+            raise
+        return holder
+
+    async def aclose(self) -> None:
+        self._lifeline.close()
+        if self._process.poll() is None:  # bwrap outlives the holder, so the pid is still the holder's
+            with suppress(ProcessLookupError):
+                os.kill(self.pid or self._process.pid, signal.SIGKILL)
+        with trio.move_on_after(TIMEOUT_S, shield=True):
+            await self._process.wait()
+
+
+def options(policy: Policy, locked: Sequence[Path]) -> list[str]:
+    def inside(path: str) -> str:
+        """A stand-in, and all that is in it, is mounted where the workspace was."""
+        moved = within(path, policy.workspace)
+        return policy.rights.workspace + path.removeprefix(policy.workspace) if moved else path
+
+    mounts: dict[str, tuple[str, ...]] = {"/proc": ("--proc",), "/dev": ("--dev",), "/tmp": ("--tmpfs",)}
+    mounts |= {device: ("--dev-bind", device) for device in policy.devices}
+    shown = {path: access for path, access in policy.paths.items() if access != "none"}
+    sealed = ["/"]
+    for path in policy.paths.keys() - shown.keys():
+        if policy.access(os.path.dirname(path)) != "none" and os.path.exists(path):
+            mounts[path] = ("--tmpfs",) if os.path.isdir(path) else ("--ro-bind", os.devnull)
+    for path in map(inside, shown):
+        # A write beside the workspace must fail, not vanish into the private /tmp.
+        if within(path, "/tmp") and path.count("/") > 2 and policy.access("/tmp") == "none":
+            mounts.setdefault("/".join(path.split("/")[:3]), ("--tmpfs",))
+    mounts |= {inside(path): ("--bind" if access == "write" else "--ro-bind", path) for path, access in shown.items()}
+    for fixed in map(Path, (*locked, *policy.private)):
+        # A mount point cannot be renamed, so no folder above can be swapped for another.
+        for folder in map(str, fixed.parents):
+            if policy.access(folder) == "write" and os.path.isdir(folder):
+                mounts.setdefault(inside(folder), ("--bind", folder))
+    mounts |= {inside(str(path)): ("--ro-bind", str(path)) for path in locked}
+    sealed += [path for path, how in mounts.items() if how == ("--tmpfs",) and path != "/tmp"]
+    for link, target in policy.links.items():
+        above = max((path for path in mounts if within(link, path)), key=len, default="")
+        if not above or mounts[above] == ("--tmpfs",):
+            mounts[link] = ("--symlink", target)
+
+    result = [] if policy.rights.allow_net else ["--unshare-net"]
+    result += [word for path in sorted(mounts) for word in (*mounts[path], path)]
+    return result + [word for path in sealed if path != "/" or "/" not in shown for word in ("--remount-ro", path)]
+
+
+def socket_rules(policy: Policy) -> dict[str, int]:
+    """Landlock rules that leave the files to the mounts, and let cells reach only sockets that are theirs."""
+    theirs = (policy.scratch, *(() if policy.rights.read_only else policy.rights.allow_write))
+    return {"/": linux.REFER} | dict.fromkeys(theirs, linux.REFER | linux.RESOLVE_UNIX)

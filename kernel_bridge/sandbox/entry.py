@@ -1,0 +1,122 @@
+"""Entering a sandbox after the fork. The fork parent imports this, so it stays light.
+
+A forked process keeps its parent's memory and descriptors: start the fork parent with no secret in its environment,
+and close what a cell must not hold before `confine`.
+"""
+
+import contextlib
+import ctypes
+import fcntl
+import os
+from pathlib import Path
+
+import msgspec
+
+from reprise.kernel_bridge.sandbox import linux
+
+NS_GET_USERNS, CLONE_NEWUTS = 0xB701, 0x04000000
+
+
+class Ticket(msgspec.Struct, frozen=True):
+    """All that a forked process needs to enter one sandbox."""
+
+    backend: str = "off"
+    workspace: str = "/"
+    network: bool = False
+    holder: int = 0  # bubblewrap: the process that holds the namespaces
+    holder_mounts: int = 0  # the inode of its mount namespace, in case the pid is reused
+    abi: int = 0  # of Landlock
+    rules: dict[str, int] = {}  # path: Landlock rights
+    profile: str = ""  # Seatbelt
+    folders: tuple[str, ...] = ()
+    links: dict[str, str] = {}  # link in the cells' home: its target, or "" to remove it
+    files: dict[str, str] = {}  # file in the cells' home: its first content
+
+
+def join(ticket: Ticket) -> None:
+    """Call in the single-threaded warden, before it forks.
+
+    The warden keeps the host's /proc, files and pids, and cells cannot signal it. Under bubblewrap it can start no
+    thread afterwards, and orphans go to the sandbox's init even if the warden is a subreaper: so to end everything,
+    kill `strays(ticket)` as well as the warden's children, until none is left.
+    """
+    if ticket.backend != "bubblewrap":
+        return
+    mounts, pids = _namespaces(ticket, "mnt", "pid")
+    # Unprivileged bwrap nests two user namespaces, and only the outer one has power over the mounts.
+    _enter(fcntl.ioctl(mounts, NS_GET_USERNS), pids)
+    os.close(mounts)
+    linux.call("unshare", CLONE_NEWUTS)  # marks this warden's descendants for `strays`
+
+
+def strays(ticket: Ticket) -> list[int]:
+    """In a warden under bubblewrap, the host pids of all its live descendants, orphans included. Otherwise none."""
+    if ticket.backend != "bubblewrap":
+        return []
+    mark, found = os.readlink("/proc/self/ns/uts"), []
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError, PermissionError):  # gone, or not ours
+            if pid != os.getpid() and os.readlink(f"/proc/{pid}/ns/uts") == mark:
+                found.append(pid)
+    return found
+
+
+def confine(ticket: Ticket) -> None:
+    """Call in the warden's child, before any thread or untrusted code. It ends in the workspace.
+
+    The child must also lead its own session (`os.setsid`), or it could reach the terminal and the warden's group.
+    It should bind its sockets, in scratch, and let the host connect: before Linux 7.1 Landlock bars all connect().
+    """
+    unix_paths = linux.RESOLVE_UNIX if ticket.abi >= linux.UNIX_PATHS_ABI else 0
+    if ticket.backend == "bubblewrap":
+        *namespaces, user = _namespaces(ticket, "mnt", "ipc", *([] if ticket.network else ["net"]), "user")
+        if os.path.samestat(os.fstat(user), os.stat("/proc/self/ns/user")):
+            os.close(user)
+        else:
+            namespaces.append(user)
+        _enter(*namespaces)
+        linux.drop_privileges()
+        # Mounts stop neither connect() to a socket in a visible folder nor, on a shared network, an abstract one.
+        if unix_paths or (ticket.network and ticket.abi >= linux.SCOPES_ABI):
+            scopes = linux.SCOPE_ABSTRACT_SOCKETS if ticket.network else 0
+            linux.restrict(linux.REFER | unix_paths, ticket.rules, scopes)
+    elif ticket.backend == "landlock":
+        linux.drop_privileges()
+        linux.restrict(linux.WRITE | unix_paths, ticket.rules, linux.SCOPE_ABSTRACT_SOCKETS | linux.SCOPE_SIGNALS)
+        linux.filter_sockets(network=ticket.network, unix_paths=bool(unix_paths))
+    elif ticket.backend == "seatbelt":
+        error = ctypes.c_char_p()
+        if linux.libc.sandbox_init(ticket.profile.encode(), ctypes.c_uint64(0), ctypes.byref(error)):
+            raise OSError(f"sandbox_init: {error.value!r}")
+    _furnish(ticket)
+    os.chdir(ticket.workspace)
+
+
+def _namespaces(ticket: Ticket, *kinds: str) -> list[int]:
+    fds = [os.open(f"/proc/{ticket.holder}/ns/{kind}", os.O_RDONLY) for kind in kinds]
+    if os.stat(f"/proc/{ticket.holder}/ns/mnt").st_ino != ticket.holder_mounts:
+        raise ProcessLookupError("the sandbox has closed")
+    return fds
+
+
+def _enter(*namespaces: int) -> None:
+    for fd in namespaces:
+        linux.call("setns", fd, 0)
+        os.close(fd)
+
+
+def _furnish(ticket: Ticket) -> None:
+    """Done from inside, as earlier cells may have left symlinks in scratch for the host to trip over."""
+    for folder in ticket.folders:
+        os.makedirs(folder, exist_ok=True)
+    for name, target in ticket.links.items():
+        link = Path(name)
+        with contextlib.suppress(FileExistsError, FileNotFoundError):  # a sibling kernel or a cell came first
+            if target:
+                link.parent.mkdir(parents=True, exist_ok=True)
+                link.symlink_to(target)
+            elif link.is_symlink():
+                link.unlink()
+    for name, content in ticket.files.items():
+        with contextlib.suppress(FileExistsError), open(name, "x", encoding="utf-8") as file:
+            file.write(content)

@@ -1,0 +1,177 @@
+"""Undoes changes to protected paths that the back end could not stop: any under Landlock, new ones elsewhere."""
+
+import os
+import re
+import shutil
+import stat
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from reprise.kernel_bridge.sandbox import repository
+
+Contents = dict[str, tuple[int, bytes]]  # path: its mode, and its bytes or link target
+
+# All that a repository made by a cell may set. None of it runs a command.
+HARMLESS_CONFIG = re.compile(
+    rb'\s*(\[(core|user|init|commit|extensions|(branch|remote) "[\w./-]+")\]|(repositoryformatversion|filemode|bare'
+    rb"|logallrefupdates|ignorecase|precomposeunicode|symlinks|autocrlf|name|email|defaultbranch|gpgsign|objectformat"
+    rb"|refstorage|remote|merge|url|fetch) *=[^\\\r\n]*)?\s*",
+    re.IGNORECASE,
+)
+
+
+class Guard:
+    """`locked` paths are read-only to cells, so a change to one is the user's."""
+
+    def __init__(self, workspace: Path, git: tuple[Path, Path] | None, locked: Iterable[Path], keep_in: Path) -> None:
+        self._workspace, self._git, self._keep_in = workspace, git, keep_in
+        self._locked = {path: _identity(path) for path in locked}
+        self._folders: dict[Path, int] = {}  # held open, to find a folder again wherever it is moved
+        self.accept()
+
+    def accept(self) -> None:
+        """Take the protected paths as they are now for the user's own."""
+        self.close()
+        paths = repository.protected(self._workspace, self._git)
+        paths += repository.related(self._git[0]) if self._git else []
+        self._locked = {path: was for path, was in self._locked.items() if _identity(path) == was}
+        self._saved = {path: _read(path) for path in paths if path not in self._locked}
+        roots = (self._workspace, *(self._git or ()))
+        above = {folder for path in paths for folder in path.parents if any(map(folder.is_relative_to, roots))}
+        self._folders = {folder: os.open(folder, os.O_RDONLY) for folder in sorted(above) if folder.is_dir()}
+        self._fresh = None if self._git or self._workspace / ".git" in paths else self._workspace / ".git"
+        self._watch()
+
+    def close(self) -> None:
+        while self._folders:
+            os.close(self._folders.popitem()[1])
+
+    def undo(self) -> list[str]:
+        if self._stamps == self._stamp():
+            return []
+        # Replacing a file from outside lifts the mount that locked it, so from now on it is watched instead.
+        for path in [path for path, was in self._locked.items() if _identity(path) != was]:
+            del self._locked[path]
+            self._saved[path] = _read(path)
+        reports = [report for folder in list(self._folders) for report in self._restore_folder(folder)]
+        for path, saved in self._saved.items():
+            if path.parent.is_dir() and not _same(path, saved):
+                reports.append(self._replace(path, saved))
+        reports += self._disarm(self._fresh) if self._fresh else []
+        self._watch()
+        return reports
+
+    def _watch(self) -> None:
+        # A folder's ctime covers new entries, so no check needs to list one.
+        self._files = [name for path, saved in self._saved.items() for name in saved or [str(path)]]
+        self._places = [str(path) for path in (*self._folders, *self._locked)]
+        if self._fresh:
+            self._files += [str(self._fresh / name) for name in repository.CONTROL_FILES]
+            self._places.append(str(self._fresh))
+        self._stamps = self._stamp()
+
+    def _stamp(self) -> list[object]:
+        changes = [(found := _lstat(name)) and (found.st_ino, found.st_ctime_ns, found.st_size) for name in self._files]
+        return [*changes, *map(_identity, self._places), *(os.fstat(fd).st_mode for fd in self._folders.values())]
+
+    def _restore_folder(self, folder: Path) -> Iterator[str]:
+        fd = self._folders[folder]
+        held = os.fstat(fd)
+        if held.st_uid == os.getuid() and ~held.st_mode & stat.S_IRWXU:  # or a chmod would defeat the undoing
+            os.fchmod(fd, held.st_mode | stat.S_IRWXU)
+        if _identity(folder) == (held.st_dev, held.st_ino):
+            return
+        moved_to = Path(os.path.realpath(f"/proc/self/fd/{fd}"))
+        if folder != self._workspace and folder.parent.is_dir() and _identity(moved_to) == (held.st_dev, held.st_ino):
+            parked = folder.with_name(f".reprise-{os.urandom(6).hex()}")  # it may be inside what took its place
+            shutil.move(moved_to, parked)
+            kept = self._keep(folder)
+            parked.rename(folder)
+            yield f"{folder} is protected, so it was moved back from {moved_to}{kept}."
+        elif folder.is_symlink() or folder.is_file():
+            yield self._replace(folder, {})
+        elif folder.is_dir():  # deleted and made anew; the files in it are restored one by one
+            self._folders[folder] = os.open(folder, os.O_RDONLY)
+            os.close(fd)
+
+    def _disarm(self, git: Path) -> Iterator[str]:
+        """`git init` in a plain folder may stay, but with nothing in it that the user's git would run."""
+        if git.is_symlink() or git.is_file():
+            yield self._replace(git, {})
+        elif git.is_dir():
+            git.chmod(git.stat().st_mode | stat.S_IRWXU)
+        for path in (git / name for name in repository.CONTROL_FILES):
+            if not (found := _lstat(path)):
+                continue
+            if path.name == "hooks" and stat.S_ISDIR(found.st_mode):
+                path.chmod(found.st_mode | stat.S_IRWXU)
+                yield from (self._replace(hook, {}) for hook in sorted(path.iterdir()) if hook.suffix != ".sample")
+            elif path.name == "config" and stat.S_ISREG(found.st_mode) and found.st_size < 1 << 16:
+                path.chmod(found.st_mode | stat.S_IRUSR)
+                lines = path.read_bytes().split(b"\n")
+                if (harmless := list(filter(HARMLESS_CONFIG.fullmatch, lines))) != lines:
+                    yield self._replace(path, {str(path): (found.st_mode, b"\n".join(harmless))})
+            else:
+                yield self._replace(path, {})
+
+    def _replace(self, path: Path, contents: Contents) -> str:
+        kept = self._keep(path)
+        for name, (mode, data) in contents.items():
+            if stat.S_ISDIR(mode):
+                os.mkdir(name)
+                os.chmod(name, mode)
+            elif stat.S_ISLNK(mode):
+                os.symlink(data, name)
+            elif stat.S_ISREG(mode):
+                with open(name, "xb") as file:
+                    os.fchmod(file.fileno(), mode)
+                    file.write(data)
+        return f"{path} is protected, so the change to it was undone{kept}."
+
+    def _keep(self, path: Path) -> str:
+        if not (found := _lstat(path)):
+            return ""
+        if stat.S_ISDIR(found.st_mode):
+            path.chmod(found.st_mode | stat.S_IRWXU)
+        self._keep_in.mkdir(parents=True, exist_ok=True)
+        return f"; what was there is kept as {shutil.move(path, Path(tempfile.mkdtemp(dir=self._keep_in), path.name))}"
+
+
+def _lstat(path: str | Path) -> os.stat_result | None:
+    try:
+        return os.lstat(path)
+    except OSError:  # missing, or behind a folder that was locked or replaced, which is noticed there
+        return None
+
+
+def _identity(path: str | Path) -> tuple[int, int] | None:
+    return (found.st_dev, found.st_ino) if (found := _lstat(path)) else None
+
+
+def _walk(path: str) -> Iterator[tuple[str, os.stat_result]]:
+    if found := _lstat(path):
+        yield path, found
+        for name in os.listdir(path) if stat.S_ISDIR(found.st_mode) else ():
+            yield from _walk(f"{path}/{name}")
+
+
+def _data(path: str, mode: int) -> bytes:
+    if stat.S_ISLNK(mode):
+        return os.fsencode(os.readlink(path))
+    return Path(path).read_bytes() if stat.S_ISREG(mode) else b""
+
+
+def _read(path: Path) -> Contents:
+    return {name: (found.st_mode, _data(name, found.st_mode)) for name, found in _walk(str(path))}
+
+
+def _same(path: Path, saved: Contents) -> bool:
+    """Stops at the first difference, so that nothing huge or unreadable that a cell made is ever read."""
+    count = 0
+    for name, found in _walk(str(path)):
+        mode, data = saved.get(name, (0, b""))
+        if found.st_mode != mode or (stat.S_ISREG(mode) and found.st_size != len(data)) or _data(name, mode) != data:
+            return False
+        count += 1
+    return count == len(saved)

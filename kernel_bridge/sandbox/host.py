@@ -1,0 +1,183 @@
+"""Opens one sandbox for an agent tree, with the best back end that works here."""
+
+import json
+import re
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import trio
+from msgspec.structs import replace
+
+from reprise.events.errors import RepriseError
+from reprise.events.values import Rights
+from reprise.kernel_bridge.sandbox import bubblewrap, denials, landlock, linux, repository, seatbelt, toolchains
+from reprise.kernel_bridge.sandbox.entry import Ticket
+from reprise.kernel_bridge.sandbox.environment import cell_environment
+from reprise.kernel_bridge.sandbox.guard import Guard
+from reprise.kernel_bridge.sandbox.policy import Policy, find_program
+
+BACKENDS = ("seatbelt",) if sys.platform == "darwin" else ("bubblewrap", "landlock")
+GIT_SETTINGS = r"^(user\.(name|email)|init\.defaultbranch|core\.(autocrlf|eol)|safe\.directory)$"
+GIT_TIMEOUT_S = 5
+
+
+@dataclass
+class Sandbox:
+    ticket: Ticket
+    scratch: Path
+    environ: dict[str, str]
+    _policy: Policy | None = None
+    _guard: Guard | None = None
+    _holder: bubblewrap.Holder | None = None
+    _withheld: frozenset[str] = frozenset()
+    _protected: Sequence[Path] = ()
+
+    @property
+    def backend(self) -> str:
+        return self.ticket.backend
+
+    @property
+    def workspace(self) -> Path:
+        """The workspace's path as cells see it."""
+        return Path(self.ticket.workspace)
+
+    def undo_protected(self) -> list[str]:
+        """Call after every cell. Undoes changes to protected paths, with one sentence for each."""
+        try:
+            return self._guard.undo() if self._guard else []
+        except OSError as error:
+            raise RepriseError(
+                f"A protected path changed and cannot be restored ({error}). Check it by hand."
+            ) from error
+
+    def accept_protected(self) -> None:
+        """Call when the tree wakes and nothing of it has run since `undo_protected`, to keep the user's own edits."""
+        if self._guard:
+            self._guard.accept()
+
+    def explain(self, output: str) -> str:
+        """One sentence on what the sandbox denied in this output and the flag that would allow it, or ""."""
+        return denials.explain(output, self._policy, self._withheld, self._protected) if self._policy else ""
+
+    async def aclose(self) -> None:
+        if self._guard:
+            self._guard.close()
+            self._guard = None
+        if self._holder:
+            await self._holder.aclose()
+
+
+async def open_sandbox(
+    rights: Rights,
+    *,
+    environ: Mapping[str, str],
+    private: Sequence[Path],
+    scratch: Path,
+    readable: Sequence[Path] = (),
+    stand_in: Path | None = None,
+) -> Sandbox:
+    """`private[0]` is Reprise's home, where whatever is undone is kept. `scratch` and `readable` are made if need be."""
+    for folder in (*private, scratch, *readable):
+        if not folder.exists():
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    variables = cell_environment(rights, environ, scratch.resolve())
+    if rights.sandbox == "off":
+        return Sandbox(Ticket(workspace=str(stand_in or rights.workspace)), scratch, variables)
+
+    policy = Policy(rights, environ, private, scratch, readable, stand_in)
+    workspace, home = Path(policy.workspace), variables["HOME"]
+    protected = [path for path in repository.protected(workspace, policy.git) if policy.access(str(path)) == "write"]
+    locked = [path for path in protected if path.exists() and not path.is_symlink()]
+    links = dict.fromkeys(toolchains.DOWNLOADS, "") | policy.home_links
+    ticket = Ticket(
+        workspace=policy.workspace,
+        network=rights.allow_net,
+        abi=linux.landlock_abi() if sys.platform == "linux" else 0,
+        folders=(f"{policy.scratch}/home", f"{policy.scratch}/tmp"),
+        links={f"{policy.scratch}/home/{name}": target for name, target in links.items()},
+        files={f"{home}/.gitconfig": await _git_settings(policy, environ)} if "HOME" not in rights.env else {},
+    )
+    reasons = []
+    for backend in BACKENDS if rights.sandbox == "auto" else (rights.sandbox,):
+        try:
+            ticket, holder = await _start(replace(ticket, backend=backend), policy, environ, locked)
+            break
+        except RepriseError as error:
+            reasons.append(f"{backend}: {error}")
+    else:
+        raise RepriseError(
+            f"No sandbox works here ({'; '.join(reasons)}). Install bubblewrap and allow user namespaces, "
+            "or pass --sandbox off to give cells all your rights."
+        )
+    withheld = frozenset(environ.keys() - variables.keys())
+    sandbox = Sandbox(ticket, scratch, variables, policy, None, holder, withheld, protected)
+    try:
+        if not rights.read_only:
+            keep_in = Path(private[0] if private else tempfile.gettempdir(), "undone")
+            sandbox._guard = Guard(workspace, policy.git, [] if backend == "landlock" else locked, keep_in)
+    except BaseException:
+        await sandbox.aclose()
+        raise
+    return sandbox
+
+
+async def available(environ: Mapping[str, str]) -> dict[str, str]:
+    """Each back end of this platform, with "" or the reason why it cannot be used."""
+    if sys.platform == "darwin":
+        return {"seatbelt": ""}
+    reasons = {"bubblewrap": "", "landlock": landlock.unusable()}
+    try:
+        await (await _hold(bubblewrap.PROBE, environ, ())).aclose()
+    except RepriseError as error:
+        reasons["bubblewrap"] = str(error)
+    return reasons
+
+
+async def _start(
+    ticket: Ticket, policy: Policy, environ: Mapping[str, str], locked: Sequence[Path]
+) -> tuple[Ticket, bubblewrap.Holder | None]:
+    if ticket.backend not in BACKENDS:
+        raise RepriseError("is for another operating system")
+    if ticket.backend == "seatbelt":
+        return replace(ticket, profile=seatbelt.profile(policy, locked)), None
+    if ticket.backend == "landlock":
+        if reason := landlock.unusable():
+            raise RepriseError(reason)
+        return replace(ticket, rules=landlock.rules(policy, ticket.abi)), None
+    holder = await _hold(bubblewrap.options(policy, locked), environ, policy.tainted)
+    ticket = replace(ticket, workspace=policy.rights.workspace, rules=bubblewrap.socket_rules(policy))
+    return replace(ticket, holder=holder.pid, holder_mounts=holder.mounts), holder
+
+
+async def _hold(options: Sequence[str], environ: Mapping[str, str], tainted: Sequence[str]) -> bubblewrap.Holder:
+    if not (bwrap := find_program("bwrap", environ, tainted)):
+        raise RepriseError("bwrap is not on PATH")
+    try:
+        return await bubblewrap.Holder.start(bwrap, options, environ.get("PATH", ""))
+    except OSError as error:
+        raise RepriseError(f"{bwrap} cannot run: {error.strerror}") from error
+
+
+async def _git_settings(policy: Policy, environ: Mapping[str, str]) -> str:
+    """The user's identity as a git config file. Their own file stays hidden, as it can hold tokens."""
+    if not (git := find_program("git", environ, policy.tainted)):
+        return ""
+    located_by = {name: value for name, value in environ.items() if re.match("HOME$|XDG_CONFIG_|GIT_CONFIG_", name)}
+    with trio.move_on_after(GIT_TIMEOUT_S):
+        found = await trio.run_process(
+            [git, "config", "--null", "--get-regexp", GIT_SETTINGS],
+            cwd=policy.workspace,
+            env=located_by,
+            capture_stdout=True,
+            capture_stderr=True,
+            check=False,  # it fails when nothing is set, and git in a cell reports anything worse
+        )
+        entries = (entry.partition("\n") for entry in found.stdout.decode(errors="replace").split("\0")[:-1])
+        return "".join(
+            "[{}]\n\t{} = {}\n".format(*key.split("."), json.dumps(value, ensure_ascii=False))
+            for key, _, value in entries
+        )
+    raise RepriseError(f"`git config` hangs in {policy.workspace}. Check .git/config and the files that it includes.")
