@@ -33,9 +33,11 @@ class Variable(Value, frozen=True):
     names: tuple[str, ...]
     digest: str
     size: int
+    format: Literal["text", "pickle"] = "pickle"  # "text": the str itself, as it was bound from the store
 
 
 class Snapshot(Value, frozen=True):
     variables: tuple[Variable, ...] = ()
     lost: dict[str, str] = {}  # name: why it could not be saved
     cwd: str = ""
+    path: tuple[str, ...] = ()  # what cells added to sys.path

@@ -1,0 +1,86 @@
+"""The host's end of a kernel's shell socket: Jupyter messages out, checked ones in."""
+
+import contextlib
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import msgspec
+import trio
+import zmq
+
+from reprise.kernel_bridge.protocol import HOST, MAX_MESSAGE_BYTES, PORTS, Reply, new_session
+from reprise.kernel_bridge.wire import Socket
+
+T = TypeVar("T")
+
+
+class HostCall(msgspec.Struct, frozen=True):
+    id: int
+    name: str
+    arguments: dict[str, Any]
+
+
+class Pending(Generic[T]):
+    """A result to come. It is None if the kernel died first."""
+
+    def __init__(self) -> None:
+        self.done = trio.Event()
+        self.value: T | None = None
+
+    def set(self, value: T | None) -> None:
+        self.value = value
+        self.done.set()
+
+    async def get(self) -> T | None:
+        await self.done.wait()
+        return self.value
+
+
+class Channel:
+    def __init__(self, context: "zmq.Context[zmq.Socket[bytes]]", address: Path, key: str) -> None:
+        self._open = True
+        self._session = new_session(key)
+        self._pending: dict[str, Pending[Reply]] = {}
+        self._socket = Socket(context, zmq.DEALER)
+        self._socket.raw.setsockopt(zmq.ROUTING_ID, HOST)
+        self._socket.raw.setsockopt(zmq.MAXMSGSIZE, MAX_MESSAGE_BYTES)
+        self._socket.raw.setsockopt(zmq.RCVHWM, 8)
+        self._socket.raw.connect(f"ipc://{address}-{PORTS['shell']}")
+
+    def send(self, kind: str, content: dict[str, Any]) -> str:
+        message = self._session.msg(kind, content)
+        if self._open:
+            with contextlib.suppress(zmq.Again):  # the kernel broke the connection, and the request will time out
+                self._socket.send(self._session.serialize(message))
+        return str(message["msg_id"])
+
+    def request(self, kind: str, content: dict[str, Any]) -> Pending[Reply]:
+        pending = Pending[Reply]()
+        if self._open:
+            self._pending[self.send(f"{kind}_request", content)] = pending
+        else:
+            pending.set(None)
+        return pending
+
+    async def next_call(self) -> HostCall:
+        """Hand out replies until a call comes. Raises ValueError for a message that breaks the protocol."""
+        while True:
+            frames = await self._socket.receive()
+            try:
+                message = self._session.deserialize(frames[1:], content=False)
+                if message["msg_type"] == "host_call":
+                    return msgspec.json.decode(message["content"], type=HostCall)
+                reply = msgspec.json.decode(message["content"], type=Reply)
+                if self._open:
+                    self._pending.pop(message["parent_header"]["msg_id"]).set(reply)
+            except Exception as error:  # Session raises whatever the bytes lead it to
+                raise ValueError(type(error).__name__) from error
+
+    def settle(self) -> None:
+        """The kernel is gone: nothing more is sent, and no request will get its reply."""
+        self._open = False
+        while self._pending:
+            self._pending.popitem()[1].set(None)
+
+    def close(self) -> None:
+        self._socket.close()

@@ -1,0 +1,86 @@
+"""How code in a kernel calls the daemon."""
+
+import concurrent.futures
+import contextlib
+import itertools
+import os
+from pathlib import Path
+from typing import Any
+
+from reprise.events.store import Store
+from reprise.kernel_bridge.guest.link import Link
+from reprise.kernel_bridge.protocol import HOST, Setup
+
+
+class HostError(Exception):
+    """The daemon refused a call, or could not carry it out."""
+
+
+link = Link()
+_setup: Setup
+_ids = itertools.count(1)
+_waiting: dict[int, concurrent.futures.Future[Any]] = {}
+
+
+def start(name: str, /, **arguments: Any) -> concurrent.futures.Future[Any]:
+    """Send a call. Cancelling the future tells the daemon. Its callbacks must not block."""
+    if os.getpid() != link.pid:
+        raise HostError("This works only in the kernel's own process, not in a forked one. Use threads or asyncio.")
+    id = next(_ids)
+
+    def forget(future: concurrent.futures.Future[Any]) -> None:
+        del _waiting[id]
+        if future.cancelled():
+            link.send("shell", [HOST], "host_call", {"id": id, "name": "cancel", "arguments": {}})
+
+    future = _waiting[id] = concurrent.futures.Future()
+    try:
+        link.send("shell", [HOST], "host_call", {"id": id, "name": name, "arguments": arguments})
+    except BaseException:
+        del _waiting[id]
+        raise
+    future.add_done_callback(forget)
+    return future
+
+
+def call(name: str, /, **arguments: Any) -> Any:
+    """Send a call and wait for its value. Raises HostError."""
+    future = start(name, **arguments)
+    try:
+        return future.result()
+    finally:
+        future.cancel()
+
+
+def put(data: bytes) -> str:
+    """Keep bytes in the agent tree's store, and return their digest."""
+    file = staged(f".reprise-{os.urandom(8).hex()}")
+    try:
+        file.write_bytes(data)
+        return str(call("put", file=file.name))
+    finally:
+        file.unlink(missing_ok=True)
+
+
+def path(digest: str) -> Path:
+    """Where to read a stored value."""
+    return Store(Path(_setup.store)).path(digest)
+
+
+def staged(name: str) -> Path:
+    """Where to leave a file for the daemon."""
+    return Path(_setup.scratch, name)
+
+
+def attach(setup: Setup) -> None:
+    global _setup
+    _setup = setup
+
+
+def settle(id: int, value: Any, error: str) -> None:
+    if future := _waiting.get(id):
+        with contextlib.suppress(concurrent.futures.InvalidStateError):  # cancelled just now
+            if error:
+                future.set_exception(HostError(error))
+            else:
+                future.set_result(value)

@@ -1,0 +1,42 @@
+"""The fork parent: a warm, single-threaded process from which every warden, and so every kernel, descends.
+
+Its stdin is a socket to the daemon, on which each byte carries one warden's descriptors. It reads nothing else, so
+no kernel inherits another tree's data.
+"""
+
+import contextlib
+import gc
+import os
+import signal
+import socket
+import traceback
+
+from reprise.kernel_bridge.guest import warden
+from reprise.kernel_bridge.guest.server import Server
+
+
+def main() -> None:
+    gc.disable()  # until the fork: freed objects would leave holes that each kernel then copies pages to fill
+    daemon = socket.socket(fileno=os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    server = Server()
+    gc.freeze()
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    with contextlib.suppress(ConnectionError):  # the daemon is gone
+        while fds := socket.recv_fds(daemon, 1, 16)[1]:
+            if os.fork() == 0:
+                try:
+                    daemon.close()
+                    warden.main(server, *fds)
+                except BaseException:
+                    traceback.print_exc()
+                finally:
+                    os._exit(1)
+            for fd in fds:
+                os.close(fd)
+            daemon.send(b".")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,142 @@
+"""Starts kernels and commands in a sandbox, by way of one warm fork parent."""
+
+import contextlib
+import math
+import os
+import secrets
+import socket
+import subprocess
+import sys
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from pathlib import Path
+
+import msgspec
+import trio
+import zmq
+
+from reprise.events.errors import RepriseError
+from reprise.events.store import Store
+from reprise.kernel_bridge.kernel import HostCall, Kernel
+from reprise.kernel_bridge.process import Process
+from reprise.kernel_bridge.protocol import PORTS, Launch, Setup
+from reprise.kernel_bridge.sandbox.host import Sandbox
+
+_START_TIMEOUT_S = 60
+_FINDS_PYTHON = ("PYTHONHOME", "PYTHONPATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
+
+
+class CommandResult(msgspec.Struct, frozen=True):
+    code: int  # as in a shell: 128 plus the number of the signal that killed it
+    output: str
+    timed_out: bool
+
+
+class Launcher:
+    def __init__(self, context: "zmq.Context[zmq.Socket[bytes]]", sockets: Path, nursery: trio.Nursery) -> None:
+        self._context, self._sockets, self._nursery = context, sockets, nursery
+        self._turn = trio.Lock()
+        self._start_parent()
+
+    def _start_parent(self) -> None:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self.parent = subprocess.Popen(
+                [sys.executable, "-P", "-X", "utf8", "-m", "reprise.kernel_bridge.guest.parent"],
+                stdin=theirs,
+                stdout=subprocess.DEVNULL,
+                cwd="/",
+                env={name: os.environ[name] for name in _FINDS_PYTHON if name in os.environ} | {"PYTHONHASHSEED": "0"},
+                start_new_session=True,
+            )
+        self._link = trio.socket.from_stdlib_socket(ours)
+
+    def _stop_parent(self) -> None:
+        self._link.close()
+        self.parent.kill()
+        self.parent.wait()
+
+    async def _fork(self, fds: Sequence[int]) -> None:
+        """Have the parent fork a warden that holds these descriptors."""
+        rights = b"".join(fd.to_bytes(4, sys.byteorder) for fd in fds)
+        async with self._turn:
+            for _ in range(2):
+                link = self._link
+                with contextlib.suppress(ConnectionError), trio.move_on_after(_START_TIMEOUT_S, shield=True):
+                    await link.sendmsg([b"."], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, rights)])
+                    if await link.recv(1):
+                        return
+                self._stop_parent()
+                self._start_parent()
+        raise RepriseError("The process that starts kernels keeps failing. See the daemon's log for the cause.")
+
+    async def _launch(self, launch: Launch, fds: Sequence[int] = ()) -> Process:
+        request = msgspec.json.encode(launch) + b"\n"
+        ours, theirs = socket.socketpair()
+        reader, writer = os.pipe()
+        warden = trio.SocketStream(trio.socket.from_stdlib_socket(ours))
+        process = Process(warden, reader)
+        try:
+            with theirs, open(writer, "wb"):
+                await self._fork([theirs.fileno(), writer, *fds])
+            with contextlib.suppress(trio.BrokenResourceError):  # `process.wait` tells of the end
+                await warden.send_all(request)
+        except BaseException:
+            process.close()
+            raise
+        return process
+
+    async def kernel(
+        self, sandbox: Sandbox, *, cwd: str, seed: int, store: Store, on_call: Callable[[HostCall], None]
+    ) -> Kernel:
+        setup = Setup(secrets.token_hex(16), seed, str(sandbox.scratch), str(store.folder))
+        address = self._sockets / f"k{secrets.token_hex(4)}"
+        try:
+            with contextlib.ExitStack() as kept, contextlib.ExitStack() as handed:
+                notices, notifier = os.pipe()
+                kept.callback(os.close, notices)
+                handed.callback(os.close, notifier)
+                fds = [notifier]
+                for port in PORTS.values():
+                    listener = handed.enter_context(socket.socket(socket.AF_UNIX))
+                    listener.bind(f"{address}-{port}")
+                    kept.callback(Path(f"{address}-{port}").unlink, missing_ok=True)
+                    listener.listen()
+                    fds.append(listener.fileno())
+                process = await self._launch(Launch(sandbox.ticket, cwd, dict(sandbox.environ), setup), fds)
+                kept.callback(process.close)
+                kernel = Kernel(self._context, address, setup, process, notices, on_call)
+                self._nursery.start_soon(kernel.serve, kept.pop_all())
+        except (OSError, zmq.ZMQError) as error:
+            raise RepriseError(f"Cannot start a kernel with its sockets in {self._sockets}: {error}") from error
+        await kernel.ready(_START_TIMEOUT_S)
+        return kernel
+
+    async def command(
+        self, sandbox: Sandbox, command: str, *, cwd: str, timeout_s: float | None, environ: Mapping[str, str] = {}
+    ) -> CommandResult:
+        """Run a bash command in the sandbox. Nothing that it starts outlives this call."""
+        try:
+            process = await self._launch(Launch(sandbox.ticket, cwd, {**sandbox.environ, **environ}, command))
+        except OSError as error:
+            raise RepriseError(f"Cannot start a command: {error}") from error
+        with contextlib.closing(process):
+            code = None
+            try:
+                with trio.move_on_after(math.inf if timeout_s is None else timeout_s) as limit:
+                    code = await process.wait()
+            finally:
+                await process.kill_all()
+            code = -9 if code is None else code
+            return CommandResult(code if code >= 0 else 128 - code, process.output.take()[0], limit.cancelled_caught)
+
+
+@contextlib.asynccontextmanager
+async def open_launcher(context: "zmq.Context[zmq.Socket[bytes]]", sockets: Path) -> AsyncIterator[Launcher]:
+    """Leaving the block kills every kernel."""
+    async with trio.open_nursery() as nursery:
+        launcher = Launcher(context, sockets, nursery)
+        try:
+            yield launcher
+        finally:
+            launcher._stop_parent()
+            nursery.cancel_scope.cancel()

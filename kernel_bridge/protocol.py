@@ -1,0 +1,80 @@
+"""What the host and the guest agree on.
+
+A kernel speaks the Jupyter protocol, with a few more message types on the shell socket. The host's cells write
+straight to a pipe and not to iopub: that keeps Python's and subprocesses' output in order, and loses none in a crash.
+"""
+
+import json
+from typing import TYPE_CHECKING, Any, Literal
+
+import msgspec
+
+from reprise.events.text import encodable
+from reprise.events.values import Image
+from reprise.kernel_bridge.sandbox.entry import Ticket
+
+if TYPE_CHECKING:
+    from jupyter_client.session import Session
+
+HOST = b"host"  # the host's routing id on the shell socket
+PORTS = {"shell": 1, "iopub": 2, "control": 3, "hb": 4}
+FRESH_LINE = "\x1e"  # in the output pipe: a line break, unless one came just before
+MAX_MESSAGE_BYTES = 16_000_000
+MAX_IMAGES = 6
+MAX_VALUE_BYTES = 2 << 30  # one file in the store, and all the pickles of one snapshot
+SNAPSHOT_TIMEOUT_S = 90
+
+Format = Literal["text", "json", "pickle"]
+
+
+class Setup(msgspec.Struct, frozen=True):
+    key: str
+    seed: int
+    scratch: str
+    store: str
+
+
+class Launch(msgspec.Struct, frozen=True):
+    """The first line that a warden reads: a bash command, or a kernel to start."""
+
+    ticket: Ticket
+    cwd: str
+    environ: dict[str, str]
+    work: str | Setup
+
+
+class Order(msgspec.Struct, frozen=True):
+    """Each later line. The warden writes a line in answer to a census, and one with the exit code."""
+
+    kind: Literal["interrupt", "cancel", "census"]
+    cell_age_s: float = 0
+
+
+class Reply(msgspec.Struct, frozen=True):
+    """The fields that the host reads in any reply."""
+
+    status: Literal["ok", "error"]
+    evalue: str = ""
+    images: tuple[Image, ...] = ()
+    busy: bool = False
+    saving: bool = False
+    failed: dict[str, str] = {}
+
+
+def _pack(value: Any) -> bytes:
+    return encodable(json.dumps(value, ensure_ascii=False, allow_nan=False, default=_date)).encode()
+
+
+def _date(value: Any) -> str:
+    if not hasattr(value, "isoformat"):
+        raise TypeError(f"a {type(value).__name__} is not a JSON value")
+    return str(value.isoformat())
+
+
+def new_session(key: str) -> "Session":
+    from jupyter_client.session import Session  # 40 ms, which the daemon's start should not pay
+
+    # A history of digests grows, and is culled with `random`, which would disturb a kernel's seeded sequence.
+    session = Session(key=key.encode(), digest_history_size=0)
+    session.pack, session.unpack = _pack, msgspec.json.decode
+    return session

@@ -1,0 +1,108 @@
+"""Snapshots and restores."""
+
+import pickle
+
+import pytest
+
+from reprise.events.errors import RepriseError
+
+# Plain, small data is pickled in the kernel itself, and all else in a forked child.
+BOTH_WAYS = pytest.mark.parametrize("extra", ["pass", "big = list(range(100_000))"])
+
+
+async def restored(rig, snapshot, missing=()):
+    kernel = await rig.kernel()
+    assert set(await kernel.restore(snapshot)) == set(missing)
+    return kernel
+
+
+@BOTH_WAYS
+async def test_aliases_modules_globals_and_folder_survive(rig, kernel, extra):
+    (rig.workspace / "lib").mkdir()
+    (rig.workspace / "lib/mine.py").write_text("x = 5")
+    code = f"""
+import os, sys, xml.dom.minidom, json as j
+sys.path.insert(0, os.path.abspath('lib')); import mine
+a = [1]; b = a; d = {{'k': a}}; rate = 2; view = 'rebound'; {extra}
+def price(n): return n * rate
+os.chdir('lib')
+"""
+    await rig.ok(kernel, code)
+    snapshot = await kernel.snapshot()
+    assert "edit" not in {name for variable in snapshot.variables for name in variable.names}
+    code = """
+rate = 3
+print(a is b is d['k'], price(2), j.dumps(a), xml.dom.minidom.__name__, mine.x, view, os.getcwd()[-3:])
+"""
+    assert await rig.ok(await restored(rig, snapshot), code) == "True 6 [1] xml.dom.minidom 5 rebound lib\n"
+
+
+async def test_classes_survive_and_unchanged_values_are_stored_once(rig, kernel):
+    code = """
+import dataclasses, enum, functools, numpy
+@dataclasses.dataclass
+class Point:
+    x: int
+    def scaled(self): return self.x * rate
+class Colour(enum.Enum):
+    RED = 1
+@functools.cache
+def fib(n): return n if n < 2 else fib(n - 1) + fib(n - 2)
+p, rate, colour, array = Point(2), 2, Colour.RED, numpy.asfortranarray(numpy.ones((300, 300)))
+holder = {'array': array}
+"""
+    await rig.ok(kernel, code)
+    snapshot = await kernel.snapshot()
+    assert await kernel.snapshot() == snapshot
+    code = """
+rate = 5
+print(isinstance(p, Point), p.scaled(), colour is Colour.RED, fib(80), holder['array'] is array, dataclasses.asdict(p))
+"""
+    assert await rig.ok(await restored(rig, snapshot), code) == "True 10 True 23416728348467685 True {'x': 2}\n"
+    assert list(rig.sandbox.scratch.glob(".reprise*")) == []
+
+
+async def test_handles_are_lost_and_their_files_untouched(rig, kernel):
+    code = """
+import threading
+f = open('out.txt', 'w'); f.write('precious'); f.flush()
+r = open('out.txt'); a = [1]; both = [a, threading.Lock()]; lazy = (n for n in a)
+"""
+    await rig.ok(kernel, code)
+    snapshot = await kernel.snapshot()
+    assert "file handle" in snapshot.lost["f"]
+    assert await rig.ok(await restored(rig, snapshot, ["f", "r", "both", "lazy"]), "a") == "[1]\n"
+    assert (rig.workspace / "out.txt").read_text() == "precious"
+    assert await rig.ok(kernel, "r.read()") == "'precious'\n"
+
+
+@BOTH_WAYS
+async def test_a_snapshot_outlives_the_next_cell_killing_the_kernel(rig, kernel, extra):
+    await rig.ok(kernel, f"import os; x = [1]; {extra}")
+    pending = kernel.snapshot()
+    assert (await kernel.run("x.append(2); os._exit(1)", timeout_s=60)).status == "died"
+    assert await rig.ok(await restored(rig, await pending), "x") == "[1]\n"
+    with pytest.raises(RepriseError, match="exited with code 1"):
+        await kernel.snapshot()
+
+
+async def test_a_value_that_crashes_or_will_not_load_is_reported(rig, kernel):
+    await rig.ok(kernel, "class Bad:\n    def __reduce__(self): return int, ('x',)\nbad, good = Bad(), 1")
+    assert await rig.ok(await restored(rig, await kernel.snapshot(), ["bad"]), "good") == "1\n"
+    await rig.ok(kernel, "import os; Bad.__reduce__ = lambda self: os._exit(1)")
+    with pytest.raises(RepriseError, match="crashed"):
+        await kernel.snapshot()
+    assert await rig.ok(kernel, "good") == "1\n"
+
+
+async def test_bound_values(rig, kernel):
+    digest = rig.store.put(["é\r\n".encode() * 1000])
+    await kernel.bind("context", digest, "text")
+    await kernel.bind("data", rig.store.put([b'{"a": 1}']), "json")
+    await kernel.bind("thing", rig.store.put([pickle.dumps({2})]), "pickle")
+    with pytest.raises(RepriseError, match="Cannot set `bad`"):
+        await kernel.bind("bad", digest, "json")
+    await rig.ok(kernel, "same = context")
+    second = await restored(rig, await kernel.snapshot())
+    assert await rig.ok(second, "print(same is context, len(context), data, thing)") == "True 3000 {'a': 1} {2}\n"
+    assert {each.names: each.digest for each in (await second.snapshot()).variables}["context", "same"] == digest
