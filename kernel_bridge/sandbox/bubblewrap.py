@@ -89,12 +89,12 @@ def options(policy: Policy, locked: Sequence[Path]) -> list[str]:
         if within(path, "/tmp") and path.count("/") > 2 and policy.access("/tmp") == "none":
             mounts.setdefault("/".join(path.split("/")[:3]), ("--tmpfs",))
     mounts |= {inside(path): ("--bind" if access == "write" else "--ro-bind", path) for path, access in shown.items()}
-    for fixed in map(Path, (*locked, *policy.private)):
+    for fixed in (*locked, *map(Path, policy.private)):
         # A mount point cannot be renamed, so no folder above can be swapped for another.
         for folder in map(str, fixed.parents):
             if policy.access(folder) == "write" and os.path.isdir(folder):
                 mounts.setdefault(inside(folder), ("--bind", folder))
-    mounts |= {inside(str(path)): ("--ro-bind", str(path)) for path in locked}
+    mounts |= {inside(str(path)): ("--ro-bind", str(path)) for path in locked if policy.access(str(path)) == "write"}
     sealed += [path for path, how in mounts.items() if how == ("--tmpfs",) and path != "/tmp"]
     for link, target in policy.links.items():
         above = max((path for path in mounts if within(link, path)), key=len, default="")

@@ -69,4 +69,6 @@ def _explain_path(named: str, line: str, policy: Policy, protected: Sequence[Pat
         return ""
     if policy.rights.read_only:
         return "The session is read-only; dropping --read-only would allow writing in the workspace."
+    if target == "/tmp":
+        return "The sandbox bars writing to /tmp; use $TMPDIR, or --allow-write /tmp would allow it."
     return f"The sandbox bars writing to {target}; --allow-write {shlex.quote(target)} would allow it."

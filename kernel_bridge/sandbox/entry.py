@@ -65,7 +65,7 @@ def confine(ticket: Ticket) -> None:
     """Call in the warden's child, before any thread or untrusted code. It ends in the workspace.
 
     The child must also lead its own session (`os.setsid`), or it could reach the terminal and the warden's group.
-    It should bind its sockets, in scratch, and let the host connect: before Linux 7.1 Landlock bars all connect().
+    It must inherit its listening sockets: below ABI 9, Landlock lets it make no Unix socket but a socketpair.
     """
     unix_paths = linux.RESOLVE_UNIX if ticket.abi >= linux.UNIX_PATHS_ABI else 0
     if ticket.backend == "bubblewrap":

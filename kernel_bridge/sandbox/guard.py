@@ -24,19 +24,21 @@ HARMLESS_CONFIG = re.compile(
 class Guard:
     """`locked` paths are read-only to cells, so a change to one is the user's."""
 
-    def __init__(self, workspace: Path, git: tuple[Path, Path] | None, locked: Iterable[Path], keep_in: Path) -> None:
-        self._workspace, self._git, self._keep_in = workspace, git, keep_in
-        self._locked = {path: _identity(path) for path in locked}
-        self._folders: dict[Path, int] = {}  # held open, to find a folder again wherever it is moved
+    def __init__(self, workspace: Path, locked: Iterable[Path], keep_in: Path) -> None:
+        self._workspace, self._keep_in = workspace, keep_in
+        # Both are held open, so that an inode's number is not reused and a folder is found wherever it is moved.
+        self._locked = {path: os.open(path, os.O_RDONLY | os.O_NONBLOCK) for path in locked}
+        self._folders: dict[Path, int] = {}
         self.accept()
 
     def accept(self) -> None:
         """Take the protected paths as they are now for the user's own."""
-        self.close()
+        _close(self._folders)
+        self._git = repository.locate(self._workspace)
         paths = repository.protected(self._workspace, self._git)
         paths += repository.related(self._git[0]) if self._git else []
-        self._locked = {path: was for path, was in self._locked.items() if _identity(path) == was}
-        self._saved = {path: _read(path) for path in paths if path not in self._locked}
+        self._saved = {path: _read(path) for path in paths if not (path in self._locked and path.is_dir())}
+        self._saved |= {path: _read(path) for path in self._unlocked()}
         roots = (self._workspace, *(self._git or ()))
         above = {folder for path in paths for folder in path.parents if any(map(folder.is_relative_to, roots))}
         self._folders = {folder: os.open(folder, os.O_RDONLY) for folder in sorted(above) if folder.is_dir()}
@@ -44,16 +46,17 @@ class Guard:
         self._watch()
 
     def close(self) -> None:
-        while self._folders:
-            os.close(self._folders.popitem()[1])
+        _close(self._folders)
+        _close(self._locked)
 
     def undo(self) -> list[str]:
         if self._stamps == self._stamp():
             return []
-        # Replacing a file from outside lifts the mount that locked it, so from now on it is watched instead.
-        for path in [path for path, was in self._locked.items() if _identity(path) != was]:
-            del self._locked[path]
-            self._saved[path] = _read(path)
+        for path in self._unlocked():
+            # The user replaced it, but a cell may have written to it since: so only harmless news is taken.
+            if path not in self._saved or all(map(HARMLESS_CONFIG.fullmatch, _new_lines(path, self._saved[path]))):
+                self._saved[path] = _read(path)
+        self._saved |= {path: _read(path) for path in self._locked if path in self._saved}
         reports = [report for folder in list(self._folders) for report in self._restore_folder(folder)]
         for path, saved in self._saved.items():
             if path.parent.is_dir() and not _same(path, saved):
@@ -62,6 +65,12 @@ class Guard:
         self._watch()
         return reports
 
+    def _unlocked(self) -> list[Path]:
+        """Replacing a path from outside, as `git config` does, lifts the mount that locked it."""
+        replaced = [path for path, fd in self._locked.items() if not _holds(fd, path)]
+        _close({path: self._locked.pop(path) for path in replaced})
+        return replaced
+
     def _watch(self) -> None:
         # A folder's ctime covers new entries, so no check needs to list one.
         self._files = [name for path, saved in self._saved.items() for name in saved or [str(path)]]
@@ -69,6 +78,7 @@ class Guard:
         if self._fresh:
             self._files += [str(self._fresh / name) for name in repository.CONTROL_FILES]
             self._places.append(str(self._fresh))
+        self._gone = {place for place in self._places if not _lstat(place)}
         self._stamps = self._stamp()
 
     def _stamp(self) -> list[object]:
@@ -80,10 +90,10 @@ class Guard:
         held = os.fstat(fd)
         if held.st_uid == os.getuid() and ~held.st_mode & stat.S_IRWXU:  # or a chmod would defeat the undoing
             os.fchmod(fd, held.st_mode | stat.S_IRWXU)
-        if _identity(folder) == (held.st_dev, held.st_ino):
+        if _holds(fd, folder):
             return
         moved_to = Path(os.path.realpath(f"/proc/self/fd/{fd}"))
-        if folder != self._workspace and folder.parent.is_dir() and _identity(moved_to) == (held.st_dev, held.st_ino):
+        if folder != self._workspace and folder.parent.is_dir() and _holds(fd, moved_to):
             parked = folder.with_name(f".reprise-{os.urandom(6).hex()}")  # it may be inside what took its place
             shutil.move(moved_to, parked)
             kept = self._keep(folder)
@@ -94,6 +104,8 @@ class Guard:
         elif folder.is_dir():  # deleted and made anew; the files in it are restored one by one
             self._folders[folder] = os.open(folder, os.O_RDONLY)
             os.close(fd)
+        elif self._git and folder == self._git[0] and str(folder) not in self._gone:
+            yield f"{folder} was deleted and cannot be restored."
 
     def _disarm(self, git: Path) -> Iterator[str]:
         """`git init` in a plain folder may stay, but with nothing in it that the user's git would run."""
@@ -147,6 +159,21 @@ def _lstat(path: str | Path) -> os.stat_result | None:
 
 def _identity(path: str | Path) -> tuple[int, int] | None:
     return (found.st_dev, found.st_ino) if (found := _lstat(path)) else None
+
+
+def _holds(fd: int, path: Path) -> bool:
+    return (found := _lstat(path)) is not None and os.path.samestat(found, os.fstat(fd))
+
+
+def _close(held: dict[Path, int]) -> None:
+    while held:
+        os.close(held.popitem()[1])
+
+
+def _new_lines(path: Path, saved: Contents) -> set[bytes]:
+    if path.is_symlink() or not path.is_file():
+        return {b"not a file"}
+    return set(path.read_bytes().split(b"\n")) - set(saved[str(path)][1].split(b"\n"))
 
 
 def _walk(path: str) -> Iterator[tuple[str, os.stat_result]]:

@@ -79,7 +79,7 @@ async def open_sandbox(
     readable: Sequence[Path] = (),
     stand_in: Path | None = None,
 ) -> Sandbox:
-    """`private[0]` is Reprise's home, where whatever is undone is kept. `scratch` and `readable` are made if need be."""
+    """`private[0]` is Reprise's home, where whatever is undone is kept. Missing folders of Reprise's are made."""
     for folder in (*private, scratch, *readable):
         if not folder.exists():
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -89,7 +89,7 @@ async def open_sandbox(
 
     policy = Policy(rights, environ, private, scratch, readable, stand_in)
     workspace, home = Path(policy.workspace), variables["HOME"]
-    protected = [path for path in repository.protected(workspace, policy.git) if policy.access(str(path)) == "write"]
+    protected = repository.protected(workspace, policy.git)
     locked = [path for path in protected if path.exists() and not path.is_symlink()]
     links = dict.fromkeys(toolchains.DOWNLOADS, "") | policy.home_links
     ticket = Ticket(
@@ -117,7 +117,7 @@ async def open_sandbox(
     try:
         if not rights.read_only:
             keep_in = Path(private[0] if private else tempfile.gettempdir(), "undone")
-            sandbox._guard = Guard(workspace, policy.git, [] if backend == "landlock" else locked, keep_in)
+            sandbox._guard = Guard(workspace, [] if backend == "landlock" else locked, keep_in)
     except BaseException:
         await sandbox.aclose()
         raise
@@ -146,7 +146,7 @@ async def _start(
     if ticket.backend == "landlock":
         if reason := landlock.unusable():
             raise RepriseError(reason)
-        return replace(ticket, rules=landlock.rules(policy, ticket.abi)), None
+        return replace(ticket, rules=landlock.rules(policy)), None
     holder = await _hold(bubblewrap.options(policy, locked), environ, policy.tainted)
     ticket = replace(ticket, workspace=policy.rights.workspace, rules=bubblewrap.socket_rules(policy))
     return replace(ticket, holder=holder.pid, holder_mounts=holder.mounts), holder

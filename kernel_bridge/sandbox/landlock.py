@@ -18,9 +18,7 @@ def unusable() -> str:
     return ""
 
 
-def rules(policy: Policy, abi: int) -> dict[str, int]:
-    if policy.rights.allow_net and abi < linux.UNIX_PATHS_ABI:
-        raise RepriseError("on this kernel it cannot allow the network and still bar the host's Unix sockets")
+def rules(policy: Policy) -> dict[str, int]:
     # Semaphores live in /dev/shm. It is the host's, so cells may at least not list it.
     granted = {"/proc": linux.READ, "/dev/shm": linux.WRITE & ~linux.READ_DIR}
     granted |= dict.fromkeys((*DEVICES, *policy.devices), linux.WRITE)

@@ -18,8 +18,8 @@ FILE_RIGHTS = EXECUTE | WRITE_FILE | READ_FILE | TRUNCATE | IOCTL_DEV | RESOLVE_
 SCOPE_ABSTRACT_SOCKETS, SCOPE_SIGNALS = 1, 2
 SCOPES_ABI, UNIX_PATHS_ABI = 6, 9
 
-# Machine: its audit id, then the numbers of socket, socketpair, connect and keyctl.
-MACHINES = {"x86_64": (0xC000003E, 41, 53, 42, 250), "aarch64": (0xC00000B7, 198, 199, 203, 219)}
+# Machine: its audit id, then the numbers of socket, socketpair, keyctl and prlimit.
+MACHINES = {"x86_64": (0xC000003E, 41, 53, 250, 302), "aarch64": (0xC00000B7, 198, 199, 219, 261)}
 IO_URING_SETUP, CREATE_RULESET, ADD_RULE, RESTRICT_SELF = 425, 444, 445, 446
 PR_SET_SECCOMP, PR_SET_NO_NEW_PRIVS = 22, 38
 
@@ -61,7 +61,7 @@ def restrict(handled: int, rules: Mapping[str, int], scopes: int) -> None:
 
 def filter_sockets(*, network: bool, unix_paths: bool) -> None:
     """Close what Landlock leaves open: protocols other than TCP, io_uring, keyrings and, on old kernels, Unix paths."""
-    machine, socket_call, socketpair, connect, keyctl = MACHINES[os.uname().machine]
+    machine, socket_call, socketpair, keyctl, prlimit = MACHINES[os.uname().machine]
 
     def step(code: int, value: int, skip_if_true: int = 0, skip_if_false: int = 0) -> bytes:
         return struct.pack("HBBI", code, skip_if_true, skip_if_false, value)
@@ -73,16 +73,17 @@ def filter_sockets(*, network: bool, unix_paths: bool) -> None:
         return step(0x06, 0x50000 | number)
 
     allow, deny, at_least = step(0x06, 0x7FFF0000), fail(errno.EPERM), 0x35
-    load_call, load_machine, load_family, load_type = (step(0x20, offset) for offset in (0, 4, 16, 24))
-    # A datagram names its peer without connect(), so only the connected kinds are safe.
-    connected = load_type + step(0x54, 0xF) + when(socket.SOCK_STREAM, allow) + when(socket.SOCK_SEQPACKET, allow)
-    families = load_family + when(socket.AF_UNIX, allow if unix_paths else connected + deny)
+    load_call, load_machine, load_first, load_type = (step(0x20, offset) for offset in (0, 4, 16, 24))
+    # One of a datagram pair can still be aimed at any path. The other kinds stay with their twin.
+    pairs = load_type + step(0x54, 0xF) + when(socket.SOCK_STREAM, allow) + when(socket.SOCK_SEQPACKET, allow) + deny
+    families = load_first + when(socket.AF_UNIX, allow if unix_paths else deny)
     for family in (socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK) if network else ():
         families += when(family, allow)
     families += fail(errno.ENETUNREACH)
     calls = load_call + when(0x40000000, deny, at_least)  # x32 has its own numbers
-    calls += when(socket_call, families) + when(socketpair, families) + when(IO_URING_SETUP, deny) + when(keyctl, deny)
-    calls += allow if unix_paths else when(connect, deny) + allow
+    calls += when(socket_call, families) + when(socketpair, allow if unix_paths else pairs)
+    calls += when(prlimit, load_first + when(0, allow) + deny)  # a limit can kill another process
+    calls += when(IO_URING_SETUP, deny) + when(keyctl, deny) + allow
     program = load_machine + when(machine, calls) + deny
     buffer = ctypes.create_string_buffer(program)
     call("prctl", PR_SET_SECCOMP, 2, struct.pack("HP", len(program) // 8, ctypes.addressof(buffer)), 0, 0)

@@ -83,6 +83,8 @@ class Policy:
         self.git = repository.locate(Path(self.workspace))
         git_roots = [str(self.git[0])] if self.git and not within(str(self.git[0]), self.workspace) else []
         self.tainted = [rights.workspace, self.workspace, self.scratch, *git_roots, *rights.allow_write]
+        personal = (os.path.realpath(f"{self.home}/{name}") for name in ("", "share", ".local/share", ".config"))
+        self._never_whole = (*personal, "/tmp", "/run", "/proc", "/dev")
         self.paths: dict[str, Access] = {}
         self.links: dict[str, str] = {}
 
@@ -111,7 +113,8 @@ class Policy:
         for own in toolchains.own_files():
             real, links = resolve(own)
             self.links |= links
-            self._grant([real] if os.path.exists(real) and self.access(real) == "none" else [], "read")
+            if os.path.exists(real) and self.access(real) == "none" and real not in self._never_whole:
+                self.paths[real] = "read"
         self.paths |= dict.fromkeys(self.readable, "read")
         self.paths[self.scratch] = "write"
         for given in (scratch, *readable):
@@ -136,7 +139,7 @@ class Policy:
             if any(within(step, root) for step in steps for root in (*self.tainted, *self.private)):
                 continue
             self.links |= links
-            too_wide = any(within(folder, real) for folder in (self.home, "/tmp", "/run", "/proc", "/dev"))
+            too_wide = any(within(folder, real) for folder in self._never_whole)
             if self.access(real) == "none" and (path in SYSTEM or not too_wide):
                 self.paths[real] = "read"
 

@@ -32,6 +32,6 @@ def profile(policy: Policy, locked: Sequence[Path]) -> str:
         lines.append(rule("allow file-write*" if access == "write" else "deny file-write*", path))
     lines.append(rule("allow network-bind network-inbound network-outbound", policy.scratch))
     lines += [rule("deny file-write*", path) for path in locked]
-    above = {folder for path in (*locked, *policy.private) for folder in Path(path).parents}
+    above = {folder for path in (*locked, *map(Path, policy.private)) for folder in path.parents}
     lines += [rule("deny file-write-unlink", folder, "literal") for folder in sorted(above)]
     return "\n".join(lines)

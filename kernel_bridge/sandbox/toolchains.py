@@ -28,7 +28,7 @@ INSTALLATION_MARKS = ("pyvenv.cfg", "conda-meta", "pkg/tool", "lib/jvm.cfg", "Ce
 def own_files() -> Iterator[Path]:
     """Reprise's interpreter and packages. In an editable install each subpackage is a symlink."""
     package = Path(reprise.__file__).parent
-    yield from map(Path, (sys.prefix, sys.base_prefix, sys.executable, package, *package.iterdir()))
+    yield from (Path(sys.prefix), Path(sys.base_prefix), Path(sys.executable), package.parent, *package.iterdir())
     yield from (Path(entry) for entry in sys.path if entry.endswith("-packages") or entry == site.USER_SITE)
 
 
@@ -63,9 +63,7 @@ def from_path(environ: Mapping[str, str], covered: Callable[[Path], bool]) -> It
         yield from links
         for programs in {folder, *(link.parent / link.readlink().parent for link in links)}:
             if programs.name == "bin":
-                # ~/.local/share holds keyrings and histories.
-                shared = () if programs.parent.name.startswith(".") else ("share",)
-                yield from (programs.parent / name for name in ("lib", "lib64", "libexec", "include", *shared))
+                yield from (programs.parent / name for name in ("lib", "lib64", "libexec", "include", "share"))
 
 
 def installations(environ: Mapping[str, str], workspace: Path) -> Iterator[Path]:
