@@ -11,14 +11,14 @@ CONTROL_FILES = ("hooks", "config", "config.worktree", "commondir")
 def locate(workspace: Path) -> tuple[Path, Path] | None:
     """The shared git folder and the workspace's own. One outside counts only if it points back: `.git` can lie."""
     dot_git = workspace / ".git"
-    if dot_git.is_dir() and not dot_git.is_symlink():
-        return dot_git, dot_git
-    if not (pointer := _text(dot_git)).startswith("gitdir: "):
+    own = _follow(workspace, _text(dot_git).removeprefix("gitdir: ") or ".git")
+    if not os.path.isdir(own):
         return None
-    own = _follow(workspace, pointer.removeprefix("gitdir: "))
     if own.parent.name == "worktrees" and _follow(own, _text(own / "gitdir")) == dot_git:
         shared = own.parent.parent
         return (shared, own) if (shared / "objects").is_dir() else None
+    if workspace in own.parents:
+        return own, own
     submodule = re.search(r"^\s*worktree = (.+)$", _text(own / "config"), re.MULTILINE)
     return (own, own) if submodule and _follow(own, submodule[1]) == workspace else None
 

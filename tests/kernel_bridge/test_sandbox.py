@@ -394,6 +394,14 @@ async def test_a_new_repository_is_disarmed(box):
     assert os.listdir(box.workspace) == ["old"]
 
 
+async def test_a_git_folder_under_another_name_is_protected(box):
+    box.git("init", "-q", "--separate-git-dir", ".bare")
+    sandbox = await box.open()
+    box.sh(f"G=.bare; {CHANGES['in place']}")
+    sandbox.undo_protected()
+    assert "fsmonitor" not in box.git("config", "--list")
+
+
 async def test_a_submodules_config_is_protected(box):
     box.init()
     box.git("init", "-q", "--bare", module := write(box.workspace / ".git/modules/a/b/x").parent)
