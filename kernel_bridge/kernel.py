@@ -2,18 +2,14 @@
 
 import contextlib
 import math
-import os
 import secrets
 from collections.abc import Callable, Coroutine
-from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 import trio
-import zmq
 
 from reprise.events.errors import RepriseError
-from reprise.events.store import Store
 from reprise.events.text import clean
 from reprise.events.values import Image, Snapshot
 from reprise.kernel_bridge.channel import Channel, Pending
@@ -22,13 +18,14 @@ from reprise.kernel_bridge.images import checked
 from reprise.kernel_bridge.intake import Intake
 from reprise.kernel_bridge.output import MAX_CHARS
 from reprise.kernel_bridge.process import Process, describe
-from reprise.kernel_bridge.protocol import MAX_IMAGES, PORTS, SNAPSHOT_TIMEOUT_S, Format, Order, Reply, Setup
+from reprise.kernel_bridge.protocol import MAX_IMAGES, SNAPSHOT_TIMEOUT_S, Format, Order, Reply
 
 INTERRUPT_GRACE_S = 1.0
 CANCEL_GRACE_S = 2.0
 MAX_BACKGROUND_CHARS = 100_000
 _LOAD_TIMEOUT_S = 300
 _BUSY_TIMEOUT_S = 2
+_MAX_PUTS = 4
 
 Status = Literal["ok", "error", "timeout", "interrupted", "died"]
 
@@ -48,20 +45,14 @@ class Kernel:
 
     def __init__(
         self,
-        context: "zmq.Context[zmq.Socket[bytes]]",
-        address: Path,
-        setup: Setup,
+        connection_info: dict[str, Any],
+        channel: Channel,
         process: Process,
-        notices: int,
+        intake: Intake,
         on_call: Callable[[HostCall], None],
     ) -> None:
-        ports = {f"{name}_port": port for name, port in (PORTS | {"stdin": 5}).items()}
-        self.connection_info = {"transport": "ipc", "ip": str(address), "key": setup.key, **ports}
-        self.alive = True
-        self._process, self._notices, self._on_call = process, notices, on_call
-        self._channel = Channel(context, address, setup.key)
-        self._intake = Intake(setup.scratch, Store(Path(setup.store)))
-        self._snapshots: dict[str, Pending[Snapshot | RepriseError]] = {}
+        self.connection_info, self.alive = connection_info, True
+        self._channel, self._process, self._intake, self._on_call = channel, process, intake, on_call
         self._life, self._closed = trio.CancelScope(), trio.Event()
         self._death, self._last_output = "", ("", 0)
         self._clock: trio.CancelScope | None = None  # the running cell's timeout
@@ -72,21 +63,20 @@ class Kernel:
         try:
             with self._life:
                 async with trio.open_nursery() as nursery:
-                    nursery.start_soon(self._receive_snapshots)
-                    nursery.start_soon(self._receive_calls)
+                    nursery.start_soon(self._intake.receive)
+                    nursery.start_soon(self._receive_calls, nursery)
                     code = await self._process.wait()
                     self._end(describe(code))
                     # A snapshot that began before the fatal cell is the very one that a restore needs.
                     with trio.move_on_after(SNAPSHOT_TIMEOUT_S):
-                        for pending in list(self._snapshots.values()):
+                        for pending in list(self._intake.snapshots.values()):
                             await pending.get()
                     nursery.cancel_scope.cancel()
         finally:
             self._end("was closed")
             await self._process.kill_all()
-            self._channel.close()
             self._last_output = self._process.output.take()
-            self._fail_snapshots()
+            self._intake.give_up()
             resources.close()
             self._closed.set()
 
@@ -98,39 +88,26 @@ class Kernel:
         self._end(how)
         self._life.cancel()
 
-    async def _receive_calls(self) -> None:
+    async def _receive_calls(self, nursery: trio.Nursery) -> None:
+        slots = trio.Semaphore(_MAX_PUTS)
+
+        async def put(call: HostCall) -> None:
+            try:
+                self.answer(call.id, await self._intake.put(str(call.arguments.get("file"))))
+            except RepriseError as error:
+                self.answer(call.id, error=str(error))
+            slots.release()
+
         while True:
             try:
                 call = await self._channel.next_call()
             except ValueError as error:
                 return self._kill(f"was killed because it sent a malformed message ({error})")
             if call.name == "put":
-                try:
-                    self.answer(call.id, await self._intake.put(str(call.arguments.get("file"))))
-                except RepriseError as error:
-                    self.answer(call.id, error=str(error))
+                await slots.acquire()
+                nursery.start_soon(put, call)
             elif self.alive:
                 self._on_call(call)
-
-    async def _receive_snapshots(self) -> None:
-        """Their notices have a pipe of their own, so that they arrive even if the kernel has died since."""
-        rest = b""
-        while True:
-            await trio.lowlevel.wait_readable(self._notices)
-            if not (data := os.read(self._notices, 4096)):
-                return self._fail_snapshots()
-            *names, rest = (rest[:64] + data).split(b"\n")
-            for name in (name.decode(errors="replace") for name in names):
-                if pending := self._snapshots.get(name):
-                    try:
-                        pending.set(await self._intake.snapshot(name))
-                    except RepriseError as error:
-                        pending.set(error)
-                    del self._snapshots[name]
-
-    def _fail_snapshots(self) -> None:
-        while self._snapshots:
-            self._snapshots.popitem()[1].set(None)
 
     def _output(self, limit: int = MAX_CHARS) -> tuple[str, int]:
         if not self._closed.is_set():
@@ -194,11 +171,8 @@ class Kernel:
         return CellResult(status, text, images, skipped + omitted, self._death)
 
     async def _stop(self, pending: Pending[Reply], started: float) -> None:
-        age_s = trio.current_time() - started
-        for order, grace_s in (
-            (Order("interrupt", age_s), INTERRUPT_GRACE_S),
-            (Order("cancel"), CANCEL_GRACE_S),
-        ):
+        interrupt = Order("interrupt", cell_age_s=trio.current_time() - started)
+        for order, grace_s in (interrupt, INTERRUPT_GRACE_S), (Order("cancel"), CANCEL_GRACE_S):
             with trio.move_on_after(grace_s):
                 await self._process.order(order)
                 await pending.done.wait()
@@ -226,7 +200,7 @@ class Kernel:
         """The request leaves at the call, not at the `await`, so a cell that is run afterwards cannot overtake it."""
         name, pending = f".reprise-{secrets.token_hex(8)}", Pending[Snapshot | RepriseError]()
         if self.alive:
-            self._snapshots[name] = pending
+            self._intake.snapshots[name] = pending
             self._channel.send("snapshot_request", {"name": name})
         else:
             pending.set(None)
@@ -253,7 +227,7 @@ class Kernel:
         with trio.move_on_after(_BUSY_TIMEOUT_S):
             while (reply := await self._channel.request("busy", {}).get()) and reply.saving:
                 await trio.sleep(0.02)  # a snapshot's process is not the cell's
-            return reply is not None and (reply.busy or await self._process.has_descendants())
+            return reply is not None and (reply.busy or await self._process.order(Order("census")))
         return self.alive
 
     async def aclose(self) -> None:

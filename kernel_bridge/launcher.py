@@ -16,7 +16,9 @@ import zmq
 
 from reprise.events.errors import RepriseError
 from reprise.events.store import Store
-from reprise.kernel_bridge.kernel import HostCall, Kernel
+from reprise.kernel_bridge.channel import Channel, HostCall
+from reprise.kernel_bridge.intake import Intake
+from reprise.kernel_bridge.kernel import Kernel
 from reprise.kernel_bridge.process import Process
 from reprise.kernel_bridge.protocol import PORTS, Launch, Setup
 from reprise.kernel_bridge.sandbox.host import Sandbox
@@ -42,7 +44,7 @@ class Launcher:
         with theirs:
             self.parent = subprocess.Popen(
                 [sys.executable, "-P", "-X", "utf8", "-m", "reprise.kernel_bridge.guest.parent"],
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 cwd="/",
                 env={name: os.environ[name] for name in _FINDS_PYTHON if name in os.environ} | {"PYTHONHASHSEED": "0"},
@@ -88,7 +90,7 @@ class Launcher:
     async def kernel(
         self, sandbox: Sandbox, *, cwd: str, seed: int, store: Store, on_call: Callable[[HostCall], None]
     ) -> Kernel:
-        setup = Setup(secrets.token_hex(16), seed, str(sandbox.scratch), str(store.folder))
+        setup = Setup(secrets.token_hex(16), seed, str(sandbox.scratch.resolve()), str(store.folder.resolve()))
         address = self._sockets / f"k{secrets.token_hex(4)}"
         try:
             with contextlib.ExitStack() as kept, contextlib.ExitStack() as handed:
@@ -102,11 +104,14 @@ class Launcher:
                     kept.callback(Path(f"{address}-{port}").unlink, missing_ok=True)
                     listener.listen()
                     fds.append(listener.fileno())
+                channel = kept.enter_context(contextlib.closing(Channel(self._context, address, setup.key)))
                 process = await self._launch(Launch(sandbox.ticket, cwd, dict(sandbox.environ), setup), fds)
                 kept.callback(process.close)
-                kernel = Kernel(self._context, address, setup, process, notices, on_call)
+                ports = {f"{name}_port": port for name, port in (PORTS | {"stdin": 5}).items()}
+                info = {"transport": "ipc", "ip": str(address), "key": setup.key, **ports}
+                kernel = Kernel(info, channel, process, Intake(setup.scratch, store, notices), on_call)
                 self._nursery.start_soon(kernel.serve, kept.pop_all())
-        except (OSError, zmq.ZMQError) as error:
+        except (OSError, UnicodeError, zmq.ZMQError) as error:
             raise RepriseError(f"Cannot start a kernel with its sockets in {self._sockets}: {error}") from error
         await kernel.ready(_START_TIMEOUT_S)
         return kernel
@@ -117,7 +122,7 @@ class Launcher:
         """Run a bash command in the sandbox. Nothing that it starts outlives this call."""
         try:
             process = await self._launch(Launch(sandbox.ticket, cwd, {**sandbox.environ, **environ}, command))
-        except OSError as error:
+        except (OSError, UnicodeError) as error:
             raise RepriseError(f"Cannot start a command: {error}") from error
         with contextlib.closing(process):
             code = None

@@ -46,10 +46,10 @@ class Output:
         text = self._decoder.decode(data, final=self._ended)
         if self.listener and self._count < MAX_CHARS // 2 and (shown := clean(text)):
             self.listener(shown)
-        self.add(text)
+        self._add(text)
         return len(data)
 
-    def add(self, text: str) -> None:
+    def _add(self, text: str) -> None:
         room = max(0, MAX_CHARS // 2 - self._count)
         self._count += len(text)
         if head := text[:room]:

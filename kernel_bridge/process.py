@@ -18,34 +18,42 @@ class Process:
     def __init__(self, warden: trio.SocketStream, output_fd: int) -> None:
         self.output = Output(output_fd)
         self._warden, self._turn = warden, trio.Lock()
-        self._census = Pending[bool]()
+        self._answer, self._ended = Pending[bool](), False
 
-    async def order(self, order: Order) -> None:
-        with contextlib.suppress(trio.BrokenResourceError, trio.ClosedResourceError):  # `wait` tells of the end
-            async with self._turn:
+    async def order(self, order: Order) -> bool:
+        """Returns once it is carried out, so that no signal strays into the next cell.
+
+        Tells whether the process has descendants.
+        """
+        async with self._turn:
+            if self._ended:
+                return False
+            self._answer = Pending[bool]()
+            with contextlib.suppress(
+                trio.BrokenResourceError, trio.ClosedResourceError
+            ):  # `wait` is about to see the end
                 await self._warden.send_all(msgspec.json.encode(order) + b"\n")
-
-    async def has_descendants(self) -> bool:
-        if self._census.done.is_set():
-            self._census = Pending[bool]()
-        census = self._census
-        await self.order(Order("census"))
-        return bool(await census.get())
+            return bool(await self._answer.get())
 
     async def wait(self) -> int | None:
         """Gather output until the process ends. Gives its code, minus a signal's number, or None if unknown."""
         code = None
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self.output.pump)
-            with contextlib.suppress(trio.BrokenResourceError):
+            with contextlib.suppress(trio.BrokenResourceError), contextlib.ExitStack() as stack:
+                stack.callback(self._end)
                 while code is None and (lines := await self._warden.receive_some()):
                     for line in lines.split():
                         if line.isalpha():
-                            self._census.set(line == b"crowded")
+                            self._answer.set(line == b"crowded")
                         else:
                             code = int(line)
             nursery.cancel_scope.cancel()
         return code
+
+    def _end(self) -> None:
+        self._ended = True
+        self._answer.set(False)
 
     async def kill_all(self) -> None:
         """Return once the warden has killed every descendant and left."""

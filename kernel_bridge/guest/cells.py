@@ -16,9 +16,14 @@ from reprise.kernel_bridge.guest.shell import Shell
 CANCEL = signal.SIGUSR2  # the second try, for a cell that swallows KeyboardInterrupt
 
 
+class _Loop(asyncio.SelectorEventLoop):
+    def close(self) -> None:
+        """Scripts often end by closing the loop, but the kernel still needs it."""
+
+
 class Cells:
     def __init__(self, shell: Shell) -> None:
-        self.loop = asyncio.new_event_loop()
+        self.loop = _Loop()
         self._shell = shell
         self._task: asyncio.Task[Any] | None = None
         self._running = False
@@ -47,7 +52,7 @@ class Cells:
 
     def wake(self) -> None:
         """End `idle`, from any thread."""
-        self.loop.call_soon_threadsafe(lambda: self._idle and self.loop.stop())
+        self.loop.call_soon_threadsafe(lambda: self.loop.stop() if self._idle else None)
 
     def idle(self) -> None:
         self._idle = True
@@ -64,7 +69,7 @@ class Cells:
         try:
             self._running = True
             try:
-                source = shell.transform_cell(code)
+                source = shell.transform_cell(code)  # type: ignore[no-untyped-call]
             except Exception:
                 source, failure = code, sys.exc_info()
             shell.source = source

@@ -73,8 +73,9 @@ def _rewrite(file: Path, data: bytes) -> None:
 
 
 def view(image: Any) -> None:
-    """Look at an image: a file's path, its bytes, a PIL image, an array of pixels or a matplotlib figure.
+    """Look at an image: a file's path, its bytes, a PIL image, a numpy array or a matplotlib figure.
 
+    An array holds levels from 0 to 255, or from 0 to 1.
     Large images are shrunk, so crop to see detail. A cell shows at most 6. To read a text file, print it.
     """
     from PIL import Image
@@ -86,6 +87,10 @@ def view(image: Any) -> None:
         file.write(image)
     elif hasattr(image, "savefig"):
         image.savefig(file, format="png", bbox_inches="tight")
+    elif isinstance(image, Image.Image):
+        image.save(file, "tiff")
     else:
-        (image if isinstance(image, Image.Image) else Image.fromarray(image)).save(file, "tiff")
-    display({"image/png": file.getvalue()}, raw=True)  # the shell finds the real type
+        scale = 255 if image.dtype != "uint8" and image.max() <= 1 else 1
+        Image.fromarray((image * scale).clip(0, 255).astype("uint8")).save(file, "tiff")
+    # The shell finds the real type.
+    display({"image/png": file.getvalue()}, raw=True)  # type: ignore[no-untyped-call]

@@ -5,6 +5,7 @@ no kernel inherits another tree's data.
 """
 
 import contextlib
+import ctypes
 import gc
 import os
 import signal
@@ -16,6 +17,8 @@ from reprise.kernel_bridge.guest.server import Server
 
 
 def main() -> None:
+    # With one thread there is nothing for os.fork's hooks to repair, and they would copy 0.6 MB into every warden.
+    fork = ctypes.PyDLL(None).fork
     gc.disable()  # until the fork: freed objects would leave holes that each kernel then copies pages to fill
     daemon = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -25,7 +28,7 @@ def main() -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     with contextlib.suppress(ConnectionError):  # the daemon is gone
         while fds := socket.recv_fds(daemon, 1, 16)[1]:
-            if os.fork() == 0:
+            if (pid := fork()) == 0:
                 try:
                     daemon.close()
                     warden.main(server, *fds)
@@ -33,6 +36,8 @@ def main() -> None:
                     traceback.print_exc()
                 finally:
                     os._exit(1)
+            if pid < 0:
+                os.write(fds[1], b"No new process can be started: the system is short of memory or processes.\n")
             for fd in fds:
                 os.close(fd)
             daemon.send(b".")

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
-import cloudpickle
+import cloudpickle  # type: ignore[import-untyped]
 
 _MAX_WALK = 5000  # objects per variable
 _LARGE_BYTES = 4096
@@ -62,10 +62,10 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
-        if issubclass(kind, io.IOBase) and kind not in (io.StringIO, io.BytesIO):
-            # cloudpickle would read it, which moves the offset that the kernel shares.
-            raise TypeError("a file handle cannot be saved")
-        if kind is ModuleType and sys.modules.get(value.__name__) is value and vars(value).get("__spec__"):
+        if hasattr(kind, "__del__") and hasattr(kind, "close") and kind not in (io.StringIO, io.BytesIO):
+            # cloudpickle would read a file, moving the kernel's offset, and a restored shelf would write a stale index.
+            raise TypeError(f"a {kind.__name__} is a live handle, which cannot be saved")
+        if kind is ModuleType and value.__name__ in sys.modules and value.__spec__:
             return _import, (value.__name__, list(_submodules(value)))
         if kind is _CACHED and value.__module__ == "__main__":
             return _cached, (value.__wrapped__, value.cache_parameters())

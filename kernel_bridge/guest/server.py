@@ -17,18 +17,16 @@ from collections import deque
 from collections.abc import Iterator
 
 import msgspec
-from jupyter_client import protocol_version
 
 from reprise.events.values import Snapshot
-from reprise.kernel_bridge.guest import api, host, shell
+from reprise.kernel_bridge.guest import host, shell
 from reprise.kernel_bridge.guest.cells import Cells
-from reprise.kernel_bridge.guest.files import edit, view
 from reprise.kernel_bridge.guest.link import Message
 from reprise.kernel_bridge.guest.variables import Variables
 from reprise.kernel_bridge.protocol import FRESH_LINE, HOST, Setup
 
 _INFO = {
-    "protocol_version": protocol_version,
+    "protocol_version": "5.3",
     "implementation": "reprise",
     "implementation_version": "1",
     "banner": "Reprise",
@@ -38,30 +36,30 @@ _MAX_STREAM_BYTES = 2_000_000
 _WARM_UP = "def f(x):\n    return [x, {'a': 1.0}]\nf(None)", "x = 1", "x", "import asyncio; await asyncio.sleep(0)"
 
 
+def _stream(fd: int) -> io.TextIOWrapper:
+    """Unbuffered, so that output is in order with that of subprocesses, and survives a crash."""
+    return io.TextIOWrapper(io.FileIO(fd, "w", closefd=False), "utf-8", "backslashreplace", write_through=True)
+
+
 class Server:
     """Built once in the fork parent; `serve` runs in each kernel."""
 
     def __init__(self) -> None:
         self._shell = shell.build()
         self._requests: deque[Message] = deque()
-        self._shell.user_ns.update({"edit": edit, "view": view} | api.NAMES)
         preloaded = dict(self._shell.user_ns)
         self._cells = Cells(self._shell)
         for code in _WARM_UP * 10:  # lazy imports and specialised bytecode are then shared by all kernels
             self._cells.run(code)
             message = host.link.session.serialize(host.link.session.msg("warm_up", {"code": code}))
             host.link.session.deserialize(message[1:])
-        self._cells.loop.close()
+        asyncio.SelectorEventLoop.close(self._cells.loop)
         for name in self._shell.user_ns.keys() - preloaded.keys():
             del self._shell.user_ns[name]
 
     def serve(self, setup: Setup, notifier: int, *listeners: int) -> None:
-        # Unbuffered, so that output is in order with that of subprocesses, and survives a crash.
-        for fd, name in (1, "stdout"), (2, "stderr"):
-            raw = io.FileIO(fd, "w", closefd=False)
-            stream = io.TextIOWrapper(raw, "utf-8", "backslashreplace", write_through=True)
-            setattr(sys, name, stream)
-            setattr(sys, f"__{name}__", stream)
+        sys.stdout, sys.stderr = map(_stream, (1, 2))
+        sys.__stdout__, sys.__stderr__ = sys.stdout, sys.stderr  # type: ignore[misc]
         faulthandler.enable(2, all_threads=False)
         random.seed(setup.seed)
         tempfile.tempdir = None
@@ -104,6 +102,9 @@ class Server:
                 return self._execute(content["code"])
             case "kernel_info_request":
                 return _INFO
+            case "shutdown_request":
+                threading.Timer(0.1, os._exit, [0]).start()  # time for the reply to leave
+                return {"restart": False}
             case "restore_request":
                 return {"failed": self._variables.restore(msgspec.convert(content["snapshot"], Snapshot))}
             case "bind_request":
@@ -115,6 +116,8 @@ class Server:
 
     def _execute(self, code: str) -> Message:
         os.set_blocking(1, True)  # some programs leave the shared pipe non-blocking, which would drop output
+        sys.stdout = _stream(1) if getattr(sys.stdout, "closed", False) else sys.stdout
+        sys.stderr = _stream(2) if getattr(sys.stderr, "closed", False) else sys.stderr
         error = self._cells.run(code)
         if os.getpid() != host.link.pid:  # the cell forked, and this is the child
             os._exit(error is not None)

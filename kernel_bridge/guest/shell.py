@@ -5,6 +5,7 @@ import contextlib
 import hashlib
 import importlib.machinery
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -13,7 +14,7 @@ import traceback
 import warnings
 from collections.abc import Callable
 from types import ModuleType
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import IPython
 from IPython.core.compilerop import CachingCompiler
@@ -26,10 +27,13 @@ from IPython.utils.text import LSString, SList
 from traitlets.config import Config
 
 from reprise.events.values import Image
+from reprise.kernel_bridge.guest import api
+from reprise.kernel_bridge.guest.files import edit, view
 from reprise.kernel_bridge.images import shrink
 from reprise.kernel_bridge.protocol import FRESH_LINE, MAX_IMAGES
 
 _IMAGE_TYPES = ("image/png", "image/jpeg")
+_OWN_MODULE = re.compile(r"^reprise\.[\w.]+\.")
 _MACHINERY = (os.path.dirname(__file__), os.path.dirname(IPython.__file__))
 
 
@@ -48,7 +52,9 @@ class _Compiler(CachingCompiler):
 class _Hook(DisplayHook):
     def __call__(self, result: Any = None) -> None:
         shell: Any = self.shell
-        if result is not None and not (";" in shell.source and self.semicolon_at_end_of_expression(shell.source)):
+        if result is not None and not (
+            ";" in shell.source and shell.displayhook.semicolon_at_end_of_expression(shell.source)
+        ):
             shell.show("execute_result", shell.display_formatter.format(result)[0])
 
 
@@ -84,7 +90,7 @@ class Shell(InteractiveShell):
         report = traceback.TracebackException.from_exception(error)
         frames = [frame for frame in report.stack if not frame.filename.startswith(_MACHINERY)]
         report.stack = traceback.StackSummary.from_list([] if isinstance(error, UsageError) else frames)
-        lines = list(report.format())
+        lines = [_OWN_MODULE.sub("", line) for line in report.format()]
         if len(lines) > 40:
             lines[10:-25] = [f"  [{len(lines) - 35} entries left out]\n"]
         if self.publish:
@@ -103,11 +109,11 @@ class Shell(InteractiveShell):
         self.showtraceback()
 
     def system(self, cmd: str) -> None:
-        self.bash(self.var_expand(cmd, depth=1))
+        self.bash(self.var_expand(cmd, depth=1))  # type: ignore[no-untyped-call]
 
     def getoutput(self, cmd: str, split: bool = True, depth: int = 0) -> Any:
         with tempfile.TemporaryFile() as file:  # a pipe would stay open for as long as `cmd &` runs
-            self.bash(self.var_expand(cmd, depth=depth + 1), output=file)
+            self.bash(self.var_expand(cmd, depth=depth + 1), output=file)  # type: ignore[no-untyped-call]
             file.seek(0)
             text = file.read().decode(errors="replace")
         return SList(text.splitlines()) if split else LSString(text)
@@ -117,15 +123,20 @@ class Shell(InteractiveShell):
         process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, process_group=0)
         try:
             code = process.wait()
-        except BaseException:
+        except BaseException as error:
             # The command was interrupted too, and `wait` gave it a quarter of a second to say its last words.
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
-            raise
+            raise error.with_traceback(None) from None
         self.user_ns["_exit_code"] = code
         if code:
             say(f"[exit status {code if code > 0 else 128 - code}]")
+
+    def init_user_ns(self) -> None:
+        """Also runs after `%reset`."""
+        super().init_user_ns()  # type: ignore[no-untyped-call]
+        self.user_ns.update({"edit": edit, "view": view} | api.NAMES)
 
     def enable_gui(self, gui: Any = None) -> None:
         """There is no screen, but `%matplotlib inline` calls this."""
@@ -153,8 +164,9 @@ class _InlinePlots:
 def build() -> Shell:
     config = Config()
     config.HistoryManager.enabled = False
+    config.PlainTextFormatter.max_width = 1_000_000  # one item a line costs tokens
     with tempfile.TemporaryDirectory() as folder:  # IPython insists on a profile, which nothing uses afterwards
-        shell = Shell.instance(
+        shell: Any = Shell.instance(
             config=config,
             ipython_dir=folder,
             profile_dir=ProfileDir(location=folder),
@@ -164,11 +176,11 @@ def build() -> Shell:
             displayhook_class=_Hook,
             display_pub_class=_Publisher,
         )
-    shell.images = []
+    shell.images, shell.db = [], {}  # `%cd` keeps its history in `db`, which would be a folder
     shell.display_formatter.active_types = ["text/plain", *_IMAGE_TYPES]
     shell.set_hook("show_in_pager", lambda _, data, **__: say(data["text/plain"] if isinstance(data, dict) else data))
     for name in "bash", "sh":
         shell.register_magic_function(lambda line, cell: shell.bash(cell, *line.split()), "cell", name)
     warnings.filterwarnings("ignore", "To exit: use")
     sys.meta_path.insert(0, _InlinePlots())
-    return shell
+    return cast(Shell, shell)

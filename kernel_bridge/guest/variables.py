@@ -26,7 +26,7 @@ MAX_PICKLE_BYTES = 1 << 30
 MAX_SAVERS = 4
 _PICKLE_TIMEOUT_S = 25  # for one variable; none is begun in the snapshot's last 30 s
 _SMALL_BYTES = 200_000  # plain data up to this size takes less time to pickle than a fork does
-_SHELL_NAMES = {"_exit_code", "__builtins__", "__doc__", "__warningregistry__", "__annotations__"}
+_SHELL_NAMES = {"_exit_code", "get_ipython", "__builtins__", "__doc__", "__warningregistry__", "__annotations__"}
 
 
 def _why(error: BaseException) -> str:
@@ -95,6 +95,8 @@ class Variables:
                     os.kill(pid, signal.SIGKILL)
                 time.sleep(pause_s := min(0.1, pause_s * 1.5))
             if ended[1]:
+                for file in host.staged(name).parent.glob(f"{name}-*"):
+                    file.unlink(missing_ok=True)
                 self._finish(name, "the process that pickled them crashed or ran out of time")
         del self.savers[pid]
 
@@ -172,13 +174,17 @@ class Variables:
         except OSError as error:
             failed["(working folder)"] = _why(error)
         sys.path[-1:-1] = [entry for entry in snapshot.path if entry not in sys.path]
-        for variable in snapshot.variables:
+        todo = list(snapshot.variables)
+        for index, variable in enumerate(todo):
             try:
                 loaded = self._load(variable.digest, variable.format)
                 values = [loaded] * len(variable.names) if variable.format == "text" else loaded
                 self._namespace.update(zip(variable.names, values, strict=True))
             except (Exception, SystemExit) as error:
-                failed |= dict.fromkeys(variable.names, _why(error))
+                if index < len(snapshot.variables):  # its `__setstate__` may need a global that comes later
+                    todo.append(variable)
+                else:
+                    failed |= dict.fromkeys(variable.names, _why(error))
         return failed
 
     def bind(self, name: str, digest: str, format: Format) -> None:

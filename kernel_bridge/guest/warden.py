@@ -95,10 +95,9 @@ def _watch(child: int, born: float, daemon: int, ticket: Ticket) -> None:
             for order in _ORDER.decode_lines(data) if running else ():
                 if order.kind == "cancel":
                     os.kill(child, CANCEL)
-                elif order.kind == "census":
-                    os.write(daemon, b"crowded\n" if len(_descendants(ticket)) > 1 else b"alone\n")
-                else:
+                elif order.kind == "interrupt":
                     _interrupt(child, time.monotonic() - born - order.cell_age_s, ticket)
+                os.write(daemon, b"crowded\n" if len(_descendants(ticket)) > 1 else b"alone\n")
 
 
 def _interrupt(child: int, cell_start_s: float, ticket: Ticket) -> None:

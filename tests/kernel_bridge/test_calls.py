@@ -20,7 +20,7 @@ async def test_calls_are_answered(rig, kernel):
     code = "await asyncio.gather(*(asyncio.to_thread(host.call, 'echo', value=n) for n in range(200))) == [*range(200)]"
     assert await rig.ok(kernel, code) == "True\n"
     for arguments, error in (
-        ("error='no'", "HostError: no"),
+        ("error='no'", "\nHostError: no"),
         ("value={1}", "not a JSON"),
         ("value='x' * 2**24", "may hold"),
     ):

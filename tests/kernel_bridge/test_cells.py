@@ -34,6 +34,10 @@ async def test_outputs(rig, kernel):
         ("def f(y):\n    !echo {y}\nf(7)", "7\n"),
         ("!echo a > /dev/stdout; echo b > /dev/stderr", "a\nb\n"),
         ("import asyncio\nawait asyncio.sleep(0, 'awaited')", "'awaited'\n"),
+        ("asyncio.get_event_loop().close()", ""),
+        ("%cd -q .", ""),
+        ("%%writefile a.txt\nhi", "Writing a.txt\n"),
+        ("%%capture\nprint(1)", ""),
         ("asyncio.run(asyncio.sleep(0, 'own loop'))", "'own loop'\n"),
         ("[name for name in ('trio', 'anthropic', 'matplotlib') if name in sys.modules]", "[]\n"),
         ("import weakref\nclass C: pass\nc = C(); gone = weakref.ref(c); c.y = 1; [c][1:] or c", None),
@@ -45,6 +49,7 @@ async def test_outputs(rig, kernel):
     ]:
         output = await rig.ok(kernel, code)
         assert expected in (None, output), code
+    await rig.ok(kernel, "%reset -f")
     assert "exactly once" in await rig.ok(kernel, "help(edit)")
     assert "matplotlib figure" in await rig.ok(kernel, "view?")
 
@@ -127,6 +132,8 @@ async def test_images(rig, kernel):
     )
     assert [picture(each).getpixel((0, 0)) for each in result.images] == [(255, 0, 0)] * 6
     assert "at most 6" in result.output
+    result = await kernel.run("import numpy; view(numpy.full((9, 9), 0.5))", timeout_s=60)
+    assert picture(result.images[0]).getpixel((0, 0)) == (127, 127, 127)
     assert checked(Image("image/gif", image.data)) == image
     assert checked(Image("image/jpeg", image.data[:4000])) is None
 

@@ -64,14 +64,15 @@ print(isinstance(p, Point), p.scaled(), colour is Colour.RED, fib(80), holder['a
 
 async def test_handles_are_lost_and_their_files_untouched(rig, kernel):
     code = """
-import threading
+import dbm.dumb, threading
+db = dbm.dumb.open('db')
 f = open('out.txt', 'w'); f.write('precious'); f.flush()
 r = open('out.txt'); a = [1]; both = [a, threading.Lock()]; lazy = (n for n in a)
 """
     await rig.ok(kernel, code)
     snapshot = await kernel.snapshot()
-    assert "file handle" in snapshot.lost["f"]
-    assert await rig.ok(await restored(rig, snapshot, ["f", "r", "both", "lazy"]), "a") == "[1]\n"
+    assert "live handle" in snapshot.lost["f"]
+    assert await rig.ok(await restored(rig, snapshot, ["db", "f", "r", "both", "lazy"]), "a") == "[1]\n"
     assert (rig.workspace / "out.txt").read_text() == "precious"
     assert await rig.ok(kernel, "r.read()") == "'precious'\n"
 
