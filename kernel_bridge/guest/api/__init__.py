@@ -1,3 +1,16 @@
-"""The names that every kernel starts with."""
+"""The names that every kernel starts with. Each is a thin client of the session, through `host`."""
 
-NAMES: dict[str, object] = {}
+import asyncio
+
+from reprise.kernel_bridge.guest.api.agents import agents, llm, rlm
+from reprise.kernel_bridge.guest.api.history import compact, history
+
+NAMES: dict[str, object] = {
+    "agents": agents,
+    "asyncio": asyncio,
+    "compact": compact,
+    "context": None,
+    "history": history,
+    "llm": llm,
+    "rlm": rlm,
+}

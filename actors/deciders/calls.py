@@ -1,0 +1,116 @@
+"""Model calls of every purpose: the request, its retries, and where the outcome goes."""
+
+import re
+from typing import Any
+
+from msgspec.structs import replace
+
+from reprise.actors.deciders import compaction
+from reprise.actors.deciders.halting import halt
+from reprise.actors.deciders.schemas import Misfit, parse
+from reprise.events.base import Decision
+from reprise.events.kernel import HostAnswered
+from reprise.events.model import (
+    CallDenied,
+    CallDropped,
+    CallGranted,
+    CallPlanned,
+    ModelFailed,
+    ModelReplied,
+    ModelRequested,
+    RetryScheduled,
+)
+from reprise.events.record import Record
+from reprise.events.session import Ending
+from reprise.events.text import shorten
+from reprise.events.units import format_duration
+from reprise.projections.calls import Call
+from reprise.projections.conversation import CUT_SHORT
+from reprise.projections.session import Session
+
+# Claude 4.0 to 4.5 take a thinking budget and refuse adaptive thinking; later models do the reverse.
+_TAKES_A_BUDGET = re.compile(r"claude-(opus|sonnet|haiku)-4(-[015])?(-\d{8})?")
+THINKING_BUDGET = 4096
+FIRST_ATTEMPTS, ATTEMPTS = 5, 12  # a service that has never answered is more likely misconfigured than down
+DETACHED_PATIENCE_S = 7 * 86_400
+
+
+def options(state: Session, plan: CallPlanned, max_tokens: int) -> dict[str, Any]:
+    chosen: dict[str, Any] = {"model": plan.model, "max_tokens": max_tokens, "stream": True}
+    if not _TAKES_A_BUDGET.fullmatch(plan.model):
+        chosen["thinking"] = {"type": "adaptive", "display": "summarized"}
+    elif max_tokens > THINKING_BUDGET:
+        chosen["thinking"] = {"type": "enabled", "budget_tokens": THINKING_BUDGET}
+    if state.config.effort and plan.model == state.config.model:
+        chosen["output_config"] = {"effort": state.config.effort}
+    if not plan.fresh:
+        chosen["cache_control"] = {"type": "ephemeral"}
+    return chosen
+
+
+def on_call_granted(state: Session, event: CallGranted, record: Record) -> list[Decision]:
+    if not (call := state.calls.open.get(event.call)):
+        return [CallDropped(event.call)]
+    plan, chosen = call.plan, options(state, call.plan, event.max_tokens)
+    return [
+        ModelRequested(event.call, plan.purpose, chosen, state.conversation.digest(chosen, plan.question, plan.fresh))
+    ]
+
+
+def on_call_denied(state: Session, event: CallDenied, record: Record) -> list[Decision]:
+    return _fail(state, call.plan, "limit", event.reason) if (call := _wanted(state)) else []
+
+
+def on_model_replied(state: Session, event: ModelReplied, record: Record) -> list[Decision]:
+    if not (call := _wanted(state)) or event.purpose == "turn":
+        return []
+    if event.purpose == "compact":
+        return compaction.after_reply(state, event)
+    plan = call.plan
+    try:
+        if event.stop == "refusal" or event.stop in CUT_SHORT or not event.text:
+            raise Misfit("was a refusal" if event.stop == "refusal" else "was cut off" if event.text else "was empty")
+        value = event.text if plan.schema is None else parse(event.text, plan.schema)
+    except Misfit as misfit:
+        if plan.repair or event.stop == "refusal":
+            return _fail(state, plan, "failed", f"the reply {misfit}: {shorten(event.text, 2000)!r}")
+        again = f"Your first reply {misfit}. Reply again, in the form asked for. It was:\n{shorten(event.text, 4000)}"
+        return [replace(plan, question=f"{plan.question}\n\n{again}", repair=True)]
+    return [HostAnswered(plan.asker, value)]
+
+
+def on_model_failed(state: Session, event: ModelFailed, record: Record) -> list[Decision]:
+    if not (call := _wanted(state)):
+        return []
+    if event.kind == "overflow" and call.plan.purpose in ("turn", "compact"):
+        return compaction.after_overflow(state, call.plan, event.message)
+    if event.kind in ("overflow", "fatal", "cancelled"):
+        return _fail(state, call.plan, "failed", event.message)
+    attempt, config = call.attempts + 1, state.config
+    jitter = 1 + (event.call * 7 + attempt * 3) % 10 / 40  # so that trees that failed together do not retry together
+    backoff_s = min(0.25 * 2 ** min(attempt, 20), 300 if config.detached else 30) * jitter
+    wait_s = 0 if event.kind == "lost" else event.retry_after_s or backoff_s
+    if (
+        state.now + wait_s - call.planned_at > (DETACHED_PATIENCE_S if config.detached else config.max_wait_s)
+        and wait_s
+    ):
+        reason = (
+            f"{event.message}; the next try would be in {format_duration(wait_s)}, which is longer than this run waits"
+        )
+        return _fail(state, call.plan, "failed", reason + ("" if config.detached else " (--detach waits it out)"))
+    patient = (event.kind == "rate_limit" or (config.detached and state.calls.answered)) and wait_s >= 1
+    if attempt >= (ATTEMPTS if state.calls.answered else FIRST_ATTEMPTS) and not patient:
+        return _fail(state, call.plan, "failed", f"{event.message} (gave up after {attempt} attempts)")
+    return [RetryScheduled(event.call, call.plan.model, attempt, state.now + wait_s)]
+
+
+def _wanted(state: Session) -> Call | None:
+    """The call that has just ended, unless nobody waits for it."""
+    call = state.calls.ended
+    return call if call and not call.dropped else None
+
+
+def _fail(state: Session, plan: CallPlanned, status: Ending, reason: str) -> list[Decision]:
+    if plan.purpose == "llm":
+        return [HostAnswered(plan.asker, error=reason)]
+    return compaction.fail(state, status, reason) if plan.purpose == "compact" else halt(state, status, reason)

@@ -1,0 +1,77 @@
+"""Stopping a session and its tree in such a way that its next request is valid."""
+
+from reprise.events.base import Decision
+from reprise.events.kernel import CellInterrupted, CellSkipped, HostAnswered
+from reprise.events.model import CallDropped
+from reprise.events.record import Record
+from reprise.events.session import (
+    ChildCancelled,
+    Ending,
+    MessageSent,
+    SessionResumed,
+    StopRequested,
+    TurnEnded,
+    TurnHalted,
+)
+from reprise.events.units import format_duration
+from reprise.projections.family import Child
+from reprise.projections.session import Session
+
+MAX_RESUMES = 5
+
+
+def halt(state: Session, status: Ending, reason: str) -> list[Decision]:
+    if state.turn.halting:
+        return []
+    return [TurnHalted(status, reason), *stop_children(state, reason)]
+
+
+def stop_children(state: Session, reason: str) -> list[Decision]:
+    return [decision for child in state.family.children.values() for decision in stop_child(state, child, reason)]
+
+
+def stop_child(state: Session, child: Child, reason: str) -> list[Decision]:
+    if child.started:
+        return [MessageSent(child.spawn.id, StopRequested(reason))]
+    return [ChildCancelled(child.spawn.name)] if child.spawn.name in state.family.queued else []
+
+
+def on_stop_requested(state: Session, event: StopRequested, record: Record) -> list[Decision]:
+    return halt(state, "stopped", event.reason) if state.turn.busy else stop_children(state, event.reason)
+
+
+def on_session_resumed(state: Session, event: SessionResumed, record: Record) -> list[Decision]:
+    if state.turn.resumes <= MAX_RESUMES:
+        return []
+    return halt(state, "failed", f"set aside after {state.turn.resumes} crashes with no progress between them")
+
+
+def wind_up(state: Session) -> list[Decision]:
+    halting = state.turn.halting
+    assert halting
+    decisions: list[Decision] = []
+    for id, call in state.calls.open.items():
+        if not call.dropped:
+            decisions.append(CallDropped(id))
+            if call.plan.purpose == "llm":
+                decisions.append(HostAnswered(call.plan.asker, error=halting.reason))
+    if state.kernel.cell and not state.kernel.interrupted:
+        decisions.append(CellInterrupted(state.kernel.cell))
+    if decisions or state.kernel.cell or state.calls.open:
+        return decisions
+    skipped = [CellSkipped(call["id"], f"Not run: {halting.reason}.") for call in state.conversation.owed]
+    return [*skipped, TurnEnded(halting.status, halting.reason)]
+
+
+def deadline(state: Session) -> float | None:
+    limit_s, watch = state.config.limits.time_s, state.stopwatch
+    if limit_s is None or watch.since is None or state.turn.halted:
+        return None
+    return watch.since + limit_s - watch.banked_s
+
+
+def enforce_time_limit(state: Session) -> list[Decision]:
+    if (at := deadline(state)) is None or state.now < at or not (state.turn.open or state.family.busy):
+        return []
+    limit = format_duration(state.config.limits.time_s or 0)
+    return halt(state, "limit", f"the time limit of {limit} was reached (--max-time)")

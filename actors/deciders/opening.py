@@ -1,0 +1,24 @@
+"""What the model is told at the start of each context, before the task."""
+
+from msgspec.json import encode
+
+from reprise.projections.session import Session
+
+
+def opening(state: Session) -> str:
+    setup, config, rights = state.setup, state.config, state.config.rights
+    lines = [f"You are {setup.name!r}. Working folder: {config.cwd}"]
+    if setup.parent:
+        lines.append("You are a sub-agent: your final reply goes to your parent as your answer.")
+    if setup.depth >= config.max_depth:
+        lines.append("You are at the depth limit, so rlm() is not available to you.")
+    if rights.sandbox != "off":
+        writable = ["$TMPDIR"] if rights.read_only else [rights.workspace, "$TMPDIR", *rights.allow_write]
+        lines.append(
+            f"Sandbox: you can write to {', '.join(writable)}. Network: {'on' if rights.allow_net else 'off'}."
+        )
+    if setup.context:
+        lines.append(setup.context.preview)
+    if config.schema is not None:
+        lines.append(f"Your final reply must be only JSON that fits this schema: {encode(config.schema).decode()}")
+    return "<environment>\n" + "\n".join(lines) + "\n</environment>"

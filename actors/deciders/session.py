@@ -1,0 +1,95 @@
+"""The deciders, composed. Live runs, recovery, replay and the property tests all go through `advance`."""
+
+from collections.abc import Callable, Iterator
+
+from reprise.actors.deciders import calls, children, compaction, halting, host, inbox, turn
+from reprise.events.base import Decision, Input, handlers
+from reprise.events.kernel import CellFinished, HostCallCancelled, VariablesSaved
+from reprise.events.model import ModelFailed
+from reprise.events.record import Record
+from reprise.events.session import SessionResumed, Status, StatusChanged
+from reprise.projections.session import Session, apply
+
+MAX_ROUNDS = 100_000  # rules that never settle are a bug
+
+REACTIONS = handlers(calls) | handlers(turn) | handlers(halting) | handlers(children) | handlers(host)
+RULES: tuple[Callable[[Session], list[Decision]], ...] = (
+    halting.enforce_time_limit,
+    turn.run_next_cell,
+    children.start_queued,
+    children.answer_waiters,
+    turn.finish,
+    children.report_to_parent,
+    compaction.open_context,
+    compaction.start,
+    inbox.deliver,
+    turn.ask_model,
+)
+
+
+def decide(state: Session) -> list[Decision]:
+    if state.turn.halting:
+        if decisions := halting.wind_up(state):
+            return decisions
+    else:
+        for rule in RULES:
+            if decisions := rule(state):
+                return decisions
+    return [] if (now := status(state)) == state.turn.status else [StatusChanged(now)]
+
+
+def status(state: Session) -> Status:
+    if state.calls.parked:
+        return "parked"
+    if state.turn.open or state.turn.halting or state.calls.open or state.kernel.results:
+        return "running"
+    if state.family.busy:
+        return "waiting"
+    return state.turn.ended.status if state.turn.ended else "new"
+
+
+def advance(state: Session, record: Record, next_id: Callable[[], int]) -> Iterator[Record]:
+    """Apply an input and all that follows from it. Each record is yielded just after it has been applied."""
+    apply(state, record)
+    yield record
+    react = REACTIONS.get(type(record.event))
+    decisions = react(state, record.event, record) if react else []
+    for _ in range(MAX_ROUNDS):
+        for decision in decisions:
+            decided = Record(next_id(), record.session, record.time, record.id, decision)
+            apply(state, decided)
+            yield decided
+        if not (decisions := decide(state)):
+            return
+    raise AssertionError(f"the rules do not settle: {decisions}")
+
+
+def wake_at(state: Session) -> float | None:
+    """When the passing of time alone will give a rule something to do."""
+    return halting.deadline(state)
+
+
+def recovery(state: Session) -> list[Input]:
+    """The outcome of each effect that an earlier actor started and never saw end."""
+    if not state.turn.busy:
+        return []
+    inputs: list[Input] = [SessionResumed()]
+    inputs += [HostCallCancelled(ticket) for tickets in state.family.awaited.values() for ticket in tickets]
+    inputs += [HostCallCancelled(call.plan.asker) for call in state.calls.open.values() if call.plan.purpose == "llm"]
+    inputs += [
+        ModelFailed(id, "lost", "Reprise was restarted during the call", call.reserved)
+        for id, call in state.calls.open.items()
+        if call.request
+    ]
+    if state.kernel.results:
+        inputs.append(VariablesSaved(max(state.kernel.results), error="Reprise was restarted first"))
+    if state.kernel.cell:
+        note = (
+            "Outcome unknown: Reprise was restarted during this cell, and will not run it again. It may have done "
+            "none, some or all of its work, so check before you repeat it. Whatever it assigned is lost; "
+            "earlier variables come back as they were last saved."
+        )
+        if state.kernel.lost:
+            note += f" These variables were lost: {', '.join(state.kernel.lost)}."
+        inputs.append(CellFinished(state.kernel.cell, "unknown", "", note))
+    return inputs

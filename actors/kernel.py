@@ -1,0 +1,235 @@
+"""The actor that owns one session's kernel: it starts it, runs its cells, saves its variables and puts it away."""
+
+import contextlib
+import itertools
+import math
+import secrets
+from collections.abc import Awaitable
+
+import msgspec
+import trio
+
+from reprise.actors.post import Mailbox
+from reprise.actors.runtime import Runtime
+from reprise.actors.sandboxes import Workplace
+from reprise.actors.secrets import redact
+from reprise.events.base import Input, handlers
+from reprise.events.errors import RepriseError
+from reprise.events.host_calls import AnyCall, AwaitChild, Llm
+from reprise.events.kernel import CellFinished, HostCallCancelled, KernelStarted, VariablesSaved
+from reprise.events.messages import (
+    Answer,
+    Deliver,
+    Interrupt,
+    KernelCalled,
+    Message,
+    Prepare,
+    Reply,
+    Rest,
+    RunCell,
+    Saved,
+    SnapshotTaken,
+    WantSaved,
+    Warm,
+)
+from reprise.events.text import shorten
+from reprise.events.units import format_duration
+from reprise.events.values import Snapshot
+from reprise.kernel_bridge.kernel import CellResult, HostCall, Kernel
+
+SAVE_DELAY_S = 0.004  # long enough for the next request to leave first
+
+
+class KernelActor:
+    def __init__(self, runtime: Runtime, mailbox: Mailbox, session: str, tree: str, setup: Prepare) -> None:
+        self.runtime, self.mailbox, self.session, self.tree, self.setup = runtime, mailbox, session, tree, setup
+        self.store = runtime.home.store(tree)
+        self.running: tuple[Kernel, Workplace] | None = None
+        self.resources = contextlib.AsyncExitStack()
+        self.notes: list[str] = []  # for the next result
+        self.cell = self.interrupted = 0
+        self.tickets = itertools.count(1)
+        self.calls: dict[int, tuple[int, bool]] = {}  # ticket: the kernel's id for it, and whether it stops the clock
+        self.unsaved: int | None = None
+        self.saved = trio.Event()  # set when the latest snapshot has been reported
+        self.saved.set()
+        self.would_lose = False
+
+    async def run(self) -> None:
+        """Interrupts and answers are handled at once. Everything else waits its turn."""
+        queue, jobs = trio.open_memory_channel[Message](math.inf)
+        async with trio.open_nursery() as self.tasks:
+            self.tasks.start_soon(self.work, jobs)
+            while True:
+                message = await self.mailbox.receive()
+                if isinstance(message, Interrupt):
+                    self.interrupted = message.cell
+                    if self.running and self.cell == message.cell:
+                        self.running[0].interrupt()
+                elif isinstance(message, Answer):
+                    self.answer(message)
+                else:
+                    queue.send_nowait(message)
+
+    async def work(self, jobs: trio.MemoryReceiveChannel[Message]) -> None:
+        try:
+            while True:
+                job = None
+                with trio.move_on_after(math.inf if self.unsaved is None else SAVE_DELAY_S):
+                    job = await jobs.receive()
+                self.save()
+                if job:
+                    await JOBS[type(job)](self, job)
+        finally:
+            with trio.CancelScope(shield=True):
+                await self.resources.aclose()
+
+    def tell(self, message: Message) -> None:
+        self.runtime.post.offer(f"session/{self.session}", message)
+
+    def report(self, event: Input, cause: int | None = None) -> None:
+        self.tell(Deliver([event], cause))
+
+    async def on_prepare(self, message: Prepare) -> None:
+        old, self.setup = self.setup, message
+        if message.config.rights != old.config.rights or message.context != old.context:
+            await self.close()
+
+    async def on_warm(self, message: Warm) -> None:
+        with contextlib.suppress(RepriseError):  # the first cell tries again, and reports it
+            await self.start()
+
+    async def on_rest(self, message: Rest) -> None:
+        await self.saved.wait()
+        if self.running and (message.force or not self.would_lose) and not await self.running[0].busy():
+            await self.close()
+        self.runtime.post.offer(message.reply_to, Reply(self.running is None))
+
+    async def on_run_cell(self, message: RunCell) -> None:
+        try:
+            kernel, place = await self.start()
+            sandbox = place.sandbox
+            place.enter(self)
+            self.cell = message.cell
+            if self.interrupted == message.cell:
+                result = CellResult("interrupted")
+            else:
+                result = await kernel.run(message.code, timeout_s=self.setup.config.cell_timeout_s)
+            self.notes += [*self.outcome(result), sandbox.explain(result.output), *sandbox.undo_protected()]
+        except RepriseError as error:
+            result = CellResult("died")
+            self.notes.append(str(error))
+        output = redact(result.output, self.runtime.secrets(self.tree, self.setup.config.rights))
+        shown, whole = shorten(output, self.setup.config.output_chars, "; history.get(ID).text has more"), ""
+        if shown != output:
+            whole = await trio.to_thread.run_sync(self.store.put, [output.encode()])
+        note, self.notes = " ".join(filter(None, self.notes)), []
+        self.report(CellFinished(message.cell, result.status, shown, note, whole, result.images), message.cell)
+        self.unsaved = None if result.status == "died" else message.cell
+        if result.death:
+            self.cancel_calls()
+
+    def outcome(self, result: CellResult) -> list[str]:
+        limit = format_duration(self.setup.config.cell_timeout_s)
+        return [
+            f"Stopped at the cell timeout of {limit} (--cell-timeout)." * (result.status == "timeout"),
+            "Interrupted." * (result.status == "interrupted"),
+            f"{result.omitted:,} characters of output were not kept at all." * bool(result.omitted),
+            result.death and f"{result.death} The next cell runs in a new kernel, with the variables last saved.",
+        ]
+
+    async def start(self) -> tuple[Kernel, Workplace]:
+        if self.running and self.running[0].alive:
+            return self.running
+        await self.close()
+        config, context, seed = self.setup.config, self.setup.context, secrets.randbits(32)
+        saved = msgspec.convert(await self.runtime.post.ask(f"session/{self.session}", WantSaved()), Saved)
+        place = await self.resources.enter_async_context(self.runtime.sandboxes.lease(self.tree, config.rights))
+        self.resources.callback(self.leave, place)
+        sandbox = place.sandbox
+        kernel = await self.runtime.launcher.kernel(
+            sandbox, cwd=config.cwd, seed=seed, store=self.store, on_call=self.called
+        )
+        self.resources.push_async_callback(kernel.aclose)
+        self.running = kernel, place
+        self.report(KernelStarted(seed, sandbox.backend))
+        if saved.latest:
+            self.notes.append(await restore(kernel, saved))
+        if context and not saved.has_context:
+            await kernel.bind("context", context.digest, context.format)
+        return self.running
+
+    async def close(self) -> None:
+        await self.saved.wait()
+        self.cancel_calls()
+        self.running, self.would_lose = None, False
+        await self.resources.aclose()
+
+    def save(self) -> None:
+        if self.unsaved is not None and self.running:
+            earlier, self.saved = self.saved, trio.Event()
+            self.tasks.start_soon(self.collect, self.unsaved, self.running[0].snapshot(), earlier, self.saved)
+        self.unsaved = None
+
+    async def collect(self, cell: int, pending: Awaitable[Snapshot], earlier: trio.Event, done: trio.Event) -> None:
+        message: Message
+        try:
+            snapshot = await pending
+            message, would_lose = SnapshotTaken(cell, snapshot), bool(snapshot.lost)
+        except RepriseError as error:
+            message, would_lose = Deliver([VariablesSaved(cell, error=str(error))], cell), True
+        await earlier.wait()
+        self.would_lose = would_lose
+        self.tell(message)
+        done.set()
+        running = self.running
+        if running and self.cell == cell and not await running[0].busy() and self.cell == cell:
+            self.leave(running[1])
+
+    def leave(self, place: Workplace) -> None:
+        try:
+            self.notes += place.leave(self)
+        except RepriseError as error:
+            self.notes.append(str(error))
+
+    def called(self, call: HostCall) -> None:
+        assert self.running
+        if call.name == "cancel":
+            return self.cancel_calls(only=call.id)
+        try:
+            request = msgspec.convert({**call.arguments, "type": call.name}, AnyCall)
+        except msgspec.ValidationError as error:
+            return self.running[0].answer(call.id, error=f"bad argument: {error}")
+        ticket = next(self.tickets)
+        self.calls[ticket] = call.id, isinstance(request, AwaitChild | Llm)
+        self.hold_clock()
+        self.tell(KernelCalled(ticket, request))
+
+    def answer(self, message: Answer) -> None:
+        if (call := self.calls.pop(message.ticket, None)) and self.running:
+            self.running[0].answer(call[0], message.value, message.error)
+            self.hold_clock()
+
+    def cancel_calls(self, only: int | None = None) -> None:
+        for ticket in [ticket for ticket, (id, _) in self.calls.items() if only in (None, id)]:
+            del self.calls[ticket]
+            self.report(HostCallCancelled(ticket))
+        self.hold_clock()
+
+    def hold_clock(self) -> None:
+        if self.running:
+            self.running[0].hold_timeout(any(holds for _, holds in self.calls.values()))
+
+
+async def restore(kernel: Kernel, saved: Saved) -> str:
+    """Bring the variables back, and say what came back."""
+    if not saved.result:
+        return "This is a new kernel: no variables had been saved."
+    lost = await kernel.restore(saved.snapshot)
+    note = f"This is a new kernel, with the variables as they were at #{saved.result}."
+    if saved.latest != saved.result:
+        note += " What later cells assigned is lost."
+    return note + shorten("".join(f" `{name}` was lost ({why})." for name, why in lost.items()), 1500)
+
+
+JOBS = handlers(KernelActor)

@@ -1,0 +1,55 @@
+"""Calling a model once. Retries and budgets are the deciders' business, so they are the same for every provider."""
+
+import gc
+import importlib
+from types import ModuleType
+
+import trio
+from msgspec.structs import replace
+
+from reprise.actors.models import prices
+from reprise.actors.models.exchange import Exchange, ServiceFault
+from reprise.events.blobs import map_strings
+from reprise.events.model import ModelFailed, ModelReplied
+from reprise.events.text import encodable
+
+
+def _import(name: str) -> ModuleType:
+    gc.disable()  # an SDK makes many objects and frees none
+    try:
+        return importlib.import_module(f"{__name__}.{name}")
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+class Models:
+    def __init__(self) -> None:
+        self._providers: dict[str, ModuleType] = {}
+        self._loading = trio.Lock()
+
+    async def complete(self, exchange: Exchange) -> None:
+        name = "scripted" if exchange.model.startswith("script:") else "anthropic"
+        if name not in self._providers:
+            async with self._loading:  # an SDK takes most of a second to import, so the daemon does not wait for it
+                self._providers[name] = self._providers.get(name) or await trio.to_thread.run_sync(_import, name)
+        await self._providers[name].complete(exchange)
+
+    async def call(self, call: int, exchange: Exchange, scope: trio.CancelScope) -> ModelReplied | ModelFailed:
+        fault = ServiceFault("cancelled", "the call was cancelled")
+        with scope:
+            try:
+                await self.complete(exchange)
+                fault = ServiceFault("transient", "the reply ended before it was complete")
+            except ServiceFault as error:
+                fault = error
+        usage = exchange.usage
+        if exchange.stop:
+            blocks, window = map_strings(exchange.blocks, encodable), prices.window(exchange.model)
+            return ModelReplied(
+                call, exchange.purpose, blocks, exchange.stop, prices.priced(exchange.model, usage), window
+            )
+        # A broken stream never reports its output, so that is estimated from what arrived.
+        output = min(max(usage.output, exchange.streamed_chars // 3), exchange.request.options["max_tokens"])
+        usage = prices.priced(exchange.model, replace(usage, output=output))
+        return ModelFailed(call, fault.kind, fault.message, usage, fault.retry_after_s, fault.window)

@@ -1,0 +1,32 @@
+"""One request to a model, and its reply as it comes in. Every provider fills in the same thing."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from reprise.events.model import Block, Purpose, Usage
+from reprise.projections.conversation import Request
+
+
+@dataclass
+class Exchange:
+    session: str
+    purpose: Purpose
+    request: Request
+    environ: dict[str, str]
+    script: str = ""
+    blocks: list[Block] = field(default_factory=list)
+    usage: Usage = field(default_factory=Usage)
+    streamed_chars: int = 0
+    stop: str = ""
+
+    @property
+    def model(self) -> str:
+        return str(self.request.options["model"])
+
+
+@dataclass
+class ServiceFault(Exception):
+    kind: Literal["transient", "rate_limit", "overflow", "fatal", "cancelled"]
+    message: str
+    retry_after_s: float = 0.0
+    window: int = 0

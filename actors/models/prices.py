@@ -1,0 +1,58 @@
+"""Prices and context windows, from genai-prices' bundled data."""
+
+from functools import lru_cache
+
+import genai_prices
+from msgspec.structs import replace
+
+from reprise.actors.deciders.budget import Price
+from reprise.events.model import Usage
+
+_BUCKET = 50_000  # price tiers start at multiples of this many input tokens
+
+
+def _calculate(model: str, usage: Usage) -> genai_prices.types.PriceCalculation | None:
+    counted = genai_prices.Usage(
+        input_tokens=usage.input + usage.cache_write + usage.cache_read,  # it counts cached tokens as input too
+        cache_write_tokens=usage.cache_write,
+        cache_read_tokens=usage.cache_read,
+        output_tokens=usage.output,
+    )
+    try:
+        return genai_prices.calc_price(counted, model, provider_id="anthropic")
+    except LookupError:
+        return None
+
+
+@lru_cache(maxsize=1024)
+def _rates(model: str, bucket: int) -> tuple[float, ...] | None:
+    """Dollars for a token of input, cache write, cache read and output, in a request of about this size."""
+    size = bucket * _BUCKET or 1
+    probes = (Usage(input=size), Usage(cache_write=size), Usage(cache_read=size), Usage(input=size, output=size))
+    results = [result for usage in probes if (result := _calculate(model, usage))]
+    if not results:
+        return None
+    return tuple(float(price / size) for price in (*(r.input_price for r in results[:3]), results[3].output_price))
+
+
+def _rates_for(model: str, input_tokens: int) -> tuple[float, ...] | None:
+    return None if model.startswith("script:") else _rates(model, -(-input_tokens // _BUCKET))
+
+
+def worst_case(model: str, input_tokens: int) -> Price | None:
+    rates = _rates_for(model, input_tokens)
+    return Price(max(rates[:3]), rates[3]) if rates else None
+
+
+def priced(model: str, usage: Usage) -> Usage:
+    counts = (usage.input, usage.cache_write, usage.cache_read, usage.output)
+    rates = _rates_for(model, sum(counts[:3]))
+    return (
+        replace(usage, cost=round(sum(n * rate for n, rate in zip(counts, rates, strict=True)), 9)) if rates else usage
+    )
+
+
+@lru_cache(maxsize=256)
+def window(model: str) -> int:
+    result = None if model.startswith("script:") else _calculate(model, Usage(input=1))
+    return (result.model.context_window or 0) if result else 0

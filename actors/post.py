@@ -1,0 +1,81 @@
+"""Mailboxes: each actor has an address, and behind it a pair of inproc ZeroMQ sockets."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+import zmq
+
+from reprise.events.messages import AnyMessage, Message, Reply
+from reprise.kernel_bridge.wire import Socket
+
+encode = msgspec.json.Encoder().encode
+decode: Callable[[bytes], Message] = msgspec.json.Decoder(AnyMessage).decode
+
+
+class Mailbox:
+    def __init__(self, context: "zmq.Context[zmq.Socket[bytes]]", address: str, serial: int) -> None:
+        self.address = address
+        self._out = Socket(context, zmq.PULL)
+        self._out.raw.setsockopt(zmq.RCVHWM, 0)
+        self._out.raw.bind(f"inproc://{serial}")
+        self._in = Socket(context, zmq.PUSH)
+        self._in.raw.connect(f"inproc://{serial}")
+
+    def put(self, message: Message) -> None:
+        self._in.send([encode(message)])
+
+    @property
+    def empty(self) -> bool:
+        return not self._out.ready()
+
+    async def receive(self) -> Message:
+        return decode((await self._out.receive())[0])
+
+    def close(self) -> None:
+        self._in.close()
+        self._out.close()
+
+
+class Post:
+    """Messages to one address arrive in the order in which they were sent, whoever sent them.
+
+    An actor exists while it has something to do: a message to an address with no mailbox starts it.
+    """
+
+    def __init__(self, context: "zmq.Context[zmq.Socket[bytes]]", start: Callable[[Mailbox], None]) -> None:
+        self._context, self._start = context, start
+        self._serials = itertools.count()
+        self.mailboxes: dict[str, Mailbox] = {}
+
+    def open(self, address: str) -> Mailbox:
+        mailbox = self.mailboxes[address] = Mailbox(self._context, address, next(self._serials))
+        return mailbox
+
+    def close(self, mailbox: Mailbox) -> None:
+        if self.mailboxes.get(mailbox.address) is mailbox:
+            self.mailboxes.pop(mailbox.address).close()
+
+    def wake(self, address: str) -> Mailbox:
+        if address not in self.mailboxes:
+            self._start(self.open(address))
+        return self.mailboxes[address]
+
+    def send(self, address: str, message: Message) -> None:
+        self.wake(address).put(message)
+
+    def offer(self, address: str, message: Message) -> None:
+        """Send only if somebody is there."""
+        if mailbox := self.mailboxes.get(address):
+            mailbox.put(message)
+
+    async def ask(self, address: str, message: Message) -> Any:
+        mailbox = self.open(f"asker/{next(self._serials)}")
+        try:
+            self.send(address, msgspec.structs.replace(message, reply_to=mailbox.address))
+            reply = await mailbox.receive()
+        finally:
+            self.close(mailbox)
+        assert isinstance(reply, Reply)
+        return reply.result()

@@ -1,0 +1,79 @@
+"""Open sandboxes. Sessions of one tree that have the same rights share one, and nobody else does."""
+
+import contextlib
+from collections import Counter
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+import trio
+
+from reprise.events.home import Home
+from reprise.events.values import Rights
+from reprise.kernel_bridge.sandbox.host import Sandbox, open_sandbox
+
+LINGER_S = 2.0  # so that the one opened to check a new session is still there for its first cell
+Key = tuple[str, Rights]
+
+
+class Workplace:
+    """A sandbox, and who may be running code in it. What changes while nobody does is someone else's edit."""
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        self.sandbox = sandbox
+        self.workers: set[object] = set()
+
+    def enter(self, worker: object) -> None:
+        if not self.workers:
+            self.sandbox.accept_protected()
+        self.workers.add(worker)
+
+    def leave(self, worker: object) -> list[str]:
+        """Nothing that the worker started runs any more. Returns what had to be undone."""
+        undone = self.sandbox.undo_protected() if worker in self.workers else []
+        self.workers.discard(worker)
+        return undone
+
+
+class Sandboxes:
+    def __init__(self, home: Home, sockets: Path, environs: dict[str, dict[str, str]], tasks: trio.Nursery) -> None:
+        self._home, self._sockets, self._environs, self._tasks = home, sockets, environs, tasks
+        self._open: dict[Key, Workplace] = {}
+        self._opening: dict[Key, trio.Lock] = {}
+        self._leases: Counter[Key] = Counter()
+
+    @property
+    def leases(self) -> int:
+        return self._leases.total()
+
+    @contextlib.asynccontextmanager
+    async def lease(self, tree: str, rights: Rights) -> AsyncIterator[Workplace]:
+        key = (tree, rights)
+        self._leases[key] += 1
+        try:
+            async with self._opening.setdefault(key, trio.Lock()):
+                if key not in self._open:
+                    sandbox = await open_sandbox(
+                        rights,
+                        environ=self._environs[tree],
+                        private=[self._home.folder, self._sockets],
+                        # A read-only agent must not be able to plant code where a writing one will run it.
+                        scratch=self._home.tree(tree) / ("scratch-read-only" if rights.read_only else "scratch"),
+                        readable=[self._home.store(tree).folder],
+                    )
+                    self._open[key] = Workplace(sandbox)
+            yield self._open[key]
+        finally:
+            self._leases[key] -= 1
+            if not self._leases[key]:
+                self._tasks.start_soon(self._close, key)
+
+    async def _close(self, key: Key) -> None:
+        try:
+            await trio.sleep(LINGER_S)
+        finally:
+            if not self._leases[key]:
+                del self._leases[key]
+                self._opening.pop(key, None)
+                if place := self._open.pop(key, None):
+                    with trio.CancelScope(shield=True):
+                        await place.sandbox.aclose()

@@ -1,0 +1,234 @@
+"""The session actor: it gives inputs to the deciders, has the journal commit the result, and performs the effects."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import trio
+
+from reprise.actors import reads
+from reprise.actors.deciders.budget import reservation
+from reprise.actors.deciders.session import advance, recovery, wake_at
+from reprise.actors.kernel import KernelActor
+from reprise.actors.models.exchange import Exchange
+from reprise.actors.post import Mailbox
+from reprise.actors.runtime import JOURNAL, Runtime
+from reprise.actors.secrets import redact_event
+from reprise.events import host_calls
+from reprise.events.base import Event, handlers
+from reprise.events.errors import RepriseError
+from reprise.events.kernel import CellInterrupted, CellStarted, HostAnswered, HostCalled, HostRead
+from reprise.events.messages import (
+    Answer,
+    Append,
+    Deliver,
+    Interrupt,
+    KernelCalled,
+    Message,
+    Observe,
+    Prepare,
+    Reply,
+    Rest,
+    RunCell,
+    Saved,
+    SnapshotTaken,
+    WantSaved,
+    Warm,
+)
+from reprise.events.model import CallDropped, CallPlanned, ModelRequested, RetryScheduled
+from reprise.events.record import Record
+from reprise.events.session import (
+    ClockTicked,
+    ConfigChanged,
+    ContextReplaced,
+    Letter,
+    MessageReceived,
+    MessageSent,
+    SessionCreated,
+    StatusChanged,
+)
+from reprise.projections import ledger
+from reprise.projections.session import Session, fold
+
+Effect = Callable[[], object]
+NAP_S = 5.0  # the wall clock is read at least this often, because a laptop may have slept
+CROWD = 48  # with more kernels than this, idle ones are put away at once
+KEEP_UNSAVED_S = 86_400  # how long an idle kernel is kept for the sake of variables that cannot be saved
+
+
+async def run_session(runtime: Runtime, mailbox: Mailbox, id: str) -> None:
+    first: Message | None = None
+    if (state := fold(runtime.log.stream(id))) is None:
+        first = await mailbox.receive()
+        if not (isinstance(first, Deliver) and first.events and isinstance(first.events[0], SessionCreated)):
+            raise RepriseError(f"there is no session {id}")
+        state = Session(id, first.events[0])
+    await SessionActor(runtime, mailbox, state).run(first)
+
+
+class SessionActor:
+    def __init__(self, runtime: Runtime, mailbox: Mailbox, state: Session) -> None:
+        self.runtime, self.post, self.mailbox, self.state = runtime, runtime.post, mailbox, state
+        self.ledger, self.kernel = f"ledger/{state.setup.tree}", f"kernel/{state.id}"
+        self.uncommitted: deque[list[Effect]] = deque()
+        self.wire: dict[int, trio.CancelScope] = {}
+        self.active_at = trio.current_time()
+        self.has_kernel = self.resting = False
+
+    async def run(self, first: Message | None) -> None:
+        state, kernel_box = self.state, self.post.open(self.kernel)
+        try:
+            async with trio.open_nursery() as self.tasks:
+                kernel = KernelActor(self.runtime, kernel_box, state.id, state.setup.tree, self.preparation())
+                self.tasks.start_soon(kernel.run)
+                self.handle(first) if first else self.recover()
+                while not await self.serve():
+                    pass
+                self.post.close(self.mailbox)  # with no await since it was seen empty, so nothing is lost
+                self.post.close(kernel_box)
+                self.tasks.cancel_scope.cancel()
+        finally:
+            self.post.close(kernel_box)
+
+    async def serve(self) -> bool:
+        """Handle one message or one tick. True when the actor has nothing left to exist for."""
+        due = wake_at(self.state)
+        nap_s = NAP_S if due is None else min(NAP_S, due - self.runtime.now())
+        crowded = self.runtime.sandboxes.leases > CROWD
+        if crowded and self.state.setup.parent and self.idle and trio.current_time() - self.active_at < 0.1:
+            nap_s = 0.02
+        with trio.move_on_after(max(nap_s, 0.001)):
+            message = await self.mailbox.receive()
+            self.active_at = trio.current_time()
+            self.handle(message)
+            return False
+        if due is not None and self.runtime.now() >= due and self.state.now < due:
+            self.feed([ClockTicked()])
+        idle_s = trio.current_time() - self.active_at
+        if self.idle and self.has_kernel and not self.resting and (crowded or idle_s > self.runtime.idle_s):
+            self.has_kernel, self.resting = False, True
+            self.tasks.start_soon(self.rest, idle_s > KEEP_UNSAVED_S)
+        return self.idle and not self.has_kernel and not self.resting and due is None
+
+    async def rest(self, force: bool) -> None:
+        put_away = await self.post.ask(self.kernel, Rest(force))
+        self.has_kernel, self.resting = self.has_kernel or not put_away, False
+
+    @property
+    def idle(self) -> bool:
+        return not self.state.turn.busy and not self.uncommitted and self.mailbox.empty
+
+    def recover(self) -> None:
+        unsent = [id for id, call in self.state.calls.open.items() if not call.request]
+        if inputs := recovery(self.state):
+            self.feed(inputs)
+        for id in unsent:
+            if id in self.state.calls.open:
+                self.post.send(self.ledger, reservation(self.state, id))
+
+    def handle(self, message: Message) -> None:
+        try:
+            MESSAGES[type(message)](self, message)
+        except Exception as error:
+            self.post.offer(
+                message.reply_to, Reply(error=f"the session failed ({error!r}): see {self.runtime.home.diagnostics}")
+            )
+            raise
+
+    def feed(self, inputs: Sequence[Event], cause: int | None = None, then: Effect | None = None) -> None:
+        """All of it is one transaction. Effects wait for the commit; the ledger, which has none, need not."""
+        records, effects = [], []
+        for event in inputs:
+            if isinstance(event, MessageReceived | HostCalled | HostRead):
+                event = redact_event(event, self.runtime.secrets(self.state.setup.tree, self.state.config.rights))
+            for record in advance(self.state, self.runtime.stamp(self.state.id, event, cause), self.runtime.next_id):
+                records.append(record)
+                if type(record.event) in ledger.HANDLERS:
+                    self.post.send(self.ledger, Observe(record))
+                if effect := self.effect(record):
+                    effects.append(effect)
+        if then:
+            effects.append(then)
+        if effects:
+            self.uncommitted.append(effects)
+        self.post.send(JOURNAL, Append(records, reply_to=self.mailbox.address if effects else ""))
+
+    def effect(self, record: Record) -> Effect | None:
+        """Called just after the record was applied, so whatever it needs from the state is taken now."""
+        state = self.state
+        match event := record.event:
+            case CallPlanned() | RetryScheduled():
+                self.post.send(self.ledger, reservation(state, getattr(event, "call", record.id)))
+            case ModelRequested():
+                environ = self.runtime.environs.get(state.setup.tree, {})
+                exchange = Exchange(state.id, event.purpose, state.request(event), environ, state.config.script)
+                self.wire[event.call] = trio.CancelScope()
+                return partial(self.tasks.start_soon, self.call_model, event.call, record.id, exchange)
+            case CallDropped() if event.call in self.wire:
+                return self.wire[event.call].cancel
+            case CellStarted():
+                return self.to_kernel(RunCell(record.id, event.code))
+            case CellInterrupted():
+                return self.to_kernel(Interrupt(event.cell))
+            case HostAnswered() | HostRead():
+                return self.to_kernel(Answer(event.ticket, event.value, event.error))
+            case ConfigChanged() | ContextReplaced():
+                return self.to_kernel(self.preparation())
+            case SessionCreated(parent=None):
+                return self.to_kernel(Warm())
+            case MessageSent():
+                return partial(self.runtime.forward, record)
+            case StatusChanged() if not state.turn.busy:
+                return lambda: None  # a command may be waiting for this commit
+        return None
+
+    def to_kernel(self, message: Message) -> Effect:
+        self.has_kernel |= isinstance(message, RunCell | Warm)
+        return partial(self.post.offer, self.kernel, message)
+
+    def preparation(self) -> Prepare:
+        return Prepare(self.state.config, self.state.setup.context)
+
+    async def call_model(self, call: int, cause: int, exchange: Exchange) -> None:
+        outcome = await self.runtime.models.call(call, exchange, self.wire[call])
+        del self.wire[call]
+        self.mailbox.put(Deliver([outcome], cause))
+
+    def on_reply(self, message: Reply) -> None:
+        for effect in self.uncommitted.popleft():
+            effect()
+
+    def on_deliver(self, message: Deliver) -> None:
+        """A letter or a client's prompt may come twice after a crash. It is acknowledged again, and applied once."""
+        receipts, events = self.state.inbox.receipts, message.events
+        marks = [getattr(event, "key", "") or message.cause for event in events if isinstance(event, Letter)]
+        repeated = any(mark and mark in receipts for mark in marks)
+        acknowledge = partial(self.post.offer, message.reply_to, Reply()) if message.reply_to else None
+        self.feed([] if repeated else events, message.cause, acknowledge)
+
+    def on_snapshot_taken(self, message: SnapshotTaken) -> None:
+        self.feed([self.state.kernel.difference(message.cell, message.snapshot)], message.cell)
+
+    def on_want_saved(self, message: WantSaved) -> None:
+        kernel = self.state.kernel
+        has_context = kernel.saved > kernel.context_since and any(
+            "context" in v.names for v in kernel.variables.values()
+        )
+        self.post.offer(message.reply_to, Reply(Saved(kernel.snapshot(), kernel.saved, kernel.latest, has_context)))
+
+    def on_kernel_called(self, message: KernelCalled) -> None:
+        call, ticket, cell = message.call, message.ticket, self.state.kernel.cell
+        try:
+            if isinstance(call, host_calls.Send):
+                call = reads.addressed(self.runtime, self.state, call)
+            if isinstance(call, host_calls.Decided):
+                self.feed([HostCalled(ticket, call)], cell)
+            elif isinstance(call, host_calls.ReadHistory):  # a function of the log, so not worth logging
+                self.post.offer(self.kernel, Answer(ticket, reads.history(self.runtime, self.state, call)))
+            else:
+                self.feed([HostRead(ticket, call.tag(), reads.read(self.runtime, self.state, call))], cell)
+        except RepriseError as error:
+            self.feed([HostRead(ticket, call.tag(), error=str(error))], cell)
+
+
+MESSAGES = handlers(SessionActor)

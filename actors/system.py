@@ -1,0 +1,56 @@
+"""The actors of one home, wired together."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+import trio
+import zmq
+
+from reprise.actors.journal import Journal
+from reprise.actors.models import Models
+from reprise.actors.post import Post
+from reprise.actors.runtime import JOURNAL, Runtime
+from reprise.actors.sandboxes import Sandboxes
+from reprise.actors.supervisor import Supervisor
+from reprise.events.home import Home
+from reprise.events.session import BUSY, SessionSuspended
+from reprise.events.writer import Writer
+from reprise.kernel_bridge.launcher import open_launcher
+
+
+@contextlib.asynccontextmanager
+async def open_system(
+    home: Home,
+    context: "zmq.Context[zmq.Socket[bytes]]",
+    sockets: Path,
+    environs: dict[str, dict[str, str]],
+    idle_s: float,
+) -> AsyncIterator[Runtime]:
+    """The trees in `environs` carry on at once. Other unfinished ones wait for the user."""
+    writer = Writer(home.log)
+    async with open_launcher(context, sockets) as launcher, trio.open_nursery() as services:
+        async with trio.open_nursery() as actors:
+            supervisor = Supervisor(actors)
+            post = Post(context, supervisor.start)
+            sandboxes = Sandboxes(home, sockets, environs, services)
+            runtime = supervisor.runtime = Runtime(
+                home, writer.log, post, launcher, sandboxes, Models(), environs, idle_s
+            )
+            journal = Journal(writer, post, post.open(JOURNAL))
+            services.start_soon(journal.run)
+            await _suspend(runtime)
+            for tree in environs:
+                runtime.revive(tree)
+            yield runtime
+            actors.cancel_scope.cancel()
+        environs.clear()
+        await _suspend(runtime)
+        services.cancel_scope.cancel()
+    writer.db.close()
+
+
+async def _suspend(runtime: Runtime) -> None:
+    await runtime.commit([])
+    rows = [row for row in runtime.log.sessions(f"status in {BUSY}") if row.tree not in runtime.environs]
+    await runtime.commit([runtime.stamp(row.id, SessionSuspended()) for row in rows])

@@ -1,0 +1,43 @@
+"""How a session is set up. A session logs this whole, so later edits to settings files never alter it."""
+
+from typing import Any, Literal
+
+from reprise.events.values import Rights, Value
+
+Effort = Literal["", "low", "medium", "high", "xhigh", "max"]
+Schema = dict[str, Any]
+
+
+class Limits(Value, frozen=True):
+    """What a session and everything below it may use between two prompts from the user."""
+
+    cost: float | None = None
+    tokens: int | None = None
+    steps: int | None = None
+    time_s: float | None = None
+    daily_cost: float | None = None
+
+
+class Config(Value, frozen=True):
+    model: str
+    rights: Rights
+    cwd: str
+    limits: Limits = Limits()
+    effort: Effort = ""
+    script: str = ""  # the source of a scripted model, read once, so that no cell can edit what the host runs
+    schema: Schema | None = None
+    max_depth: int = 2
+    context_window: int = 0  # 0: the model's own
+    max_output_tokens: int = 32_000
+    cell_timeout_s: float = 600.0
+    output_chars: int = 16_000
+    max_wait_s: float = 600.0
+    detached: bool = False
+
+
+class Context(Value, frozen=True):
+    """The value of `context` in the kernel: where the store has it, and what the model is told of it."""
+
+    digest: str
+    format: Literal["text", "json", "pickle"]
+    preview: str

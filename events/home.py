@@ -1,0 +1,51 @@
+"""Reprise's own folder, and the events that belong to it and to no session."""
+
+import os
+from pathlib import Path
+
+from reprise.events.base import Event
+from reprise.events.store import Store
+
+STREAM = "home"
+
+
+class ProjectTrusted(Event, frozen=True):
+    project: str
+    digest: str  # of the settings file's content
+
+
+class Home:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.log = folder / "log.db"
+        self.config = folder / "config.toml"
+        self.keys = folder / "keys.json"
+        self.lock = folder / "daemon.lock"
+        self.card = folder / "daemon.json"
+        self.diagnostics = folder / "daemon.log"
+
+    @classmethod
+    def find(cls) -> "Home":
+        if chosen := os.environ.get("REPRISE_HOME"):
+            return cls(Path(chosen).expanduser().resolve())
+        import platformdirs
+
+        return cls(platformdirs.user_data_path("reprise").resolve())
+
+    def create(self) -> None:
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.folder.chmod(0o700)
+
+    def tree(self, tree: str) -> Path:
+        return self.folder / "trees" / tree
+
+    def store(self, tree: str) -> Store:
+        return Store(self.tree(tree) / "store")
+
+
+def write_private(path: Path, data: bytes) -> None:
+    """Replace a file in one step with one that only its owner can read."""
+    staged = path.with_name(f".{path.name}.{os.getpid()}")
+    with open(os.open(staged, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+        file.write(data)
+    staged.replace(path)

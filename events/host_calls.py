@@ -1,0 +1,75 @@
+"""What a kernel may ask of its session. The tag is the name that the kernel calls."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from reprise.events.base import Tagged
+from reprise.events.config import Context, Effort, Schema
+
+Name = Annotated[str, Meta(pattern=r"^[\w][\w.-]{0,63}\Z")]
+Text = Annotated[str, Meta(pattern=r"\S", max_length=4_000_000)]
+
+
+class Call(Tagged, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class Spawn(Call, frozen=True):
+    task: Text
+    name: Name | None = None
+    model: str | None = None
+    effort: Effort | None = None
+    context: Context | None = None
+    schema: Schema | None = None
+    max_cost: Annotated[float, Meta(gt=0)] | None = None
+    cwd: str | None = None
+    read_only: bool = False
+
+
+class AwaitChild(Call, frozen=True):
+    name: str
+
+
+class StopChild(Call, frozen=True):
+    name: str
+
+
+class ListChildren(Call, frozen=True):
+    pass
+
+
+class Send(Call, frozen=True):
+    to: str  # a name from the kernel, which the session's actor turns into an id before it is logged
+    text: Text
+    follow_up: bool = False
+
+
+class Llm(Call, frozen=True):
+    prompt: Text
+    model: str | None = None
+    schema: Schema | None = None
+
+
+class Compact(Call, frozen=True):
+    instructions: str = ""
+
+
+Decided = Spawn | AwaitChild | StopChild | ListChildren | Send | Llm | Compact
+"""Calls that a decider answers."""
+
+
+class ReadHistory(Call, frozen=True):
+    after: int = 0
+    elsewhere: bool = False
+
+
+class ListAgents(Call, frozen=True):
+    pass
+
+
+class Peek(Call, frozen=True):
+    name: str
+
+
+AnyCall = Decided | ReadHistory | ListAgents | Peek

@@ -1,0 +1,98 @@
+"""Two caches beside the log: a row for each session, and the letters that have not arrived yet.
+
+They are written in the same transaction as the events. If they are missing they are built again.
+"""
+
+import sqlite3
+from collections.abc import Iterable
+
+from reprise.events.base import Event
+from reprise.events.model import ModelFailed, ModelReplied
+from reprise.events.record import Record
+from reprise.events.session import (
+    BUSY,
+    Letter,
+    MessageSent,
+    SessionCreated,
+    SessionRenamed,
+    SessionSetAside,
+    SessionSuspended,
+    StatusChanged,
+)
+from reprise.events.values import Value
+
+TABLES = ("sessions", "outbox")
+_SCHEMA = """
+create table {0}.sessions (
+    id text primary key, name text, parent text, tree text, project text, workspace text, first integer,
+    updated real, status text default 'new', tokens integer default 0, cost real default 0, steps integer default 0);
+create index {0}.sessions_tree on sessions (tree);
+create index {0}.sessions_name on sessions (name);
+create table {0}.outbox (id integer primary key, recipient text)
+"""
+TYPES: tuple[type[Event], ...] = (
+    *Letter.__args__,
+    *(MessageSent, ModelFailed, ModelReplied, SessionRenamed, SessionSetAside, SessionSuspended, StatusChanged),
+)
+
+
+class Row(Value, frozen=True):
+    id: str
+    name: str
+    parent: str | None
+    tree: str
+    project: str
+    workspace: str
+    first: int
+    updated: float
+    status: str
+    tokens: int
+    cost: float
+    steps: int
+
+    @property
+    def busy(self) -> bool:
+        return self.status in BUSY
+
+
+def missing(db: sqlite3.Connection) -> bool:
+    return not {name for (name,) in db.execute("select name from sqlite_master")}.issuperset(TABLES)
+
+
+def rebuild(db: sqlite3.Connection, schema: str, records: Iterable[Record]) -> None:
+    for table in TABLES:
+        db.execute(f"drop table if exists {schema}.{table}")
+    for statement in _SCHEMA.format(schema).split(";"):
+        db.execute(statement)
+    for record in records:
+        update(db, record)
+
+
+def update(db: sqlite3.Connection, record: Record) -> None:
+    def change(columns: str, *values: object) -> None:
+        db.execute(f"update sessions set {columns}, updated = ? where id = ?", (*values, record.time, record.session))
+
+    if not isinstance(event := record.event, TYPES):
+        return
+    if isinstance(event, Letter):
+        db.execute("delete from outbox where id = ?", (record.cause,))
+    match event:
+        case ModelReplied(usage=usage) | ModelFailed(usage=usage):
+            step = isinstance(event, ModelReplied) and event.purpose == "turn"
+            change("tokens = tokens + ?, cost = cost + ?, steps = steps + ?", usage.tokens, usage.cost or 0, step)
+        case SessionCreated():
+            row = (record.session, event.name, event.parent, event.tree, event.project, event.config.rights.workspace)
+            db.execute(
+                "insert into sessions values (?, ?, ?, ?, ?, ?, ?, ?, 'new', 0, 0, 0)", (*row, record.id, record.time)
+            )
+        case StatusChanged():
+            change("status = ?", event.status)
+        case SessionSetAside():
+            change("status = 'failed'")
+            db.execute("delete from outbox where recipient = ?", (record.session,))
+        case SessionSuspended():
+            change("status = 'suspended'")
+        case SessionRenamed():
+            change("name = ?", event.name)
+        case MessageSent():
+            db.execute("insert into outbox values (?, ?)", (record.id, event.to))

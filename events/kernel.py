@@ -1,0 +1,74 @@
+"""Cells, and what passes between a kernel and its session."""
+
+from typing import Any, Literal
+
+from reprise.events.base import Decision, Input
+from reprise.events.host_calls import Decided
+from reprise.events.values import Image, Variable
+
+
+class KernelStarted(Input, frozen=True):
+    seed: int
+    sandbox: str
+
+
+class CellStarted(Decision, frozen=True):
+    tool_use: str
+    code: str
+
+
+class CellInterrupted(Decision, frozen=True):
+    cell: int
+
+
+class CellFinished(Input, frozen=True):
+    cell: int
+    status: Literal["ok", "error", "timeout", "interrupted", "died", "unknown"]
+    output: str  # as the model sees it
+    note: str = ""  # the harness's own words, shown after the output
+    whole: str = ""  # where the store has the output, if it was shortened
+    images: tuple[Image, ...] = ()
+
+
+class CellSkipped(Decision, frozen=True):
+    """The result of a tool call that was never run."""
+
+    tool_use: str
+    reason: str
+
+
+class VariablesSaved(Input, frozen=True):
+    """How the kernel's variables after a cell differ from the last ones saved."""
+
+    cell: int
+    changed: tuple[Variable, ...] = ()
+    gone: tuple[str, ...] = ()  # the first name of each
+    lost: dict[str, str] = {}
+    cwd: str = ""
+    path: tuple[str, ...] = ()
+    error: str = ""  # nothing was saved
+
+
+class HostCalled(Input, frozen=True):
+    ticket: int
+    call: Decided
+
+
+class HostCallCancelled(Input, frozen=True):
+    ticket: int
+
+
+class HostAnswered(Decision, frozen=True):
+    ticket: int
+    value: Any = None
+    error: str = ""
+    collected: int = 0  # the `child_answered` event that a cell has now seen
+
+
+class HostRead(Input, frozen=True):
+    """A host call that was answered from outside the session's own state."""
+
+    ticket: int
+    name: str
+    value: Any = None
+    error: str = ""

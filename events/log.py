@@ -1,0 +1,127 @@
+"""Reading the log. Any number of processes may do so while the daemon writes."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import msgspec
+
+from reprise.events import blobs, index
+from reprise.events.base import Tagged
+from reprise.events.errors import RepriseError, UsageError
+from reprise.events.index import Row
+from reprise.events.record import AnyEvent, Record
+from reprise.events.session import BUSY
+
+FORMAT = 1
+END = 2**62
+_decode = msgspec.json.Decoder(AnyEvent).decode
+
+
+class DamagedLog(RepriseError):
+    def __init__(self, path: Path, cause: object) -> None:
+        super().__init__(f"cannot use the log {path}: {cause}. It was left as it is")
+
+
+def check_format(db: sqlite3.Connection, path: Path) -> int:
+    """The stored format version, or 0 for a database with nothing in it yet."""
+    try:
+        version, tables = db.execute(
+            "select user_version, (select group_concat(name) from sqlite_master"
+            " where type = 'table' and name != '_sqlite_migrations') from pragma_user_version"
+        ).fetchone()
+    except sqlite3.DatabaseError as error:
+        raise DamagedLog(path, error) from error
+    if version > FORMAT:
+        raise RepriseError(f"{path} was written by a newer Reprise (format {version}, not {FORMAT}): upgrade Reprise")
+    if bool(version) != bool(tables) or (tables and "events" not in tables.split(",")):
+        raise DamagedLog(path, "it is not a Reprise log")
+    return int(version)
+
+
+class Log:
+    def __init__(self, db: sqlite3.Connection, path: Path) -> None:
+        self.db, self.path = db, path
+
+    @classmethod
+    def open(cls, path: Path) -> "Log":
+        """Read-only. A home with no log yet reads as empty."""
+        db = sqlite3.connect(f"{path.as_uri()}?mode=ro" if path.exists() else "", uri=True, isolation_level=None)
+        log = cls(db, path)
+        if not check_format(db, path):
+            db.execute("create temp table events (id integer primary key, session, type, time, cause, data)")
+        if index.missing(db):
+            index.rebuild(db, "temp", log.select("1", types=index.TYPES))
+        return log
+
+    def close(self) -> None:
+        self.db.close()
+
+    def select(
+        self, where: str, *values: object, types: Iterable[type[Tagged]] = (), order: str = "id"
+    ) -> Iterator[Record]:
+        if tags := ", ".join(f"'{kind.tag()}'" for kind in types):
+            where = f"({where}) and type in ({tags})"
+        query = f"select id, session, time, cause, data from events where {where} order by {order}"
+        for id, session, time, cause, data in self.db.execute(query, values):
+            try:
+                event = _decode(blobs.unpack(data, self._blob) if blobs.MARK in data else data)
+            except (msgspec.DecodeError, LookupError) as error:
+                raise DamagedLog(self.path, f"event {id} cannot be read ({error})") from error
+            yield Record(id, session, time, cause, event)
+
+    def _blob(self, digest: str) -> str:
+        for (text,) in self.db.execute("select text from blobs where digest = ?", (digest,)):
+            return str(text)
+        raise LookupError(f"its value {digest[:12]} is missing")
+
+    def stream(
+        self, session: str, after: int = 0, upto: int = END, types: Iterable[type[Tagged]] = ()
+    ) -> Iterator[Record]:
+        return self.select("session = ? and id > ? and id <= ?", session, after, upto, types=types)
+
+    def tree(self, tree: str, after: int = 0, upto: int = END, types: Iterable[type[Tagged]] = ()) -> Iterator[Record]:
+        where = "session in (select id from sessions where tree = ?) and id > ? and id <= ?"
+        return self.select(where, tree, after, upto, types=types)
+
+    def last(self, session: str, *types: type[Tagged], upto: int = END) -> Record | None:
+        return next(self.select("session = ? and id <= ?", session, upto, types=types, order="id desc limit 1"), None)
+
+    def get(self, id: int) -> Record:
+        for record in self.select("id = ?", min(id, END)):
+            return record
+        raise UsageError(f"there is no event {id}: `reprise log SESSION` lists a session's events")
+
+    def last_id(self) -> int:
+        return int(self.db.execute("select coalesce(max(id), 0) from events").fetchone()[0])
+
+    def sessions(self, where: str = "1", *values: object) -> list[Row]:
+        return [Row(*row) for row in self.db.execute(f"select * from sessions where {where} order by first", values)]
+
+    def session(self, id: str) -> Row | None:
+        return next(iter(self.sessions("id = ?", id)), None)
+
+    def find(self, name: str) -> Row:
+        """The session with this name, or with an id that starts so. A root wins over sub-agents of the same name."""
+        named = self.sessions("name = ?", name)
+        found = [row for row in named if not row.parent] or named
+        found = found or (self.sessions("id >= ? and id < ?", name, name + "~") if name else [])
+        if not found:
+            raise UsageError(f"there is no session {name!r}: `reprise ls` lists them")
+        if len(found) > 1:
+            raise UsageError(f"{name!r} fits several sessions: use an id ({', '.join(row.id for row in found[-5:])})")
+        return found[0]
+
+    def letters(self, tree: str) -> list[Record]:
+        """What was sent by this tree or to it, and has not arrived."""
+        members = "(select id from sessions where tree = ?)"
+        sender = "(select session from events where events.id = outbox.id)"
+        return list(
+            self.select(
+                f"id in (select id from outbox where recipient in {members} or {sender} in {members})", tree, tree
+            )
+        )
+
+    def quiet(self, tree: str) -> bool:
+        query = f"select 1 from sessions where tree = ? and (status in {BUSY} or id in (select recipient from outbox))"
+        return not self.db.execute(query + " limit 1", (tree,)).fetchall()

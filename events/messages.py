@@ -1,0 +1,155 @@
+"""What actors and clients send each other. Messages are never stored; the events inside some of them are."""
+
+from typing import TYPE_CHECKING, Any, Union
+
+from reprise.events.base import Tagged, kinds
+from reprise.events.config import Config, Context
+from reprise.events.errors import RepriseError, UsageError
+from reprise.events.host_calls import AnyCall
+from reprise.events.model import Purpose
+from reprise.events.record import AnyEvent, Record
+from reprise.events.values import Snapshot, Value
+
+
+class Message(Tagged, frozen=True, kw_only=True):
+    reply_to: str = ""  # a mailbox that wants one Reply
+
+
+class Reply(Message, frozen=True):
+    value: Any = None
+    error: str = ""
+    exit_code: int = 1
+
+    def result(self) -> Any:
+        if self.error:
+            raise (UsageError if self.exit_code == UsageError.exit_code else RepriseError)(self.error)
+        return self.value
+
+
+# To the journal
+
+
+class Append(Message, frozen=True):
+    """With `reply_to`, answered once it is on disk. Without, it may wait a moment to share the next commit."""
+
+    records: list[Record]
+
+
+class Watch(Message, frozen=True):
+    """Answered when the log has grown past `after`, or after a few seconds."""
+
+    after: int
+
+
+# To a session
+
+
+class Deliver(Message, frozen=True):
+    events: list[AnyEvent]
+    cause: int | None = None
+
+
+class KernelCalled(Message, frozen=True):
+    ticket: int
+    call: AnyCall
+
+
+class SnapshotTaken(Message, frozen=True):
+    cell: int
+    snapshot: Snapshot
+
+
+class Saved(Value, frozen=True):
+    snapshot: Snapshot
+    result: int  # the one that the snapshot reflects
+    latest: int  # the session's last result
+    has_context: bool
+
+
+class WantSaved(Message, frozen=True):
+    """Answered with `Saved`."""
+
+
+# To a tree's ledger
+
+
+class Reserve(Message, frozen=True):
+    session: str
+    call: int
+    model: str
+    purpose: Purpose
+    input_tokens: int
+    max_tokens: int
+    generous: bool  # it may take a large part of what is left
+
+
+class Observe(Message, frozen=True):
+    record: Record
+
+
+# To a kernel
+
+
+class Prepare(Message, frozen=True):
+    """How the kernel is to be set up from now on."""
+
+    config: Config
+    context: Context | None
+
+
+class Warm(Message, frozen=True):
+    """A cell is likely to come, so start the kernel while the model thinks."""
+
+
+class RunCell(Message, frozen=True):
+    cell: int
+    code: str
+
+
+class Interrupt(Message, frozen=True):
+    cell: int
+
+
+class Answer(Message, frozen=True):
+    ticket: int
+    value: Any = None
+    error: str = ""
+
+
+class Rest(Message, frozen=True):
+    """The session is idle. The reply says whether the kernel is now put away."""
+
+    force: bool  # even if a variable would be lost
+
+
+# From a client to the daemon
+
+
+class Tell(Message, frozen=True):
+    """Inputs for a session. `environ` is held in memory, and only if the tree has none or `adopt` is set."""
+
+    session: str
+    events: list[AnyEvent]
+    environ: dict[str, str]
+    adopt: bool = False
+
+
+class Note(Message, frozen=True):
+    """An event of the home's own stream."""
+
+    event: AnyEvent
+
+
+if TYPE_CHECKING:
+    AnyMessage = Message
+else:
+    AnyMessage = Union[tuple(kinds(Message))]  # noqa: UP007
+
+
+class Card(Value, frozen=True):
+    """How to reach the running daemon. It lies in the home, where no kernel can read the token."""
+
+    pid: int
+    version: str
+    address: str
+    token: str

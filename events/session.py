@@ -1,0 +1,150 @@
+"""A session's beginning, its turns, and what it exchanges with users and other sessions."""
+
+from typing import Any, Literal
+
+from reprise.events.base import Decision, Event, Input
+from reprise.events.config import Config, Context
+
+Ending = Literal["done", "failed", "stopped", "limit"]
+Status = Literal["new", "running", "waiting", "parked", "suspended"] | Ending
+BUSY = ("running", "waiting", "parked")
+Sender = Literal["user", "parent", "agent", "harness"]
+
+
+class SessionCreated(Input, frozen=True):
+    name: str
+    project: str
+    tree: str  # the id of the root session
+    config: Config
+    system: str
+    tool: dict[str, Any]
+    version: str
+    parent: str | None = None
+    depth: int = 0
+    context: Context | None = None
+
+
+class ConfigChanged(Input, frozen=True):
+    config: Config
+
+
+class ContextReplaced(Input, frozen=True):
+    context: Context
+
+
+class SessionRenamed(Input, frozen=True):
+    name: str
+
+
+class SessionResumed(Input, frozen=True):
+    """The session's actor started, and found work that an earlier one left unfinished."""
+
+
+class SessionSuspended(Event, frozen=True):
+    """The daemon left while the session was busy. It goes on when the user asks."""
+
+
+class SessionSetAside(Event, frozen=True):
+    """The supervisor gave up on a session whose actor cannot run."""
+
+    reason: str
+
+
+class MessageReceived(Input, frozen=True):
+    sender: Sender
+    text: str
+    name: str = ""  # of the agent that sent it
+    follow_up: bool = False  # it waits for the end of the turn
+    hops: int = 0  # how many messages between agents led to it
+    key: str = ""  # chosen by a client, so that sending again after a crash delivers once
+
+
+class ContinueRequested(Input, frozen=True):
+    """The user wants a halted turn to go on, with no new prompt and no new allowance."""
+
+
+class StopRequested(Input, frozen=True):
+    reason: str
+
+
+class ClockTicked(Input, frozen=True):
+    pass
+
+
+class ChildAnswered(Input, frozen=True):
+    name: str
+    status: Ending
+    text: str
+    upto: int  # the parent's last letter that this answers
+    data: Any = None
+    hops: int = 0
+
+
+Letter = SessionCreated | ConfigChanged | MessageReceived | StopRequested | ChildAnswered
+
+
+class MessageSent(Decision, frozen=True):
+    """The body becomes an input of the other session, with this event as its cause, exactly once."""
+
+    to: str
+    body: Letter
+
+
+class ChildSpawned(Decision, frozen=True):
+    id: str
+    name: str
+    task: str
+    config: Config
+    context: Context | None = None
+    read_only: bool = False  # as the parent asked, whatever its own rights become
+
+
+class ChildCancelled(Decision, frozen=True):
+    """Stopped while it was still queued."""
+
+    name: str
+
+
+class TextAppended(Decision, frozen=True):
+    """Text joins the conversation, as rendered, and the model owes a reply."""
+
+    text: str
+    delivered: tuple[int, ...] = ()  # the messages and answers in it
+    nudge: str = ""  # what the model is being corrected for
+
+
+class TurnHalted(Decision, frozen=True):
+    """Everything under way is to be wound up."""
+
+    status: Ending
+    reason: str
+
+
+class TurnEnded(Decision, frozen=True):
+    status: Ending
+    text: str  # the answer, or the reason
+    data: Any = None  # the answer, if there is a schema
+
+
+class StatusChanged(Decision, frozen=True):
+    status: Status
+
+
+class CompactionRequested(Input, frozen=True):
+    instructions: str = ""
+
+
+class CompactionStarted(Decision, frozen=True):
+    instructions: str = ""
+    piece_chars: int = 0  # 0: ask at the end of the conversation; else read it back in pieces of this size
+
+
+class CompactionFailed(Decision, frozen=True):
+    reason: str
+
+
+class ContextOpened(Decision, frozen=True):
+    """The conversation starts again: this text, then its last `kept` messages without their thinking."""
+
+    text: str
+    kept: int

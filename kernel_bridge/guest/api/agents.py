@@ -1,0 +1,99 @@
+"""Sub-agents, single completions, and messages between agents."""
+
+import asyncio
+import builtins
+import os
+from collections.abc import Generator
+from typing import Any
+
+import cloudpickle  # type: ignore[import-untyped]
+
+from reprise.events.preview import MAX_CONTEXT_BYTES, describe
+from reprise.kernel_bridge.guest import host
+
+
+async def _later(name: str, /, **arguments: Any) -> Any:
+    return await asyncio.wrap_future(host.start(name, **arguments))
+
+
+class Child:
+    """A sub-agent. `await child` gives its answer, or raises if it ended without one. It keeps its variables and
+    its conversation: after `child.send(text)`, await it again for the next answer."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        return _later("await_child", name=self.name).__await__()
+
+    def send(self, text: str, follow_up: bool = False) -> "Child":
+        """Steer it at its next step, or with follow_up=True, wait until it has answered. An idle child wakes."""
+        agents.send(self.name, text, follow_up)
+        return self
+
+    def stop(self) -> None:
+        """Stop it and all that it started. `send` starts it again."""
+        host.call("stop_child", name=self.name)
+
+    def __repr__(self) -> str:
+        return f"<child {self.name!r}>"
+
+
+class Rlm:
+    """rlm(task, name=, agent=, model=, effort=, context=, schema=, max_cost=, cwd=, read_only=) -> Child
+
+    Start a sub-agent at once: a full session with its own kernel and history, on the same files and budget.
+
+    context    any picklable value; it becomes the child's `context`
+    schema     a JSON Schema; `await child` then gives data that fits it
+    max_cost   dollars that the child and its own children may spend
+    cwd        its working folder, inside the workspace
+    read_only  it cannot change the workspace
+
+    Run many with `await asyncio.gather(*children)`. An answer that no cell awaits arrives as a message.
+    `rlm.children()` lists the children so far.
+    """
+
+    def __call__(self, task: str, *, context: Any = None, cwd: str | None = None, **options: Any) -> Child:
+        if context is not None:
+            text = isinstance(context, str)
+            data = context.encode(errors="replace") if text else cloudpickle.dumps(context)
+            if len(data) > MAX_CONTEXT_BYTES:
+                raise ValueError(f"context has {len(data):,} bytes, and the limit is {MAX_CONTEXT_BYTES:,}")
+            options["context"] = {
+                "digest": host.put(data),
+                "format": "text" if text else "pickle",
+                "preview": describe(context),
+            }
+        return Child(host.call("spawn", task=task, cwd=cwd and os.path.realpath(cwd), **options))
+
+    def children(self) -> list[Child]:
+        return [Child(name) for name in host.call("list_children")]
+
+
+async def llm(prompt: str, *, model: str | None = None, schema: dict[str, Any] | None = None) -> Any:
+    """One completion, with no kernel and no history: its text, or data that fits the JSON Schema `schema`.
+
+    Map with `await asyncio.gather(*(llm(f"...{part}") for part in parts))`. Reprise bounds how many run at once.
+    """
+    return await _later("llm", prompt=prompt, model=model, schema=schema)
+
+
+class Agents:
+    """The other agents of this project: agents.list(), agents.peek(name), agents.send(to, text)."""
+
+    def list(self) -> builtins.list[dict[str, Any]]:
+        """Name, id, parent, status and cost of the agents in this tree, then of the project's latest sessions."""
+        return builtins.list(host.call("list_agents"))
+
+    def peek(self, name: str) -> str:
+        """An agent's status and its latest steps, without disturbing it."""
+        return str(host.call("peek", name=name))
+
+    def send(self, to: str | Child, text: str, follow_up: bool = False) -> None:
+        """Write to "parent" or to an agent by name. It reads this at its next step, or with follow_up=True, after its
+        turn. A reply arrives as a message: end your turn to wait for it."""
+        host.call("send", to=getattr(to, "name", to), text=text, follow_up=follow_up)
+
+
+rlm, agents = Rlm(), Agents()

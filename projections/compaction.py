@@ -1,0 +1,42 @@
+"""A compaction that is wanted or under way."""
+
+import msgspec
+
+from reprise.events.host_calls import Compact
+from reprise.events.kernel import HostCalled
+from reprise.events.model import ModelReplied
+from reprise.events.record import Record
+from reprise.events.session import CompactionFailed, CompactionRequested, CompactionStarted, ContextOpened, TurnHalted
+
+
+class Compaction(msgspec.Struct):
+    wanted: str | None = None  # the instructions
+    running: CompactionStarted | None = None
+    summary: str = ""
+    pieces: int = 0  # how many have been summarised
+    attempts: int = 0  # since the model last took a step
+
+    def on_compaction_requested(self, event: CompactionRequested, record: Record) -> None:
+        self.wanted = event.instructions
+
+    def on_host_called(self, event: HostCalled, record: Record) -> None:
+        if isinstance(event.call, Compact):
+            self.wanted = event.call.instructions
+
+    def on_compaction_started(self, event: CompactionStarted, record: Record) -> None:
+        self.wanted, self.running, self.summary, self.pieces = None, event, "", 0
+        self.attempts += 1
+
+    def on_model_replied(self, event: ModelReplied, record: Record) -> None:
+        if event.purpose == "turn":
+            self.attempts = 0
+        elif event.purpose == "compact" and event.text:
+            self.summary, self.pieces = event.text, self.pieces + 1
+
+    def on_context_opened(self, event: ContextOpened, record: Record) -> None:
+        self.running = None
+
+    def on_compaction_failed(self, event: CompactionFailed | TurnHalted, record: Record) -> None:
+        self.wanted, self.running, self.attempts = None, None, 0
+
+    on_turn_halted = on_compaction_failed

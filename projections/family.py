@@ -1,0 +1,100 @@
+"""A session's children, and what it owes its parent."""
+
+import msgspec
+from msgspec.structs import replace
+
+from reprise.events.host_calls import AwaitChild
+from reprise.events.kernel import HostAnswered, HostCallCancelled, HostCalled
+from reprise.events.record import Record
+from reprise.events.session import (
+    ChildAnswered,
+    ChildCancelled,
+    ChildSpawned,
+    ConfigChanged,
+    MessageReceived,
+    MessageSent,
+    SessionCreated,
+    TextAppended,
+    TurnEnded,
+)
+
+
+class Child(msgspec.Struct):
+    spawn: ChildSpawned
+    started: bool = False
+    asked: int = 0  # the last message sent to it
+    answer: ChildAnswered | None = None
+    answer_id: int = 0
+
+
+class Family(msgspec.Struct):
+    children: dict[str, Child] = {}  # by name
+    names: dict[str, str] = {}  # by id
+    queued: dict[str, None] = {}
+    working: set[str] = set()
+    unheard: dict[int, ChildAnswered] = {}
+    awaited: dict[str, list[int]] = {}  # name: tickets
+    ready: dict[str, None] = {}  # awaited children that have nothing left to do
+    owes_answer: bool = False
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.working or self.queued)
+
+    def on_child_spawned(self, event: ChildSpawned, record: Record) -> None:
+        self.children[event.name], self.names[event.id] = Child(event), event.name
+        self.queued[event.name] = None
+
+    def on_message_sent(self, event: MessageSent, record: Record) -> None:
+        body = event.body
+        if isinstance(body, ChildAnswered):
+            self.owes_answer = False
+        elif name := self.names.get(event.to):
+            child = self.children[name]
+            if isinstance(body, SessionCreated):
+                child.started = True
+                self.queued.pop(name, None)
+            elif isinstance(body, MessageReceived):
+                child.asked = record.id
+                self.working.add(name)
+            elif isinstance(body, ConfigChanged):
+                child.spawn = replace(child.spawn, config=body.config)
+
+    def on_child_cancelled(self, event: ChildCancelled, record: Record) -> None:
+        del self.queued[event.name]
+        self.on_child_answered(ChildAnswered(event.name, "stopped", "it was stopped before it began", 0), record)
+
+    def on_child_answered(self, event: ChildAnswered, record: Record) -> None:
+        child = self.children[event.name]
+        child.answer, child.answer_id, self.unheard[record.id] = event, record.id, event
+        if event.upto >= child.asked:
+            self.working.discard(event.name)
+            if event.name in self.awaited:
+                self.ready[event.name] = None
+
+    def on_host_called(self, event: HostCalled, record: Record) -> None:
+        if isinstance(event.call, AwaitChild) and (name := event.call.name) in self.children:
+            self.awaited.setdefault(name, []).append(event.ticket)
+            if name not in self.working and name not in self.queued:
+                self.ready[name] = None
+
+    def on_host_answered(self, event: HostAnswered, record: Record) -> None:
+        self.unheard.pop(event.collected, None)
+        self._release(event.ticket, list(self.ready))
+
+    def on_host_call_cancelled(self, event: HostCallCancelled, record: Record) -> None:
+        self._release(event.ticket, list(self.awaited))
+
+    def _release(self, ticket: int, names: list[str]) -> None:
+        for name in names:
+            self.awaited[name] = [other for other in self.awaited[name] if other != ticket]
+            if not self.awaited[name]:
+                del self.awaited[name]
+                self.ready.pop(name, None)
+
+    def on_text_appended(self, event: TextAppended, record: Record) -> None:
+        for id in event.delivered:
+            self.unheard.pop(id, None)
+
+    def on_turn_ended(self, event: TurnEnded, record: Record) -> None:
+        self.owes_answer = True

@@ -1,0 +1,59 @@
+"""Messages that have arrived and that the model has not seen."""
+
+import msgspec
+
+from reprise.events.record import Record
+from reprise.events.session import (
+    ChildAnswered,
+    ConfigChanged,
+    ContinueRequested,
+    MessageReceived,
+    SessionCreated,
+    StopRequested,
+    TextAppended,
+    TurnHalted,
+)
+
+
+class Inbox(msgspec.Struct):
+    waiting: dict[int, MessageReceived] = {}
+    orders: set[int] = set()  # the waiting ones that start a turn even in a halted session
+    instructions: dict[int, MessageReceived] = {}  # all that the user or the parent has said, and the model has seen
+    receipts: set[int | str | None] = set()  # the letters and client keys that have arrived
+    from_parent: int = 0  # the parent's latest message
+    hops: int = 0  # how many messages between agents led to what the model last read
+    answer_hops: dict[int, int] = {}
+
+    def on_message_received(self, event: MessageReceived, record: Record) -> None:
+        self.waiting[record.id] = event
+        self.receipts.add(event.key or record.cause)
+        if event.sender in ("user", "parent"):
+            self.orders.add(record.id)
+        if event.sender == "parent":
+            self.from_parent = record.cause or 0
+
+    def on_continue_requested(self, event: ContinueRequested, record: Record) -> None:
+        self.waiting[record.id] = MessageReceived("harness", "The user asks you to carry on from where you stopped.")
+        self.orders.add(record.id)
+
+    def on_text_appended(self, event: TextAppended, record: Record) -> None:
+        hops = [self.answer_hops.pop(id) for id in event.delivered if id in self.answer_hops]
+        for id in event.delivered:
+            self.orders.discard(id)
+            if (message := self.waiting.pop(id, None)) and message.sender != "harness":
+                hops.append(message.hops)
+                if message.sender in ("user", "parent"):
+                    self.instructions[id] = message
+        self.hops = max(hops, default=self.hops)
+
+    def on_turn_halted(self, event: TurnHalted, record: Record) -> None:
+        self.orders = set()
+
+    def on_child_answered(self, event: ChildAnswered, record: Record) -> None:
+        self.receipts.add(record.cause)
+        self.answer_hops[record.id] = event.hops
+
+    def on_session_created(self, event: SessionCreated | ConfigChanged | StopRequested, record: Record) -> None:
+        self.receipts.add(record.cause)
+
+    on_config_changed = on_stop_requested = on_session_created

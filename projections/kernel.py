@@ -1,0 +1,56 @@
+"""What the log knows of a session's kernel: the running cell, and the variables last saved."""
+
+import msgspec
+
+from reprise.events.kernel import CellFinished, CellInterrupted, CellStarted, VariablesSaved
+from reprise.events.record import Record
+from reprise.events.session import ContextReplaced
+from reprise.events.values import Snapshot, Variable
+
+
+class Kernel(msgspec.Struct):
+    cell: int | None = None
+    interrupted: bool = False
+    results: dict[int, int] = {}  # cell: result, for those whose variables are being saved
+    latest: int = 0  # the last result
+    saved: int = 0  # the result that `variables` reflect
+    variables: dict[str, Variable] = {}  # by first name
+    lost: dict[str, str] = {}
+    cwd: str = ""
+    path: tuple[str, ...] = ()
+    context_since: int = 0  # the event that last set `context`
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(tuple(self.variables.values()), self.lost, self.cwd, self.path)
+
+    def names(self) -> list[str]:
+        return sorted({*self.lost, *(name for variable in self.variables.values() for name in variable.names)})
+
+    def difference(self, cell: int, snapshot: Snapshot) -> VariablesSaved:
+        now = {variable.names[0]: variable for variable in snapshot.variables}
+        changed = tuple(variable for name, variable in now.items() if self.variables.get(name) != variable)
+        gone = tuple(name for name in self.variables if name not in now)
+        return VariablesSaved(cell, changed, gone, snapshot.lost, snapshot.cwd, snapshot.path)
+
+    def on_context_replaced(self, event: ContextReplaced, record: Record) -> None:
+        self.context_since = record.id
+
+    def on_cell_started(self, event: CellStarted, record: Record) -> None:
+        self.cell, self.interrupted = record.id, False
+
+    def on_cell_interrupted(self, event: CellInterrupted, record: Record) -> None:
+        self.interrupted = True
+
+    def on_cell_finished(self, event: CellFinished, record: Record) -> None:
+        self.cell, self.latest = None, record.id
+        if event.status not in ("died", "unknown"):
+            self.results[event.cell] = record.id
+
+    def on_variables_saved(self, event: VariablesSaved, record: Record) -> None:
+        result = self.results.get(event.cell, 0)
+        self.results = {cell: id for cell, id in self.results.items() if cell > event.cell}
+        if not event.error:
+            self.saved, self.lost, self.cwd, self.path = result, event.lost, event.cwd, event.path
+            for name in event.gone:
+                del self.variables[name]
+            self.variables.update({variable.names[0]: variable for variable in event.changed})

@@ -1,0 +1,116 @@
+"""What an agent tree has spent since the user's last prompt, and what its calls under way have reserved."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from reprise.events.base import handlers
+from reprise.events.config import Limits
+from reprise.events.model import (
+    CallDropped,
+    CallGranted,
+    ModelFailed,
+    ModelReplied,
+    ModelRequested,
+    RetryScheduled,
+    Usage,
+)
+from reprise.events.record import Record
+from reprise.events.session import ConfigChanged, ContinueRequested, MessageReceived, SessionCreated
+
+DAY_S = 86_400
+
+
+class Spend(msgspec.Struct):
+    cost: float = 0.0
+    tokens: int = 0
+    unpriced_tokens: int = 0
+    steps: int = 0
+
+    def add(self, usage: Usage, step: bool) -> None:
+        self.cost += usage.cost or 0.0
+        self.tokens += usage.tokens
+        self.unpriced_tokens += usage.tokens if usage.cost is None else 0
+        self.steps += step
+
+
+class Account(msgspec.Struct):
+    """A session together with everything below it."""
+
+    name: str
+    parent: str | None
+    limits: Limits
+    spent: Spend
+
+
+class Hold(msgspec.Struct):
+    session: str
+    usage: Usage
+    step: bool = True  # until the request says otherwise
+    sent: bool = False
+
+
+class Ledger(msgspec.Struct):
+    accounts: dict[str, Account] = {}
+    holds: dict[int, Hold] = {}
+    paused: dict[str, float] = {}  # model: until when
+    renewed: float = 0.0
+    daily: bool = False  # the allowance is the daily one
+
+    def chain(self, session: str | None) -> Iterator[str]:
+        while session:
+            yield session
+            session = self.accounts[session].parent
+
+    def apply(self, record: Record) -> None:
+        self.pass_time(record.time)
+        if handler := HANDLERS.get(type(record.event)):
+            handler(self, record.event, record)
+
+    def pass_time(self, now: float) -> None:
+        root = next(iter(self.accounts.values()), None)
+        if root and root.limits.daily_cost and now >= self.renewed + DAY_S:
+            self._renew(now - (now - self.renewed) % DAY_S, daily=True)
+
+    def _renew(self, now: float, daily: bool) -> None:
+        self.renewed, self.daily, self.paused = now, daily, {}
+        for account in self.accounts.values():
+            if not account.parent:  # a sub-agent's `max_cost` is for its whole life
+                account.spent = Spend()
+
+    def on_session_created(self, event: SessionCreated, record: Record) -> None:
+        self.accounts[record.session] = Account(event.name, event.parent, event.config.limits, Spend())
+
+    def on_config_changed(self, event: ConfigChanged, record: Record) -> None:
+        self.accounts[record.session].limits = event.config.limits
+
+    def on_message_received(self, event: MessageReceived, record: Record) -> None:
+        if event.sender == "user":
+            self._renew(record.time, daily=False)
+
+    def on_continue_requested(self, event: ContinueRequested, record: Record) -> None:
+        self.paused = {}
+
+    def on_call_granted(self, event: CallGranted, record: Record) -> None:
+        self.holds.setdefault(event.call, Hold(record.session, event.reserved))
+
+    def on_model_requested(self, event: ModelRequested, record: Record) -> None:
+        hold = self.holds[event.call]
+        hold.sent, hold.step = True, event.purpose == "turn"
+
+    def on_call_dropped(self, event: CallDropped, record: Record) -> None:
+        if event.call in self.holds and not self.holds[event.call].sent:
+            del self.holds[event.call]
+
+    def on_model_replied(self, event: ModelReplied | ModelFailed, record: Record) -> None:
+        step = self.holds.pop(event.call).step and isinstance(event, ModelReplied)
+        for session in self.chain(record.session):
+            self.accounts[session].spent.add(event.usage, step)
+
+    on_model_failed = on_model_replied
+
+    def on_retry_scheduled(self, event: RetryScheduled, record: Record) -> None:
+        self.paused[event.model] = max(event.at, self.paused.get(event.model, 0.0))
+
+
+HANDLERS = handlers(Ledger)

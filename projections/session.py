@@ -1,0 +1,95 @@
+"""A session's state: one small fold for each concern, side by side.
+
+`apply` changes only the state that it is given, and depends on nothing but its arguments.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import msgspec
+from msgspec import field
+from msgspec.structs import replace
+
+from reprise.events.base import Tagged, handlers
+from reprise.events.config import Config
+from reprise.events.model import ModelRequested
+from reprise.events.record import Record
+from reprise.events.session import ConfigChanged, ContextReplaced, SessionCreated, SessionRenamed, SessionResumed
+from reprise.projections.calls import Calls
+from reprise.projections.clock import Stopwatch
+from reprise.projections.compaction import Compaction
+from reprise.projections.conversation import Conversation, Request
+from reprise.projections.family import Family
+from reprise.projections.inbox import Inbox
+from reprise.projections.kernel import Kernel
+from reprise.projections.turn import Turn
+
+
+class Session(msgspec.Struct):
+    id: str
+    setup: SessionCreated  # with later changes applied
+    now: float = 0.0
+    conversation: Conversation = field(default_factory=Conversation)
+    turn: Turn = field(default_factory=Turn)
+    calls: Calls = field(default_factory=Calls)
+    inbox: Inbox = field(default_factory=Inbox)
+    kernel: Kernel = field(default_factory=Kernel)
+    family: Family = field(default_factory=Family)
+    compaction: Compaction = field(default_factory=Compaction)
+    stopwatch: Stopwatch = field(default_factory=Stopwatch)
+
+    @property
+    def config(self) -> Config:
+        return self.setup.config
+
+    def request(self, event: ModelRequested) -> Request:
+        """What is sent for the event that has just been applied."""
+        plan = self.calls.open[event.call].plan
+        return self.conversation.request(event.options, plan.question, plan.fresh)
+
+    def on_config_changed(self, event: ConfigChanged, record: Record) -> None:
+        if event.config.model != self.config.model:
+            self.conversation.window = 0
+        self.setup = replace(self.setup, config=event.config)
+
+    def on_context_replaced(self, event: ContextReplaced, record: Record) -> None:
+        self.setup = replace(self.setup, context=event.context)
+
+    def on_session_renamed(self, event: SessionRenamed, record: Record) -> None:
+        self.setup = replace(self.setup, name=event.name)
+
+    def on_session_resumed(self, event: SessionResumed, record: Record) -> None:
+        if self.stopwatch.since is not None:
+            self.stopwatch.since += record.time - self.now  # time without a daemon is not work
+
+
+def _table() -> dict[type[Tagged], list[tuple[str, Callable[..., Any]]]]:
+    table: dict[type[Tagged], list[tuple[str, Callable[..., Any]]]] = {}
+    for part, owner in [("", Session), *((f.name, f.type) for f in msgspec.structs.fields(Session))]:
+        for kind, handler in handlers(owner).items():
+            table.setdefault(kind, []).append((part, handler))
+    return table
+
+
+_HANDLERS = _table()
+
+
+def apply(state: Session, record: Record) -> None:
+    event = record.event
+    for part, handler in _HANDLERS.get(type(event), ()):
+        handler(getattr(state, part) if part else state, event, record)
+    state.now = record.time
+
+
+def begin(record: Record) -> Session:
+    """The state to which a session's first event is applied."""
+    assert isinstance(record.event, SessionCreated)
+    return Session(record.session, record.event)
+
+
+def fold(records: Iterable[Record]) -> Session | None:
+    state = None
+    for record in records:
+        state = state or begin(record)
+        apply(state, record)
+    return state

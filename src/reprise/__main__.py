@@ -1,0 +1,3 @@
+from reprise.tools.cli import main
+
+main()

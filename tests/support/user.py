@@ -1,0 +1,123 @@
+"""Reprise as a user meets it: the installed command, with a home and a workspace of its own."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from reprise.events.home import Home
+from reprise.events.log import Log
+from reprise.tools.client import Client
+from reprise.tools.replay import replay_tree
+from support.strict_api import Reply, StrictApi, cell, say
+
+COMMAND = str(Path(sys.executable).with_name("reprise"))
+KEY = "sk-test-0123456789abcdef"
+
+
+def steps(*replies):
+    """A policy that gives these replies in order, cells as plain strings, and then repeats what it last saw."""
+
+    def policy(request):
+        if request.step >= len(replies):
+            return say(request.last_text)
+        reply = replies[request.step]
+        return reply if isinstance(reply, Reply) else cell(reply)
+
+    return policy
+
+
+def in_order(*replies):
+    """A policy that gives one of these to each request, whatever it holds. The last one repeats."""
+    queue = list(replies)
+    return lambda request: queue.pop(0) if len(queue) > 1 else queue[0]
+
+
+def until(condition, timeout_s=60):
+    deadline = time.monotonic() + timeout_s
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+    return value
+
+
+class User:
+    def __init__(self, folder):
+        self.folder, self.home, self.workspace = folder, Home(folder / "state"), folder / "project"
+        self.workspace.mkdir()
+        (folder / "user").mkdir()
+        self.api = StrictApi(steps()).__enter__()
+        self.expect_refusals = False
+        self.env = {
+            "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+            "HOME": str(folder / "user"),
+            "LANG": "C.UTF-8",
+            "REPRISE_HOME": str(self.home.folder),
+            "ANTHROPIC_API_KEY": KEY,
+            "ANTHROPIC_BASE_URL": self.api.url,
+        }
+
+    def play(self, policy):
+        self.api.policy = policy
+
+    def start(self, *arguments, cwd=None, env=None, stdin=subprocess.DEVNULL):
+        environ = {name: value for name, value in (self.env | (env or {})).items() if value is not None}
+        return subprocess.Popen(
+            [COMMAND, *map(str, arguments)],
+            cwd=cwd or self.workspace,
+            env=environ,
+            stdin=stdin,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+
+    def __call__(self, *arguments, code=0, input=None, **options):
+        process = self.start(*arguments, **options, **({} if input is None else {"stdin": subprocess.PIPE}))
+        try:
+            out, err = process.communicate(input, timeout=150)
+        finally:
+            process.kill()
+        assert code in (None, process.returncode), f"exit {process.returncode}\n{out[-3000:]}\n{err[-3000:]}"
+        assert "internal error" not in err
+        return subprocess.CompletedProcess(arguments, process.returncode, out, err)
+
+    def cells(self, *sources, flags=()):
+        """Run the cells in a new session, and return the text of each result as the model saw it."""
+        self.play(steps(*sources))
+        before = len(self.api.requests)
+        self("run", "go", *flags)
+        return [request.last_text for request in self.api.requests[before + 1 :]]
+
+    def rows(self, *arguments, **options):
+        return [json.loads(line) for line in self(*arguments, "--json", **options).stdout.split("\n")[:-1]]
+
+    def events(self, session, type=None):
+        return [event for event in self.rows("log", session) if type in (None, event["type"])]
+
+    def configure(self, text):
+        self.home.create()
+        self.home.config.write_text(text)
+
+    def git(self, *arguments, cwd=None):
+        command = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.com", *arguments]
+        return subprocess.check_output(command, cwd=cwd or self.workspace, env=self.env, text=True)
+
+    @property
+    def pid(self):
+        return (card := Client(self.home).card()) and card.pid
+
+    def close(self):
+        Client(self.home).shut_down()
+        self.api.__exit__()
+
+    def verify(self):
+        """What must hold after every test: nothing refused, no actor crashed, and every tree replays."""
+        assert self.expect_refusals or not self.api.refusals
+        assert not self.home.diagnostics.exists() or "Traceback" not in self.home.diagnostics.read_text()
+        log = Log.open(self.home.log)
+        for row in log.sessions("parent is null"):
+            assert replay_tree(log, row.id).divergence is None
+        log.close()

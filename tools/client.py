@@ -1,0 +1,182 @@
+"""Reaching a home's daemon, and starting it if none runs."""
+
+import contextlib
+import fcntl
+import os
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from reprise.events.errors import RepriseError
+from reprise.events.home import Home
+from reprise.events.log import Log
+from reprise.events.messages import Card, Message, Reply
+from reprise.events.session import BUSY
+from reprise.events.version import VERSION
+
+if TYPE_CHECKING:
+    import zmq
+
+START_S = 60.0
+ANSWER_S = 120.0
+MAX_DIAGNOSTICS_BYTES = 1_000_000
+# The daemon needs these to run. Keys and all else come with each session.
+_INHERITED = (
+    "PATH",
+    "HOME",
+    "LANG",
+    "LC_ALL",
+    "TMPDIR",
+    "PYTHONHOME",
+    "PYTHONPATH",
+    "LD_LIBRARY_PATH",
+    "DYLD_LIBRARY_PATH",
+)
+
+
+class DaemonGone(RepriseError):
+    pass
+
+
+class Client:
+    def __init__(self, home: Home) -> None:
+        self.home = home
+        self._link: tuple[Card, zmq.Socket[bytes]] | None = None
+
+    @cached_property
+    def log(self) -> Log:
+        """For use once there is a daemon, or to read a home as it is."""
+        return Log.open(self.home.log)
+
+    @contextlib.contextmanager
+    def _lock(self) -> Iterator[int | None]:
+        """The home's lock, or None if a daemon, or its keeper, has it."""
+        self.home.create()
+        with open(self.home.lock, "a") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                yield None
+            else:
+                yield file.fileno()
+
+    def held(self) -> bool:
+        if not self.home.lock.exists():
+            return False
+        with self._lock() as lock:
+            return lock is None
+
+    def card(self) -> Card | None:
+        """The running daemon's, if there is one."""
+        try:
+            card = msgspec.json.decode(self.home.card.read_bytes(), type=Card)
+            os.kill(card.pid, 0)
+        except (OSError, msgspec.DecodeError):
+            return None
+        return card if self.held() else None
+
+    def start(self) -> int | None:
+        """Start a daemon unless one is there, and return at once, with the keeper's pid if it is new."""
+        import subprocess
+
+        with self._lock() as lock:
+            if lock is None:
+                return None
+            from reprise.tools.settings import home_settings
+
+            self.home.card.unlink(missing_ok=True)
+            notes = self.home.diagnostics
+            large = notes.exists() and notes.stat().st_size > MAX_DIAGNOSTICS_BYTES
+            with open(notes, "w" if large else "a") as diagnostics:
+                self._keeper = subprocess.Popen(
+                    [
+                        sys.executable,
+                        "-P",
+                        "-m",
+                        "reprise.actors.keeper",
+                        self.home.folder,
+                        str(home_settings(self.home)["idle_exit"]),
+                    ],
+                    stdin=subprocess.DEVNULL,
+                    stdout=diagnostics,
+                    stderr=diagnostics,
+                    cwd="/",
+                    env={name: os.environ[name] for name in _INHERITED if name in os.environ},
+                    pass_fds=[lock],
+                    start_new_session=True,
+                )
+            return self._keeper.pid
+
+    def last_words(self) -> str:
+        lines = self.home.diagnostics.read_text(errors="replace").splitlines() if self.home.diagnostics.exists() else []
+        return lines[-1] if lines else f"it left no word in {self.home.diagnostics}; is the disk full?"
+
+    def connect(self, start: bool = True) -> Card:
+        deadline, started = time.monotonic() + START_S, None
+        while time.monotonic() < deadline:
+            if card := self.card():
+                if card.version == VERSION:
+                    return card
+                self._retire(card)
+            elif started and self._keeper.poll() is not None:
+                raise RepriseError(f"the daemon could not start: {self.last_words()}")
+            elif not start and not self.held():
+                raise DaemonGone("the daemon has stopped")
+            elif start and not started:
+                started = self.start()
+            time.sleep(0.004)
+        raise RepriseError(
+            f"no daemon answered in {START_S:g} s, though {self.home.lock} is held: see {self.home.diagnostics}"
+        )
+
+    def _retire(self, card: Card) -> None:
+        if self.log.sessions(f"status in {BUSY}"):
+            raise RepriseError(
+                f"a daemon of version {card.version} is still at work, and this is {VERSION}: "
+                "wait for it, or run `reprise shutdown` and resume its sessions"
+            )
+        self.shut_down()
+
+    def shut_down(self) -> bool:
+        """By signal, which every version understands. False if no daemon was running."""
+        deadline, signalled = time.monotonic() + START_S, set[int]()
+        while self.held():
+            if (card := self.card()) and card.pid not in signalled:
+                if signalled and card.version == VERSION:
+                    break  # another command has already started the next one
+                signalled.add(card.pid)
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(card.pid, signal.SIGTERM)
+            if time.monotonic() > deadline:
+                raise RepriseError(f"the daemon did not stop in {START_S:g} s: see {self.home.diagnostics}")
+            time.sleep(0.005)
+        return bool(signalled)
+
+    def ask(self, request: Message, start: bool = True, timeout_s: float | None = ANSWER_S) -> Any:
+        """If the daemon dies first, the request goes to the next one. So every request is safe to repeat."""
+        import zmq
+
+        payload = msgspec.json.encode(request)
+        deadline = time.monotonic() + (timeout_s or float("inf"))
+        for _ in range(5):
+            if self._link is None:
+                card = self.connect(start)
+                socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
+                socket.setsockopt(zmq.LINGER, 0)
+                socket.connect(card.address)
+                self._link = card, socket
+            (card, socket), self._link = self._link, None  # after an interrupt, no late reply answers the next request
+            socket.send_multipart([card.token.encode(), payload])
+            while not (answered := socket.poll(100)) and self.card() == card:
+                if time.monotonic() > deadline:
+                    raise RepriseError(f"the daemon (pid {card.pid}) did not answer in {timeout_s:g} s")
+            if answered:
+                self._link = card, socket
+                return msgspec.json.decode(socket.recv(), type=Reply).result()
+            socket.close()
+        raise RepriseError(f"the daemon keeps stopping: {self.last_words()}")

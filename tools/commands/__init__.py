@@ -1,0 +1,36 @@
+"""The subcommands, and the few things that they share."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import click
+import msgspec
+
+from reprise.events.home import Home
+from reprise.events.text import clean
+from reprise.tools.client import Client
+
+json_option = click.option("--json", "as_json", is_flag=True, help="One JSON object a line.")
+
+
+def connect() -> Client:
+    return Client(Home.find())
+
+
+def emit(value: Any) -> None:
+    click.echo(msgspec.json.encode(value))
+
+
+def say(text: str) -> None:
+    """A result. A pipe gets it exactly; a terminal gets no control characters."""
+    click.echo(clean(text) if sys.stdout.isatty() else text, color=True)
+
+
+def note(text: str, **style: Any) -> None:
+    click.secho(clean(text), err=True, **style)
+
+
+def table(rows: Sequence[Sequence[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    click.echo(clean("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)))

@@ -1,0 +1,124 @@
+"""Commands that read the log. None of them needs the daemon."""
+
+import json
+import time
+from collections.abc import Iterator
+
+import click
+import msgspec
+
+from reprise.events.errors import UsageError
+from reprise.events.index import Row
+from reprise.events.model import ModelRequested
+from reprise.events.record import Record
+from reprise.events.units import format_duration
+from reprise.events.version import VERSION
+from reprise.tools.commands import connect, emit, json_option, note, say, table
+
+RECENT_TREES = 30
+
+
+def _nested(rows: list[Row]) -> Iterator[tuple[int, Row]]:
+    below: dict[str | None, list[Row]] = {}
+    for row in rows:
+        below.setdefault(row.parent, []).append(row)
+
+    def walk(parent: str | None, depth: int) -> Iterator[tuple[int, Row]]:
+        for row in below.get(parent, []):
+            yield depth, row
+            yield from walk(row.id, depth + 1)
+
+    return walk(None, 0)
+
+
+@click.command()
+@click.argument("session", required=False)
+@click.option("--all", "everything", is_flag=True, help=f"Not only the latest {RECENT_TREES} trees and the busy ones.")
+@json_option
+def ls(session: str | None, everything: bool, as_json: bool) -> None:
+    """List sessions as trees, with what each agent has spent."""
+    client = connect()
+    rows = client.log.sessions("tree = ?", client.log.find(session).tree) if session else client.log.sessions()
+    if not client.held():
+        rows = [msgspec.structs.replace(row, status="suspended") if row.busy else row for row in rows]
+    if as_json:
+        lines = msgspec.json.Encoder().encode_lines([row for _, row in _nested(rows)])
+        return click.echo(lines, nl=False)
+    if not rows:
+        return note('no sessions yet: start one with reprise run "..."')
+    roots = sorted((row for row in rows if not row.parent), key=lambda row: row.updated)
+    shown = {row.id for row in roots[-RECENT_TREES:]} | {row.tree for row in rows if row.busy or everything}
+    lines_ = [("ID", "NAME", "STATUS", "STEPS", "TOKENS", "COST", "ACTIVE")]
+    for depth, row in _nested([row for row in rows if row.tree in shown]):
+        ago = f"{format_duration(round(max(0, time.time() - row.updated)))} ago"
+        lines_.append(
+            (row.id, "  " * depth + row.name, row.status, f"{row.steps:,}", f"{row.tokens:,}", f"${row.cost:.4f}", ago)
+        )
+    table(lines_)
+    if len(shown) < len(roots):
+        note(f"{len(roots) - len(shown):,} older sessions are left out: add --all")
+
+
+@click.command()
+@click.argument("session")
+@click.option("--follow", is_flag=True, help="Go on until the tree is quiet.")
+@click.option("--tree", is_flag=True, help="Include the other agents of its tree.")
+@json_option
+def log(session: str, follow: bool, tree: bool, as_json: bool) -> None:
+    """Print a session's events. --json gives every one, bookkeeping included."""
+    from reprise.tools import sessions
+    from reprise.tools.progress import Narrator
+
+    client = connect()
+    row = client.log.find(session)
+    narrator = Narrator(client.log, row.id)
+    records = client.log.tree(row.tree) if tree else client.log.stream(row.id)
+    for record in sessions.follow(client, row.tree, 0) if follow and client.held() else records:
+        if not tree and record.session != row.id:
+            continue
+        if as_json:
+            emit(record.as_json())
+        elif text := narrator.line(record, None) or _bookmark(record):
+            head = f"{record.id:>6} {time.strftime('%m-%d %H:%M:%S', time.localtime(record.time))}  "
+            click.echo(head + text.replace("\n", "\n" + " " * len(head)))
+
+
+def _bookmark(record: Record) -> str:
+    return f"({record.event.purpose} request)" if isinstance(record.event, ModelRequested) else ""
+
+
+@click.command()
+@click.argument("event", type=click.IntRange(1))
+@click.option("--request", is_flag=True, help="The exact JSON body that was sent for a model_requested event.")
+@json_option
+def show(event: int, request: bool, as_json: bool) -> None:
+    """Print one event in full."""
+    log = connect().log
+    record = log.get(event)
+    if not request:
+        return emit(record.as_json()) if as_json else say(json.dumps(record.as_json(), indent=2, ensure_ascii=False))
+    if not isinstance(record.event, ModelRequested):
+        nearest = log.last(record.session, ModelRequested, upto=event)
+        advice = f": the request before it is {nearest.id}" if nearest else ""
+        raise UsageError(f"event {event} is {record.event.tag()}, not model_requested{advice}")
+    from reprise.projections.session import fold
+
+    state = fold(log.stream(record.session, upto=event))
+    assert state
+    click.echo(state.request(record.event).body())
+
+
+@click.command()
+@click.argument("session")
+def replay(session: str) -> int:
+    """Run a tree's deciders again on its recorded inputs, and check every decision and request."""
+    from reprise.tools.replay import replay_tree
+
+    log = connect().log
+    result = replay_tree(log, log.find(session).tree)
+    if result.recorded_by:
+        note(
+            f"this run was recorded by Reprise {result.recorded_by}, and this is {VERSION}, whose decisions may differ"
+        )
+    say(str(result.divergence or f"ok: {result.events:,} events of {result.sessions:,} session(s) replayed exactly"))
+    return 0 if result.ok else 4

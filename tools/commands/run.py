@@ -1,0 +1,131 @@
+"""Commands that set a session to work, or stop it."""
+
+import contextlib
+from pathlib import Path
+from typing import Any
+
+import click
+
+from reprise.events.errors import RepriseError, UsageError
+from reprise.events.index import Row
+from reprise.events.session import CompactionFailed, CompactionRequested, ContextOpened, TurnHalted
+from reprise.events.units import parse_duration
+from reprise.tools import sessions
+from reprise.tools.client import Client
+from reprise.tools.commands import connect, emit, note, options, say
+from reprise.tools.progress import Narrator, spend
+
+
+def watch(client: Client, row: Row, after: int, as_json: bool = False, timeout_s: float | None = None) -> None:
+    narrator = Narrator(client.log, row.id)
+    for record in sessions.follow(client, row.tree, after, timeout_s=timeout_s):
+        if as_json:
+            emit(record.as_json())
+        elif line := narrator.line(record):
+            note(line, dim=not line.startswith(">>>"))
+
+
+def conclude(client: Client, row: Row, as_json: bool = False) -> int:
+    ended = sessions.outcome(client.log, row.id)
+    if ended.status == "done" and not as_json:
+        emit(ended.data) if sessions.config_of(client.log, row.id).schema is not None else say(ended.text)
+    note(f"{row.name}: {spend(client.log.sessions('tree = ?', row.tree))}", dim=True)
+    if ended.status != "done":
+        higher = " and a higher limit" * (ended.status == "limit" and "(--" in ended.text)
+        note(f"reprise: {ended.text}. Go on with `reprise run --resume {row.name}`{higher}.")
+    return sessions.EXIT_CODES[ended.status]
+
+
+def begin(client: Client, resume: str | None, latest: bool, order: sessions.Order) -> tuple[Row, int]:
+    """The session, and the last event from before this command."""
+    if not (resume or latest):
+        id = sessions.start(client, Path.cwd(), order)
+        return client.log.find(id), 0
+    if order.name or (resume and latest):
+        raise UsageError("--name, --resume and -c each choose a session: give one of them")
+    row = client.log.find(resume) if resume else sessions.latest(client.log, Path.cwd())
+    after = client.log.last_id()
+    sessions.resume(client, row, order)
+    return row, after
+
+
+@click.command()
+@click.argument("prompt", required=False)
+@click.option("--json", "as_json", is_flag=True, help="Stream the events, one JSON object a line.")
+@click.option("--detach", is_flag=True, help="Print the session's id and return. The work goes on.")
+@options.session_options
+def run(prompt: str | None, as_json: bool, detach: bool, resume: str | None, latest: bool, **flags: Any) -> int:
+    """Run a task, and print the answer once the whole agent tree is quiet."""
+    if prompt is None and not (resume or latest):
+        raise UsageError('give a prompt, as in: reprise run "fix the failing test"')
+    client, order = connect(), options.order(prompt, **flags)
+    order.detached = detach
+    row, after = begin(client, resume, latest, order)
+    if detach:
+        emit({"id": row.id, "name": row.name}) if as_json else say(row.id)
+        note(f"{row.name} is running: `reprise wait {row.name}` gives its answer")
+        return 0
+    try:
+        watch(client, row, after, as_json)
+    except KeyboardInterrupt:
+        with contextlib.suppress(KeyboardInterrupt):
+            note("\nstopping...")
+            halt(client, row)
+        note(f"reprise: interrupted. Go on with `reprise run --resume {row.name}`.")
+        return 130
+    return conclude(client, row, as_json)
+
+
+def halt(client: Client, row: Row) -> None:
+    sessions.stop(client, row.id)
+    for _ in sessions.follow(client, row.tree, client.log.last_id(), timeout_s=60):
+        if row.parent and (now := client.log.session(row.id)) and not now.busy:
+            return
+
+
+@click.command()
+@click.argument("session")
+@click.option("--timeout", metavar="T", help="Give up after this long.")
+def wait(session: str, timeout: str | None) -> int:
+    """Wait until a session's tree is quiet, and print its answer. A suspended session goes on."""
+    client = connect()
+    row, after = client.log.find(session), client.log.last_id()
+    if row.status == "suspended" or not client.log.quiet(row.tree):
+        sessions.tell(client, row.id)
+    watch(client, row, after, timeout_s=parse_duration(timeout) if timeout else None)
+    return conclude(client, row)
+
+
+@click.command()
+@click.argument("session")
+def stop(session: str) -> None:
+    """Stop a session and everything below it. It can be resumed."""
+    client = connect()
+    halt(client, row := client.log.find(session))
+    note(f"{row.name} is {client.log.find(row.id).status}")
+
+
+@click.command()
+@click.argument("session")
+@click.argument("text")
+@click.option("--follow-up", is_flag=True, help="Deliver it after the turn, not at the next step.")
+def send(session: str, text: str, follow_up: bool) -> None:
+    """Steer a running session, or wake an idle one. Returns once the message is in the log."""
+    client = connect()
+    sessions.tell(client, client.log.find(session).id, sessions.prompt(text, follow_up))
+
+
+@click.command()
+@click.argument("session")
+@click.argument("text", default="")
+def compact(session: str, text: str) -> None:
+    """Replace a session's conversation with a summary. TEXT says what to keep."""
+    client = connect()
+    row, after = client.log.find(session), client.log.last_id()
+    sessions.tell(client, row.id, CompactionRequested(text))
+    for record in sessions.follow(client, row.tree, after):
+        if record.session == row.id and isinstance(record.event, ContextOpened):
+            return say(f"compacted {row.name} (event {record.id})")
+        if record.session == row.id and isinstance(record.event, CompactionFailed | TurnHalted):
+            raise RepriseError(f"could not compact: {record.event.reason}")
+    raise RepriseError("the session stopped before it was compacted")

@@ -1,0 +1,107 @@
+"""Events as lines for a person. Whatever a model, a cell or a user wrote is cleaned before a terminal sees it."""
+
+from collections.abc import Iterable
+
+from reprise.events.index import Row
+from reprise.events.kernel import CellFinished, CellSkipped, CellStarted
+from reprise.events.log import Log
+from reprise.events.model import ModelFailed, ModelReplied, RetryScheduled
+from reprise.events.record import Record
+from reprise.events.session import (
+    ChildAnswered,
+    ChildSpawned,
+    CompactionFailed,
+    CompactionStarted,
+    ConfigChanged,
+    ContextOpened,
+    MessageReceived,
+    SessionCreated,
+    SessionResumed,
+    SessionSetAside,
+    SessionSuspended,
+    TurnEnded,
+)
+from reprise.events.text import clean
+from reprise.events.units import format_duration
+
+WIDTH = 160
+
+
+def excerpt(text: str, most: int | None, prefix: str = "") -> str:
+    lines = clean(text).strip("\n").rstrip().split("\n")
+    if most and len(lines) > most + 1:
+        lines[most // 2 : -(most // 2)] = [f"... {len(lines) - most // 2 * 2:,} more lines"]
+    return "\n".join(prefix + (line if not most or len(line) <= WIDTH else line[: WIDTH - 3] + "...") for line in lines)
+
+
+def describe(record: Record, most: int | None = 8) -> str:
+    """What a person wants to know of an event, in at most about `most` lines a part, or "" for bookkeeping."""
+    match event := record.event:
+        case SessionCreated(parent=None):
+            scripted = " (scripted, not a real model)" * bool(event.config.script)
+            off = "; the sandbox is OFF" * (event.config.rights.sandbox == "off")
+            return clean(f"session {event.name} on {event.config.model}{scripted}{off}")
+        case MessageReceived() if event.sender != "parent" or not most:
+            return excerpt(f"{event.name or event.sender}: {event.text}", most)
+        case ModelReplied(purpose="turn") if event.stop == "tool_use" and event.text:
+            return excerpt(event.text, most)
+        case CellStarted():
+            return excerpt(event.code, most, ">>> ")
+        case CellFinished():
+            output = [excerpt(event.output, most, "    ")] * bool(event.output.strip())
+            images = [f"    [{len(event.images)} image(s)]"] * bool(event.images)
+            return "\n".join(output + images + [clean(f"    [{event.note}]")] * bool(event.note))
+        case CellSkipped():
+            return clean(f"    [{event.reason}]")
+        case ModelFailed() if event.kind not in ("cancelled", "fatal"):
+            return clean(event.message)
+        case RetryScheduled():
+            return f"retry {event.attempt} in {format_duration(event.at - record.time)}"
+        case ChildSpawned():
+            return excerpt(f"started {event.name}: {event.task}", most and 2)
+        case ChildAnswered():
+            return excerpt(
+                f"{event.name} {'answered' if event.status == 'done' else event.status}: {event.text}", most and 2
+            )
+        case CompactionStarted():
+            return "compacting the conversation"
+        case CompactionFailed():
+            return clean(f"could not compact: {event.reason}")
+        case ContextOpened():
+            return "compacted" if most else excerpt(f"compacted:\n{event.text}", most)
+        case ConfigChanged() if not most:
+            return "the settings changed"
+        case SessionResumed():
+            return "carrying on after a restart"
+        case SessionSuspended():
+            return "suspended, because the daemon stopped"
+        case SessionSetAside():
+            return clean(event.reason)
+        case TurnEnded() if not most:
+            return excerpt(f"{event.status}: {event.text}", most)
+    return ""
+
+
+class Narrator:
+    """Marks the lines of sub-agents with their names."""
+
+    def __init__(self, log: Log, main: str) -> None:
+        self.log, self.labels = log, {main: ""}
+
+    def line(self, record: Record, most: int | None = 8) -> str:
+        if not (text := describe(record, most)):
+            return ""
+        if record.session not in self.labels:
+            row = self.log.session(record.session)
+            self.labels[record.session] = f"[{row.name if row else record.session}] "
+        return "\n".join(self.labels[record.session] + line for line in text.split("\n"))
+
+
+def spend(rows: Iterable[Row]) -> str:
+    rows = list(rows)
+    steps, tokens, cost = (sum(getattr(row, name) for row in rows) for name in ("steps", "tokens", "cost"))
+    agents = f"{len(rows)} agents, " * (len(rows) > 1)
+    return (
+        f"{agents}{steps:,} step{'s' * (steps != 1)}, {tokens:,} tokens"
+        + f", ${cost:.{2 if cost >= 0.1 else 4}f}" * bool(cost)
+    )

@@ -1,0 +1,174 @@
+"""Starting, steering and following sessions. Commands, the UI and the Python API all go through here."""
+
+import os
+import re
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from reprise.actors.prompt import SYSTEM, TOOL
+from reprise.events.base import Event
+from reprise.events.config import Config, Context, Schema
+from reprise.events.errors import RepriseError, UsageError
+from reprise.events.home import Home
+from reprise.events.index import Row
+from reprise.events.log import Log
+from reprise.events.messages import Tell, Watch
+from reprise.events.record import Record
+from reprise.events.session import (
+    ConfigChanged,
+    ContextReplaced,
+    ContinueRequested,
+    MessageReceived,
+    SessionCreated,
+    SessionSetAside,
+    StopRequested,
+    TurnEnded,
+)
+from reprise.events.store import Store
+from reprise.events.text import encodable
+from reprise.events.values import Rights
+from reprise.events.version import VERSION
+from reprise.tools.client import Client, DaemonGone
+from reprise.tools.project import Project
+from reprise.tools.settings import Values, configure
+
+MAX_PROMPT_CHARS = 2_000_000
+EXIT_CODES = {"done": 0, "failed": 1, "stopped": 1, "limit": 3}
+
+
+@dataclass
+class Order:
+    """What a user asks of a new session, or of one that is resumed."""
+
+    prompt: str | None = None
+    name: str | None = None
+    flags: Values = field(default_factory=dict)
+    schema: Schema | None = None
+    context: Callable[[Store], Context | None] = lambda store: None
+    detached: bool = False
+    warn: Callable[[str], None] = lambda warning: None
+
+
+def environment(home: Home) -> dict[str, str]:
+    """This command's environment, over the keys from `reprise login`."""
+    keys = msgspec.json.decode(home.keys.read_bytes(), type=dict[str, str]) if home.keys.exists() else {}
+    return keys | {encodable(k): encodable(v) for k, v in os.environ.items() if v or k not in keys}
+
+
+def tell(client: Client, session: str, *events: Event, adopt: bool = False) -> None:
+    client.ask(Tell(session, list(events), environment(client.home), adopt))
+
+
+def prompt(text: str, follow_up: bool = False) -> MessageReceived:
+    if not text.strip():
+        raise UsageError("the prompt is empty")
+    if len(text) > MAX_PROMPT_CHARS:
+        raise UsageError(f"the prompt has over {MAX_PROMPT_CHARS:,} characters: pass the bulk of it with --context")
+    return MessageReceived("user", encodable(text), follow_up=follow_up, key=os.urandom(8).hex())
+
+
+def check_name(log: Log, name: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]{0,63}", name) or name in ("parent", "user"):
+        raise UsageError(f"{name!r} cannot be a name: use up to 64 letters, digits, dots and dashes")
+    if log.sessions("name = ? and parent is null", name):
+        raise UsageError(f"there is already a session named {name!r}: choose another name, or use --resume {name}")
+    return name
+
+
+def _name_for(log: Log, text: str, id: str) -> str:
+    stem = "-".join(re.findall(r"[^\W_]+", text[:200].lower())[:3])[:24].rstrip("-") or "session"
+    return f"{stem}-{id[:4]}" if not log.sessions("name = ?", f"{stem}-{id[:4]}") else f"{stem}-{id}"
+
+
+def start(client: Client, folder: Path, order: Order) -> str:
+    id, first = os.urandom(6).hex(), [] if order.prompt is None else [prompt(order.prompt)]
+    log = Log.open(client.home.log)  # the client's own reader is opened once the log is sure to exist
+    project = Project.at(folder, log)
+    name = check_name(log, order.name) if order.name else _name_for(log, order.prompt or "", id)
+    values, held = project.settings(client.home, log)
+    log.close()
+    if held := {name: value for name, value in held.items() if name not in order.flags}:
+        order.warn(f"ignoring {', '.join(held)} in {project.config} until you run `reprise trust`")
+    if "model" in order.flags:
+        values.pop("model")
+    config = Config(
+        "", Rights(str(project.workspace)), str(folder.resolve()), schema=order.schema, detached=order.detached
+    )
+    config = configure(configure(config, values), order.flags)
+    client.home.create()
+    context = order.context(client.home.store(id))
+    created = SessionCreated(name, project.id, id, config, SYSTEM, TOOL, VERSION, context=context)
+    tell(client, id, created, *first, adopt=True)
+    return id
+
+
+def config_of(log: Log, session: str) -> Config:
+    record = log.last(session, SessionCreated, ConfigChanged)
+    assert record and isinstance(record.event, SessionCreated | ConfigChanged)
+    return record.event.config
+
+
+def resume(client: Client, row: Row, order: Order) -> None:
+    if row.parent and (order.flags or order.schema):
+        raise UsageError(f"{row.name} is a sub-agent, so its limits and rights come from its root: resume {row.tree}")
+    old = config_of(client.log, row.id)
+    new = replace(configure(old, order.flags), detached=order.detached, schema=order.schema or old.schema)
+    if not Path(new.cwd).is_dir():
+        raise UsageError(f"the session's folder {new.cwd} is gone")
+    events: list[Event] = [ConfigChanged(new)] if new != old and not row.parent else []
+    if context := order.context(client.home.store(row.tree)):
+        events.append(ContextReplaced(context))
+    if order.prompt is not None:
+        events.append(prompt(order.prompt))
+    elif row.status in ("failed", "stopped", "limit"):
+        events.append(ContinueRequested())
+    tell(client, row.id, *events, adopt=True)
+
+
+def latest(log: Log, folder: Path) -> Row:
+    workspace = Project.at(folder, log).workspace
+    if rows := log.sessions("workspace = ? and parent is null", str(workspace)):
+        return max(rows, key=lambda row: row.updated)
+    raise UsageError(f"there is no earlier session in {workspace} to continue")
+
+
+def stop(client: Client, session: str) -> None:
+    tell(client, session, StopRequested("the user stopped it"))
+
+
+def follow(
+    client: Client, tree: str, after: int, read: bool = True, timeout_s: float | None = None
+) -> Iterator[Record]:
+    """The tree's events as they are committed, until it is quiet. They come from the log, so none can be missed."""
+    log, deadline, revived = client.log, time.monotonic() + (timeout_s or float("inf")), False
+    while True:
+        quiet, last = log.quiet(tree), log.last_id()
+        if read:
+            yield from list(log.tree(tree, after, last))
+        after = last
+        if quiet:
+            return
+        if time.monotonic() > deadline:
+            raise RepriseError(f"the session is still at work after {timeout_s:g} s")
+        try:
+            client.ask(Watch(after), start=False)
+        except DaemonGone:
+            if revived and not log.quiet(tree):
+                raise RepriseError(f"the daemon has stopped: {client.last_words()}") from None
+            if not log.quiet(tree):  # its keeper is gone too, so bring both back
+                revived = True
+                tell(client, tree)
+
+
+def outcome(log: Log, session: str) -> TurnEnded:
+    row, record = log.session(session), log.last(session, TurnEnded, SessionSetAside)
+    if row and row.status == "suspended":
+        return TurnEnded("stopped", "the daemon was shut down")
+    if record and isinstance(record.event, SessionSetAside):
+        return TurnEnded("failed", record.event.reason)
+    return record.event if record and isinstance(record.event, TurnEnded) else TurnEnded("done", "")

@@ -1,0 +1,257 @@
+"""Every setting, once. This table gives the flags, the keys of the settings files, and what needs trust."""
+
+import math
+import operator
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple, get_args
+
+from msgspec.structs import replace
+
+from reprise.events.config import Config, Effort
+from reprise.events.errors import UsageError
+from reprise.events.home import Home, write_private
+from reprise.events.units import parse_duration
+
+Values = dict[str, Any]
+DEFAULT_MODEL = "claude-opus-5-6"
+
+
+def number(kind: type[int] | type[float], least: float) -> Callable[[Any], Any]:
+    def parse(raw: Any) -> Any:
+        try:
+            value = kind(str(raw).removeprefix("$"))
+        except ValueError:
+            value = math.nan
+        if not least <= value < 1e15:
+            raise UsageError(f"{raw!r} is not {'a whole number' if kind is int else 'a number'} of at least {least:g}")
+        return value
+
+    return parse
+
+
+def choice(*options: str) -> Callable[[Any], str]:
+    def parse(raw: Any) -> str:
+        if str(raw).lower() not in options:
+            raise UsageError(f"{raw!r} is not one of {', '.join(filter(None, options))}")
+        return str(raw).lower()
+
+    return parse
+
+
+def switch(raw: Any) -> bool:
+    return choice("true", "false")(raw) == "true"
+
+
+def text(raw: Any) -> str:
+    if not isinstance(raw, str):
+        raise UsageError(f"{raw!r} is not text: put it in quotes")
+    return raw.strip()
+
+
+def texts(raw: Any) -> tuple[str, ...]:
+    return tuple(map(text, raw if isinstance(raw, list | tuple) else [raw]))
+
+
+def names(raw: Any) -> tuple[str, ...]:
+    if not all(name.isidentifier() for name in texts(raw)):
+        raise UsageError("give only the variable's name; its value comes from your environment")
+    return texts(raw)
+
+
+def raises(old: Any, new: Any) -> bool:
+    return old is not None and new > old
+
+
+def never(old: Any, new: Any) -> bool:
+    return False
+
+
+class Setting(NamedTuple):
+    name: str
+    target: str  # its place in a session's Config
+    parse: Callable[[Any], Any]
+    default: Any
+    widens: Callable[[Any, Any], bool]  # whether a project may make this change only when trusted
+    metavar: str | None  # of its flag; None if it has none
+    help: str
+
+
+COUNT, DOLLARS = number(int, 1), number(float, 0.0001)
+TABLE = (
+    Setting("model", "model", text, DEFAULT_MODEL, lambda old, new: ":" in new, "M", "NAME, or script:FILE.py."),
+    Setting("effort", "effort", choice(*get_args(Effort)), "", never, "E", "low, medium, high, xhigh or max."),
+    Setting("max_cost", "limits.cost", DOLLARS, 20.0, raises, "USD", "Dollars for the whole agent tree."),
+    Setting(
+        "max_tokens",
+        "limits.tokens",
+        COUNT,
+        None,
+        lambda old, new: new > (old or 5_000_000),
+        "N",
+        "Input, cache writes and output, for the tree.",
+    ),
+    Setting("max_steps", "limits.steps", COUNT, None, raises, "N", "Model replies, for the tree."),
+    Setting("max_time", "limits.time_s", parse_duration, None, raises, "T", "Working time."),
+    Setting(
+        "daily_cost", "limits.daily_cost", DOLLARS, None, operator.ne, "USD", "A new allowance for each later day."
+    ),
+    Setting("max_depth", "max_depth", number(int, 0), 2, raises, "N", "Levels of sub-agents."),
+    Setting(
+        "context_window",
+        "context_window",
+        number(int, 4000),
+        0,
+        never,
+        "N",
+        "Compact as if the window had this many tokens.",
+    ),
+    Setting(
+        "cell_timeout",
+        "cell_timeout_s",
+        parse_duration,
+        600.0,
+        raises,
+        "T",
+        "For one cell, less its waits for sub-agents.",
+    ),
+    Setting("max_output_tokens", "max_output_tokens", number(int, 256), 32_000, raises, None, "For one reply."),
+    Setting(
+        "output_chars",
+        "output_chars",
+        number(int, 200),
+        16_000,
+        raises,
+        None,
+        "Of a cell's output, shown to the model.",
+    ),
+    Setting(
+        "max_wait",
+        "max_wait_s",
+        parse_duration,
+        600.0,
+        raises,
+        None,
+        "How long a foreground run waits for the model service.",
+    ),
+    Setting("allow_net", "rights.allow_net", switch, False, raises, "", "Let cells use the network."),
+    Setting("allow_gpu", "rights.allow_gpu", switch, False, raises, "", "Let cells use GPU devices."),
+    Setting("allow_write", "rights.allow_write", texts, (), operator.ne, "PATH", "Let cells write here too."),
+    Setting("allow_read", "rights.allow_read", texts, (), operator.ne, "PATH", "Let cells read here too."),
+    Setting("env", "rights.env", names, (), operator.ne, "NAME", "Pass this environment variable to cells."),
+    Setting("read_only", "rights.read_only", switch, False, operator.gt, "", "Keep cells from changing the workspace."),
+    Setting(
+        "sandbox",
+        "rights.sandbox",
+        choice("auto", "bubblewrap", "landlock", "seatbelt", "off"),
+        "auto",
+        operator.ne,
+        "KIND",
+        "auto, bubblewrap, landlock, seatbelt or off.",
+    ),
+    Setting(
+        "idle_exit", "", parse_duration, 900.0, operator.ne, None, "How long idle kernels and an idle daemon stay."
+    ),
+)
+SETTINGS = {setting.name: setting for setting in TABLE}
+DEFAULTS = {setting.name: setting.default for setting in TABLE}
+
+
+def known(key: str, label: str) -> str:
+    if (name := key.lower().replace("-", "_")) in SETTINGS:
+        return name
+    import difflib
+
+    raise UsageError(
+        f"{label}: there is no such setting. Did you mean {difflib.get_close_matches(name, SETTINGS, 1, 0)[0]}?"
+    )
+
+
+def parse(raw: Values, folder: Path, label: Callable[[str], str]) -> Values:
+    """Check the values from one source. Relative paths in them start at `folder`."""
+    values: Values = {}
+    for key, value in _flat(raw).items():
+        name = known(key, label(key))
+        try:
+            value = SETTINGS[name].parse(value)
+            if SETTINGS[name].metavar == "PATH":
+                value = tuple(str((folder / os.path.expanduser(path)).resolve()) for path in value)
+            elif name == "model" and value.startswith("script:"):
+                value = f"script:{(folder / os.path.expanduser(value[7:])).resolve()}"
+            elif name == "model" and not value:
+                raise UsageError("it is empty")
+        except (UsageError, ValueError) as error:
+            raise UsageError(f"{label(key)}: {error}") from None
+        values[name] = value
+    return values
+
+
+def _flat(raw: Values, prefix: str = "") -> Values:
+    flat: Values = {}
+    for key, value in raw.items():
+        flat |= _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+    return flat
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text("utf-8-sig")
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path} is not UTF-8 text (at byte {error.start}): save it as UTF-8") from None
+
+
+def from_toml(content: str, path: Path, folder: Path) -> Values:
+    import tomllib
+
+    try:
+        return parse(tomllib.loads(content), folder, lambda key: f"{path}: {key}")
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{path} is not valid TOML: {error}") from None
+
+
+def home_settings(home: Home) -> Values:
+    return DEFAULTS | (from_toml(read_text(home.config), home.config, home.folder) if home.config.exists() else {})
+
+
+def store(home: Home, name: str, raw: Any) -> None:
+    """Set a key in the home's file, or with None remove it. Comments in the file stay."""
+    import tomlkit
+
+    try:
+        document = table = tomlkit.parse(read_text(home.config) if home.config.exists() else "")
+    except ValueError as error:
+        raise UsageError(f"{home.config} is not valid TOML: {error}") from None
+    *sections, leaf = name.split(".")
+    for section in sections:
+        table = table.setdefault(section, {})
+    for key in [key for key in table if key.lower().replace("-", "_") == leaf]:
+        del table[key]
+    if raw is not None:
+        value = parse({name: raw}, Path.cwd(), str)[name]
+        table[leaf] = list(value) if isinstance(value, tuple) else value
+    home.create()
+    write_private(home.config, tomlkit.dumps(document).encode())
+
+
+def merged(old: Any, new: Any) -> Any:
+    """Lists add up. Any other value replaces the one before."""
+    return tuple(dict.fromkeys(old + new)) if isinstance(new, tuple) else new
+
+
+def configure(config: Config, values: Values) -> Config:
+    for name, value in values.items():
+        if target := SETTINGS[name].target:
+            config = _put(config, target, value)
+    if "model" in values:
+        scripted = config.model.startswith("script:")
+        config = replace(config, script=read_text(Path(config.model.removeprefix("script:"))) if scripted else "")
+    return config
+
+
+def _put(owner: Any, target: str, value: Any) -> Any:
+    name, _, rest = target.partition(".")
+    old = getattr(owner, name)
+    return replace(owner, **{name: _put(old, rest, value) if rest else merged(old, value)})
