@@ -34,8 +34,9 @@ class Mailbox:
         return decode((await self._out.receive())[0])
 
     def close(self) -> None:
-        self._in.close()
-        self._out.close()
+        if not self._in.raw.closed:
+            self._in.close()
+            self._out.close()
 
 
 class Post:
@@ -55,7 +56,8 @@ class Post:
 
     def close(self, mailbox: Mailbox) -> None:
         if self.mailboxes.get(mailbox.address) is mailbox:
-            self.mailboxes.pop(mailbox.address).close()
+            del self.mailboxes[mailbox.address]
+        mailbox.close()
 
     def wake(self, address: str) -> Mailbox:
         if address not in self.mailboxes:

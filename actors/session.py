@@ -85,7 +85,6 @@ class SessionActor:
                 while not await self.serve():
                     pass
                 self.post.close(self.mailbox)  # with no await since it was seen empty, so nothing is lost
-                self.post.close(kernel_box)
                 self.tasks.cancel_scope.cancel()
         finally:
             self.post.close(kernel_box)

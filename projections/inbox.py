@@ -6,6 +6,7 @@ from reprise.events.record import Record
 from reprise.events.session import (
     ChildAnswered,
     ConfigChanged,
+    ContextReplaced,
     ContinueRequested,
     MessageReceived,
     SessionCreated,
@@ -31,6 +32,11 @@ class Inbox(msgspec.Struct):
             self.orders.add(record.id)
         if event.sender == "parent":
             self.from_parent = record.cause or 0
+
+    def on_context_replaced(self, event: ContextReplaced, record: Record) -> None:
+        self.waiting[record.id] = MessageReceived(
+            "harness", f"The user gave you a new context. {event.context.preview}"
+        )
 
     def on_continue_requested(self, event: ContinueRequested, record: Record) -> None:
         self.waiting[record.id] = MessageReceived("harness", "The user asks you to carry on from where you stopped.")

@@ -1,3 +1,4 @@
+import hypothesis
 import pytest
 
 pytest.register_assert_rewrite("support.user")
@@ -13,3 +14,7 @@ def user(tmp_path_factory):
     finally:
         user.close()
     user.verify()
+
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")

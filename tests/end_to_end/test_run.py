@@ -113,7 +113,11 @@ def test_each_session_uses_the_key_of_the_command_that_started_it(user):
     user("login", input="sk-stored-0123456789\r\n")
     user("run", "two", env={"ANTHROPIC_API_KEY": None})
     user("run", "three", env={"ANTHROPIC_API_KEY": "sk-other-0123456789"})
-    assert [r.headers["x-api-key"] for r in user.api.requests] == [KEY, "sk-stored-0123456789", "sk-other-0123456789"]
+    assert [r.headers["authorization"].split()[1] for r in user.api.requests] == [
+        KEY,
+        "sk-stored-0123456789",
+        "sk-other-0123456789",
+    ]
 
 
 def test_the_users_own_edit_of_git_config_between_turns_is_kept(user):

@@ -121,3 +121,14 @@ class User:
         for row in log.sessions("parent is null"):
             assert replay_tree(log, row.id).divergence is None
         log.close()
+
+
+def by_task(**policies):
+    """A policy for a whole tree: each agent is played by the one whose keyword, in capitals, is in its task."""
+
+    def policy(request):
+        task = request.first_text.partition("</environment>")[2]
+        found = [(task.find(word), play) for word, play in policies.items() if word in task]
+        return min(found, key=lambda pair: pair[0])[1](request)
+
+    return policy
