@@ -33,10 +33,21 @@ class CommandResult(msgspec.Struct, frozen=True):
     timed_out: bool
 
 
+async def _hand_over(link: trio.socket.SocketType, fds: Sequence[int]) -> bool:
+    """Tells whether the process at the other end took them."""
+    rights = b"".join(fd.to_bytes(4, sys.byteorder) for fd in fds)
+    try:
+        await link.sendmsg([b"."], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, rights)])
+        return bool(await link.recv(1))
+    except ConnectionError:
+        return False
+
+
 class Launcher:
     def __init__(self, context: "zmq.Context[zmq.Socket[bytes]]", sockets: Path, nursery: trio.Nursery) -> None:
         self._context, self._sockets, self._nursery = context, sockets, nursery
         self._turn = trio.Lock()
+        self._doors: dict[tuple[int, int], trio.socket.SocketType] = {}  # to the wardens that are shared, by sandbox
         self._start_parent()
 
     def _start_parent(self) -> None:
@@ -57,19 +68,33 @@ class Launcher:
         self.parent.kill()
         self.parent.wait()
 
-    async def _fork(self, fds: Sequence[int]) -> None:
-        """Have the parent fork a warden that holds these descriptors."""
-        rights = b"".join(fd.to_bytes(4, sys.byteorder) for fd in fds)
-        async with self._turn:
-            for _ in range(2):
-                link = self._link
-                with contextlib.suppress(ConnectionError), trio.move_on_after(_START_TIMEOUT_S, shield=True):
-                    await link.sendmsg([b"."], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, rights)])
-                    if await link.recv(1):
-                        return
-                self._stop_parent()
-                self._start_parent()
+    async def _fork(self, fds: Sequence[int]) -> trio.socket.SocketType:
+        """Have the parent fork a warden for these descriptors. Gives the door through which it takes more."""
+        for _ in range(2):
+            door, theirs = socket.socketpair()
+            with door, theirs, trio.move_on_after(_START_TIMEOUT_S, shield=True):
+                if await _hand_over(self._link, [theirs.fileno(), *fds]):
+                    return trio.socket.from_stdlib_socket(door.dup())
+            self._stop_parent()
+            self._start_parent()
         raise RepriseError("The process that starts kernels keeps failing. See the daemon's log for the cause.")
+
+    async def _entrust(self, launch: Launch, fds: Sequence[int]) -> None:
+        """Hand the descriptors to a warden. Sharing one saves each kernel a fork, and a quarter of its memory."""
+        key = launch.ticket.holder, launch.ticket.holder_mounts
+        async with self._turn:
+            if launch.ticket.backend != "bubblewrap" or isinstance(launch.work, str):
+                return (await self._fork(fds)).close()
+            if key in self._doors:
+                with trio.move_on_after(_START_TIMEOUT_S, shield=True) as limit:
+                    if await _hand_over(self._doors[key], fds):
+                        return
+                self._doors.pop(key).close()
+                if limit.cancelled_caught:  # it may yet take them, so no other warden may
+                    raise RepriseError("The process that starts this sandbox's kernels does not answer. Try again.")
+            for left in [other for other, door in self._doors.items() if door.is_readable()]:
+                self._doors.pop(left).close()
+            self._doors[key] = await self._fork(fds)
 
     async def _launch(self, launch: Launch, fds: Sequence[int] = ()) -> Process:
         request = msgspec.json.encode(launch) + b"\n"
@@ -79,7 +104,7 @@ class Launcher:
         process = Process(warden, reader)
         try:
             with theirs, open(writer, "wb"):
-                await self._fork([theirs.fileno(), writer, *fds])
+                await self._entrust(launch, [theirs.fileno(), writer, *fds])
             with contextlib.suppress(trio.BrokenResourceError):  # `process.wait` tells of the end
                 await warden.send_all(request)
         except BaseException:
@@ -144,4 +169,6 @@ async def open_launcher(context: "zmq.Context[zmq.Socket[bytes]]", sockets: Path
             yield launcher
         finally:
             launcher._stop_parent()
+            for door in launcher._doors.values():
+                door.close()
             nursery.cancel_scope.cancel()

@@ -56,7 +56,7 @@ class Process:
         self._answer.set(False)
 
     async def kill_all(self) -> None:
-        """Return once the warden has killed every descendant and left."""
+        """Return once the warden has killed every descendant and hung up."""
         with (
             trio.move_on_after(_CLOSE_TIMEOUT_S, shield=True),
             contextlib.suppress(trio.BrokenResourceError, OSError),  # it left already

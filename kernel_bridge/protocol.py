@@ -21,6 +21,7 @@ PORTS = {"shell": 1, "iopub": 2, "control": 3, "hb": 4}
 FRESH_LINE = "\x1e"  # in the output pipe: a line break, unless one came just before
 MAX_MESSAGE_BYTES = 16_000_000
 MAX_IMAGES = 6
+MAX_FDS = 16  # handed over for one kernel or command
 MAX_VALUE_BYTES = 2 << 30  # one file in the store, and all the pickles of one snapshot
 SNAPSHOT_TIMEOUT_S = 90
 
@@ -35,7 +36,7 @@ class Setup(msgspec.Struct, frozen=True):
 
 
 class Launch(msgspec.Struct, frozen=True):
-    """The first line that a warden reads: a bash command, or a kernel to start."""
+    """The first line on a connection to a warden: a bash command, or a kernel to start."""
 
     ticket: Ticket
     cwd: str

@@ -12,32 +12,44 @@ import signal
 import socket
 import traceback
 
-from reprise.kernel_bridge.guest import warden
 from reprise.kernel_bridge.guest.server import Server
+from reprise.kernel_bridge.guest.ward import fork
+from reprise.kernel_bridge.guest.warden import Warden
+from reprise.kernel_bridge.protocol import MAX_FDS
+
+
+def _fill_heap() -> None:
+    """Use up malloc's free scraps. Each that a kernel took would copy a whole shared page: 0.5 MB in all."""
+    malloc = ctypes.CDLL(None).malloc
+    for size in 4096, 2048, 1024, 640, 256, 128, 64, 32, 16:
+        for _ in range(60 if size > 512 else 200):
+            malloc(size)
 
 
 def main() -> None:
-    # With one thread there is nothing for os.fork's hooks to repair, and they would copy 0.6 MB into every warden.
-    fork = ctypes.PyDLL(None).fork
-    gc.disable()  # until the fork: freed objects would leave holes that each kernel then copies pages to fill
+    gc.disable()  # until the freeze: freed objects would leave holes that each kernel then copies pages to fill
     daemon = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     server = Server()
+    os.environ.clear()
+    _fill_heap()
     gc.freeze()
+    gc.enable()
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     with contextlib.suppress(ConnectionError):  # the daemon is gone
-        while fds := socket.recv_fds(daemon, 1, 16)[1]:
-            if (pid := fork()) == 0:
-                try:
-                    daemon.close()
-                    warden.main(server, *fds)
-                except BaseException:
-                    traceback.print_exc()
-                finally:
-                    os._exit(1)
-            if pid < 0:
-                os.write(fds[1], b"No new process can be started: the system is short of memory or processes.\n")
+        while fds := socket.recv_fds(daemon, 1, MAX_FDS)[1]:
+            try:
+                if fork() == 0:
+                    try:
+                        daemon.close()
+                        Warden(server, *fds).run()
+                    except BaseException:
+                        traceback.print_exc()
+                    finally:
+                        os._exit(1)
+            except OSError as error:
+                os.write(fds[2], f"{error.strerror}\n".encode())
             for fd in fds:
                 os.close(fd)
             daemon.send(b".")

@@ -66,7 +66,7 @@ class Server:
         time.tzset()
         sys.path.append("")
         sys.argv = [""]
-        gc.enable()
+        gc.freeze()  # when collections run must not depend on what the warden did before
         self._cells = Cells(self._shell)
         self._variables = Variables(self._shell.user_ns, notifier)
         host.attach(setup)

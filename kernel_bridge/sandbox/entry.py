@@ -38,7 +38,7 @@ def join(ticket: Ticket) -> None:
 
     The warden keeps the host's /proc, files and pids, and cells cannot signal it. Under bubblewrap it can start no
     thread afterwards, and orphans go to the sandbox's init even if the warden is a subreaper: so to end everything,
-    kill `strays(ticket)` as well as the warden's children, until none is left.
+    kill what is `marked`, until none is left.
     """
     if ticket.backend != "bubblewrap":
         return
@@ -46,18 +46,23 @@ def join(ticket: Ticket) -> None:
     # Unprivileged bwrap nests two user namespaces, and only the outer one has power over the mounts.
     _enter(fcntl.ioctl(mounts, NS_GET_USERNS), pids)
     os.close(mounts)
-    linux.call("unshare", CLONE_NEWUTS)  # marks this warden's descendants for `strays`
 
 
-def strays(ticket: Ticket) -> list[int]:
-    """In a warden under bubblewrap, the host pids of all its live descendants, orphans included. Otherwise none."""
-    if ticket.backend != "bubblewrap":
-        return []
-    mark, found = os.readlink("/proc/self/ns/uts"), []
-    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+def new_mark() -> int:
+    """After `join` under bubblewrap: mark the warden's next child and all its descendants, orphans included.
+
+    The mark is a namespace. Keep the descriptor open while the mark is in use, or its inode number would be reused.
+    """
+    linux.call("unshare", CLONE_NEWUTS)
+    return os.open("/proc/self/ns/uts", os.O_RDONLY)
+
+
+def marked() -> dict[int, list[int]]:
+    """The host pids of all other live processes, by the inode number of their mark."""
+    found: dict[int, list[int]] = {}
+    for pid in set(map(int, filter(str.isdigit, os.listdir("/proc")))) - {os.getpid()}:
         with contextlib.suppress(FileNotFoundError, ProcessLookupError, PermissionError):  # gone, or not ours
-            if pid != os.getpid() and os.readlink(f"/proc/{pid}/ns/uts") == mark:
-                found.append(pid)
+            found.setdefault(int(os.readlink(f"/proc/{pid}/ns/uts").strip("uts:[]")), []).append(pid)
     return found
 
 

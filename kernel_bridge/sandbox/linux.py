@@ -21,7 +21,7 @@ SCOPES_ABI, UNIX_PATHS_ABI = 6, 9
 # Machine: its audit id, then the numbers of socket, socketpair, keyctl and prlimit.
 MACHINES = {"x86_64": (0xC000003E, 41, 53, 250, 302), "aarch64": (0xC00000B7, 198, 199, 219, 261)}
 IO_URING_SETUP, CREATE_RULESET, ADD_RULE, RESTRICT_SELF = 425, 444, 445, 446
-PR_SET_SECCOMP, PR_SET_NO_NEW_PRIVS = 22, 38
+PR_SET_PDEATHSIG, PR_SET_SECCOMP, PR_SET_CHILD_SUBREAPER, PR_SET_NO_NEW_PRIVS = 1, 22, 36, 38
 
 
 def call(function: str, *arguments: int | bytes) -> int:

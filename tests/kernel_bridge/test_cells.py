@@ -36,6 +36,7 @@ async def test_outputs(rig, kernel):
         ("import asyncio\nawait asyncio.sleep(0, 'awaited')", "'awaited'\n"),
         ("asyncio.get_event_loop().close()", ""),
         ("%cd -q .", ""),
+        ("import threading; threading.current_thread().native_id == threading.get_native_id()", "True\n"),
         ("%%writefile a.txt\nhi", "Writing a.txt\n"),
         ("%%capture\nprint(1)", ""),
         ("asyncio.run(asyncio.sleep(0, 'own loop'))", "'own loop'\n"),

@@ -95,6 +95,25 @@ async def test_closing_kills_every_descendant(rig, kernel, nap):
     assert not running(nap)
 
 
+@BACKENDS
+async def test_kernels_of_one_sandbox_end_separately(rig, kernel, nap):
+    other, idle = await rig.kernel(), await rig.kernel()
+    await rig.ok(kernel, f"!(setsid {nap} &)")
+    await rig.ok(other, f"!(setsid {nap}1 &)")
+    await rig.until(lambda: running(nap) and running(f"{nap}1"))
+    assert not await idle.busy()
+    assert (await idle.run("while True: pass", timeout_s=0.1)).status == "timeout"
+    await kernel.run("import os; os._exit(1)", timeout_s=60)
+    await kernel.aclose()
+    assert (running(nap), running(f"{nap}1"), await rig.ok(other, "1")) == (0, 1, "1\n")
+    parent = psutil.Process(rig.launcher.parent.pid)
+    await rig.until(lambda: len(parent.children()) == (1 if rig.sandbox.backend == "bubblewrap" else 2))
+    await other.aclose()
+    await idle.aclose()
+    await rig.until(lambda: not parent.children())
+    assert await rig.ok(await rig.kernel(), "1") == "1\n"
+
+
 async def test_threads_and_tasks_make_a_kernel_busy(rig, kernel):
     await rig.ok(
         kernel, "import asyncio, threading; e = threading.Event(); t = threading.Thread(target=e.wait); t.start()"
@@ -121,6 +140,7 @@ async def test_commands(rig, nap):
 
 async def test_the_parent_is_restarted_and_nothing_leaks(rig, kernel):
     rig.launcher.parent.kill()
+    assert (await rig.command("true")).code == 0
     await (await rig.kernel()).aclose()
     assert await rig.ok(kernel, "1") == "1\n"
     with pytest.raises(RepriseError, match=r"Cannot start a kernel.*No such file"):

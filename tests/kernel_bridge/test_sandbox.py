@@ -24,13 +24,14 @@ import os, sys, msgspec
 from reprise.kernel_bridge.sandbox import entry
 ticket, environ, command = msgspec.json.decode(sys.stdin.read(), type=tuple[entry.Ticket, dict, str])
 entry.join(ticket)
+mark = command.endswith("# strays") and entry.new_mark()
 if not os.fork():
     os.setsid()
     entry.confine(ticket)
     os.execve("/bin/sh", ["sh", "-c", command], environ)
 os.wait()
-if command.endswith("# strays"):
-    print(len(entry.strays(ticket)))
+if mark:
+    print(len(entry.marked()[os.fstat(mark).st_ino]))
 """
 SECRETS = (
     ".ssh/id_ed25519 .aws/credentials .netrc .config/gh/hosts.yml .git-credentials .cargo/credentials.toml .npmrc "
