@@ -17,6 +17,8 @@ from typing import Any
 
 import cloudpickle  # type: ignore[import-untyped]
 
+from reprise.kernel_bridge.guest import leftovers
+
 _MAX_WALK = 5000  # objects per variable
 _LARGE_BYTES = 4096
 _ATOMS = {int, float, complex, bool, type(None), str, bytes, range, BuiltinFunctionType, re.Pattern}
@@ -61,6 +63,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.globals_ref[id(_namespace())] = _LiveGlobals()
 
     def reducer_override(self, value: Any) -> Any:
+        if leftover := leftovers.reduce(value):
+            return leftover
         kind = type(value)
         if hasattr(kind, "__del__") and hasattr(kind, "close") and kind not in (io.StringIO, io.BytesIO):
             # cloudpickle would read a file, moving the kernel's offset, and a restored shelf would write a stale index.

@@ -107,3 +107,43 @@ async def test_bound_values(rig, kernel):
     second = await restored(rig, await kernel.snapshot())
     assert await rig.ok(second, "print(same is context, len(context), data, thing)") == "True 3000 {'a': 1} {2}\n"
     assert {each.names: each.digest for each in (await second.snapshot()).variables}["context", "same"] == digest
+
+
+async def test_leftovers_of_finished_work_are_not_lost(rig, kernel):
+    code = """
+import asyncio, concurrent.futures, re, subprocess, tempfile
+with open('out.txt', 'w') as f: f.write('precious')
+with open('out.txt', 'rb') as binary, tempfile.NamedTemporaryFile() as temporary: pass
+class Odd(OSError):
+    def __init__(self, a, *, b): super().__init__(2, f'{a} {b}'); self.b = b
+async def fail(): raise Odd(1, b=2)
+coroutine = asyncio.sleep(0, [1])
+task, failed, cancelled = map(asyncio.create_task, [coroutine, fail(), asyncio.sleep(600)])
+cancelled.cancel()
+gathered = asyncio.gather(task, failed, cancelled, return_exceptions=True)
+value, odd, _ = await gathered
+with concurrent.futures.ThreadPoolExecutor() as pool: future = pool.submit(abs, -1)
+lazy = (n for n in [1]); list(lazy)
+matches = [*re.finditer(r'(?<= )(?P<n>b+)', 'b bb b'), re.fullmatch('a|ab', 'ab')]
+process = subprocess.Popen('cat; exit 3', shell=True, stdin=-1, stdout=-1); process.communicate(b'x')
+try: subprocess.run('exit 4', shell=True, check=True)
+except Exception as e: error = e
+"""
+    await rig.ok(kernel, code)
+    for _ in range(2):  # the equivalents can be saved in turn
+        kernel = await restored(rig, await kernel.snapshot())
+        for code, expected in [
+            ("f.closed, f.name, f.mode, binary.mode, temporary.closed", "True out.txt w rb True"),
+            ("await task is value, (await gathered)[0], cancelled.cancelled(), future.result()", "True [1] True 1"),
+            ("failed.exception() is odd, odd, odd.errno, odd.b, error.returncode", "True [Errno 2] 1 2 2 2 4"),
+            ("next(lazy, 'end'), matches[0]['n'], [m.span() for m in matches]", "end bb [(2, 4), (5, 6), (0, 2)]"),
+            ("process.wait(), process.kill(), process.stdout.closed", "3 None True"),
+        ]:
+            assert await rig.ok(kernel, f"print({code})") == f"{expected}\n"
+    assert (rig.workspace / "out.txt").read_text() == "precious"
+    code = """
+waiting = asyncio.create_task(asyncio.sleep(600)); running = subprocess.Popen(['sleep', '600'])
+unread = subprocess.Popen('echo', stdout=-1); unread.wait()
+"""
+    await rig.ok(kernel, code)
+    assert set((await kernel.snapshot()).lost) == {"waiting", "running", "unread"}
