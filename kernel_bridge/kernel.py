@@ -26,6 +26,7 @@ MAX_BACKGROUND_CHARS = 100_000
 _LOAD_TIMEOUT_S = 300
 _BUSY_TIMEOUT_S = 2
 _MAX_PUTS = 4
+MAX_OPEN_CALLS = 100_000
 
 Status = Literal["ok", "error", "timeout", "interrupted", "died"]
 
@@ -55,6 +56,7 @@ class Kernel:
         self._channel, self._process, self._intake, self._on_call = channel, process, intake, on_call
         self._life, self._closed = trio.CancelScope(), trio.Event()
         self._death, self._last_output = "", ("", 0)
+        self._open_calls: set[int] = set()
         self._clock: trio.CancelScope | None = None  # the running cell's timeout
         self._held, self._left_s, self._interrupted = False, 0.0, False
 
@@ -106,7 +108,12 @@ class Kernel:
             if call.name == "put":
                 await slots.acquire()
                 nursery.start_soon(put, call)
+            elif call.name != "cancel" and call.id in self._open_calls:
+                return self._kill("was killed because it sent a malformed message (a call's id is in use)")
+            elif call.name != "cancel" and len(self._open_calls) >= MAX_OPEN_CALLS:
+                self.answer(call.id, error=f"{MAX_OPEN_CALLS:,} calls are waiting already. Work in smaller batches.")
             elif self.alive:
+                (self._open_calls.discard if call.name == "cancel" else self._open_calls.add)(call.id)
                 self._on_call(call)
 
     def _output(self, limit: int = MAX_CHARS) -> tuple[str, int]:
@@ -194,6 +201,7 @@ class Kernel:
         self._held = held
 
     def answer(self, id: int, value: Any = None, error: str = "") -> None:
+        self._open_calls.discard(id)
         self._channel.send("host_answer", {"id": id, "value": value, "error": error})
 
     def snapshot(self) -> Coroutine[Any, Any, Snapshot]:

@@ -61,3 +61,12 @@ async def test_a_malformed_message_ends_only_that_kernel(rig, kernel):
     result = await kernel.run(code, timeout_s=60)
     assert result.status == "died" and "malformed message" in result.death
     assert await rig.ok(await rig.kernel(), "1") == "1\n"
+
+
+async def test_open_calls_are_capped(rig, kernel, monkeypatch):
+    monkeypatch.setattr("reprise.kernel_bridge.kernel.MAX_OPEN_CALLS", 3)
+    await rig.ok(kernel, "slow = [host.start('slow') for _ in range(3)]")
+    result = await kernel.run("host.call('echo', value=1)", timeout_s=60)
+    assert result.output.endswith("HostError: 3 calls are waiting already. Work in smaller batches.\n")
+    assert len(rig.calls) == 3
+    assert await rig.ok(kernel, "slow[0].cancel(); [host.call('echo', value=n) for n in range(3)]") == "[0, 1, 2]\n"
