@@ -1,28 +1,31 @@
-"""Checkpoints of workspaces, as trees in one git object store of Reprise's own.
-
-Every method blocks. Threads and processes may share a store, except that nothing else may write during `prune`.
-"""
+"""Checkpoints of workspaces, as trees in one git store. Processes may share it, but none may write during `prune`."""
 
 import hashlib
+import itertools
 import marshal
 import os
+import re
 import shutil
+import stat
 import tempfile
-import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from reprise.events.errors import RepriseError
-from reprise.kernel_bridge.files import disk, objects, packs, restore
-from reprise.kernel_bridge.files.git import GitFailed, describe, git, lines
-from reprise.kernel_bridge.files.objects import EMPTY_TREE, Blob, checked
+from reprise.kernel_bridge.files import disk
+from reprise.kernel_bridge.files.objects import EMPTY_TREE, EXECUTABLE, FILE, SYMLINK, Batch, contents, git, kinds
 from reprise.kernel_bridge.files.scan import Scan
 
-__all__ = ["EMPTY_TREE", "Blob", "Capture", "Checkpoints"]
+MEMORY_FORMAT = f"1-{marshal.version}"  # change it with what a Scan remembers or leaves out
+PACK = "pack-objects", "--revs", "--delta-base-offset"
+STRICT = "--strict=hasDotgit=ignore,gitmodulesSymlink=ignore"  # a capture can hold `git~1`; `apply` refuses `.git`
 
-MEMORY_FORMAT = f"1-{marshal.version}"  # change it with scan.Folder, history.History or ignore.GENERATED
+
+class Blob(NamedTuple):
+    mode: int
+    id: str
 
 
 class Capture(NamedTuple):
@@ -36,23 +39,29 @@ class Checkpoints:
     def __init__(self, folder: Path) -> None:
         self.folder = folder.absolute()
 
+    def _created(self) -> Path:
+        if not (self.folder / "HEAD").exists():
+            for name in ("", "objects", "objects/pack", "refs", "seen"):
+                (self.folder / name).mkdir(0o700, parents=True, exist_ok=True)
+            with disk.enter(self.folder) as fd:
+                disk.replace(fd, "HEAD", FILE, b"ref: refs/heads/none\n")
+            disk.sync(self.folder / "objects", self.folder, self.folder.parent)
+        return self.folder
+
     @disk.reporting("checkpoint the workspace")
     def capture(self, workspace: Path, exclude: Sequence[Path] = ()) -> Capture:
-        workspace = workspace.resolve()
-        file = objects.create(self.folder) / "seen" / f"{hashlib.sha256(bytes(workspace)).hexdigest()}-{MEMORY_FORMAT}"
-        scan, batch = Scan(workspace, [*exclude, self.folder], _recall(file)[1]), objects.Batch(self.folder)
-        tree = scan.store(scan.root, batch)
-        batch.flush()
+        workspace, seen = workspace.resolve(), self._created() / "seen"
+        file = seen / f"{hashlib.sha256(bytes(workspace)).hexdigest()}-{MEMORY_FORMAT}"
+        scan = Scan(workspace, [*exclude, self.folder], marshal.loads(file.read_bytes()[40:]) if file.exists() else {})
+        tree = scan.store(Batch(self.folder))
         if scan.memory != scan.before:
-            with tempfile.NamedTemporaryFile(dir=file.parent, delete=False) as draft:
-                draft.write(zlib.compress(marshal.dumps((tree, scan.memory)), 0))  # for its checksum
-            os.replace(draft.name, file)
-        return Capture(tree, scan.skipped, scan.history.head, dict(scan.history.refs))
+            with disk.enter(file.parent) as fd:
+                disk.replace(fd, file.name, FILE, tree.encode() + marshal.dumps(scan.memory))
+        return Capture(tree, scan.skipped, *scan.memory[".git"][1:3])
 
     def changes(self, a: str, b: str) -> dict[str, tuple[Blob | None, Blob | None]]:
         """Each path that differs, before and after. "" is the empty tree."""
-        fields = self._diff(a, b, "-z").split(b"\0")[:-1]
-        found = {}
+        fields, found = self._diff(a, b, "-z").split(b"\0")[:-1], {}
         for summary, path in zip(fields[::2], fields[1::2], strict=True):
             words = summary[1:].decode().split()
             before, after = (Blob(int(words[side], 8), words[side + 2]) for side in (0, 1))
@@ -64,77 +73,81 @@ class Checkpoints:
 
     @disk.reporting("read a file checkpoint")
     def _diff(self, a: str, b: str, form: str) -> bytes:
-        trees = checked(a), checked(b)
-        return b"" if a == b else git(objects.create(self.folder), "diff-tree", "-r", form, *trees)
+        return b"" if checked(a) == checked(b) else git(self.folder, "diff-tree", "-r", form, checked(a), checked(b))
 
     @disk.reporting("read a file checkpoint")
     def read(self, blob: Blob) -> bytes:
         return git(self.folder, "cat-file", "blob", checked(blob.id))
 
     @disk.reporting("restore files")
-    def apply(self, workspace: Path, changes: Mapping[str, Blob | None]) -> None:
-        """Write or delete exactly these paths, or refuse at the start if something else is in the way."""
-        restore.apply(self.folder, workspace, changes, in_place=True)
+    def apply(self, workspace: Path, changes: Mapping[str, Blob | None], in_place: bool = True) -> None:
+        """Write or delete exactly these paths, or refuse at the start. Only `checkout`, with nothing to lose, is not `in_place`."""
+        writes = {path: blob for path, blob in sorted(changes.items()) if blob}
+        ids, deletions = [blob.id for blob in writes.values()], changes.keys() - writes.keys()
+        stored = kinds(self.folder, ids) if ids else {}
+        for path, blob in changes.items():
+            if not all(map(disk.allowed, path.split("/"))) or (blob and writes.keys() & disk.parents(path)):
+                raise RepriseError(f"Refusing to restore {path!r}: it does not stay among the workspace's files.")
+            if blob and (blob.mode not in (FILE, EXECUTABLE, SYMLINK) or stored.get(blob.id) != "blob"):
+                raise RepriseError(f"Cannot restore {path!r}: the checkpoints hold no such file.")
+            if blob and in_place and (others := set(disk.obstacles(workspace, path)).difference(changes)):
+                raise RepriseError(f"Restoring {path!r} would destroy {min(others)!r}. Move that away first.")
+        data, write = contents(self.folder, ids), disk.replace if in_place else disk.create
+        for path in deletions:
+            with suppress(FileNotFoundError, NotADirectoryError), disk.enter(workspace, os.path.dirname(path)) as fd:
+                if not stat.S_ISDIR(os.lstat(os.path.basename(path), dir_fd=fd).st_mode):
+                    os.unlink(os.path.basename(path), dir_fd=fd)
+        for folder, paths in itertools.groupby(writes, key=os.path.dirname):
+            with disk.enter(workspace, folder, create=True) as fd:
+                for path in paths:
+                    write(fd, os.path.basename(path), writes[path].mode, next(data))
+                if in_place:
+                    os.fsync(fd)
+        for folder in sorted({folder for path in deletions for folder in disk.parents(path)}, reverse=True):
+            with suppress(OSError), disk.enter(workspace, os.path.dirname(folder)) as fd:  # it stays unless it is empty
+                os.rmdir(os.path.basename(folder), dir_fd=fd)
 
     @disk.reporting("restore files")
     def checkout(self, tree: str, into: Path) -> None:
-        files = {path: after for path, (_, after) in self.changes("", tree).items()}
         into.mkdir(parents=True, exist_ok=True)
         if any(into.iterdir()):
             raise RepriseError(f"{into} is not empty. Choose a new folder.")
-        restore.apply(self.folder, into, files, in_place=False)
+        self.apply(into, {path: after for path, (_, after) in self.changes("", tree).items()}, in_place=False)
 
     @disk.reporting("merge a file")
     def merge(self, base: Blob, ours: Blob, theirs: Blob) -> Blob | None:
         """Both sides' changes to `base`, or None if they conflict. Only text merges."""
-        if base == ours or base == theirs or ours == theirs:
-            return theirs if base == ours else ours
-        if objects.SYMLINK in (base.mode, ours.mode, theirs.mode):
+        blobs = ours, base, theirs
+        if len({blob.mode == SYMLINK for blob in blobs}) > 1 and len(set(blobs)) == 3:
             return None
         mode = theirs.mode if ours.mode == base.mode else ours.mode
-        if base.id == ours.id or base.id == theirs.id or ours.id == theirs.id:
+        if len({blob.id for blob in blobs}) < 3:
             return Blob(mode, theirs.id if base.id == ours.id else ours.id)
+        texts, batch = [self.read(blob) for blob in blobs], Batch(self.folder)
+        if mode == SYMLINK or any(b"\0" in text for text in texts):
+            return None
         with tempfile.TemporaryDirectory(dir=self.folder / "objects") as folder:
-            files = [Path(folder, name) for name in ("ours", "base", "theirs")]
-            for file, data in zip(files, objects.contents(self.folder, (ours.id, base.id, theirs.id)), strict=True):
-                if b"\0" in data:
-                    return None
-                file.write_bytes(data)
-            try:
-                merged = git(self.folder, "merge-file", "-p", *files)
-            except GitFailed as error:
-                if error.code not in range(1, 128):  # the number of conflicts
-                    raise
-                return None
-        batch = objects.Batch(self.folder)
-        blob = Blob(mode, batch.add("blob", merged))
+            for blob, text in zip(blobs, texts, strict=True):
+                Path(folder, blob.id).write_bytes(text)
+            merged = git(self.folder, "merge-file", "-p", *(Path(folder, blob.id) for blob in blobs), accept=127)
+        result = Blob(mode, batch.add(b"blob", merged))
         batch.flush()
-        return blob
+        return result if merged else None
 
     def has(self, tree: str) -> bool:
-        return checked(tree) == EMPTY_TREE or bool(self._present([tree]))
-
-    def _present(self, trees: Iterable[str]) -> set[str]:
-        found = describe(self.folder, map(checked, trees)) if (self.folder / "HEAD").exists() else {}
-        return {id for id, (kind, _) in found.items() if kind == "tree"}
+        found = kinds(self.folder, [checked(tree)]) if (self.folder / "HEAD").exists() else {EMPTY_TREE: "tree"}
+        return found.get(checked(tree)) == "tree"
 
     @disk.reporting("write the bundle's files")
     def pack(self, trees: Iterable[str], file: Path) -> None:
-        wanted = lines(sorted({checked(tree) for tree in trees} - {EMPTY_TREE}))
         with open(file, "wb") as out:
-            git(
-                objects.create(self.folder),
-                "pack-objects",
-                "--revs",
-                "--delta-base-offset",
-                "--stdout",
-                feed=wanted,
-                into=out,
-            )
+            git(self._created(), *PACK, "--stdout", feed=sorted({*map(checked, trees)} - {EMPTY_TREE}), into=out)
 
     @disk.reporting("read the bundle's files")
     def unpack(self, file: Path) -> None:
-        packs.unpack(self.folder, file)
+        with open(file, "rb") as pack:
+            git(self._created(), "index-pack", "--stdin", STRICT, feed=pack)
+        disk.sync(self.folder / "objects/pack")
 
     def size_bytes(self) -> int:
         total = 0
@@ -147,15 +160,13 @@ class Checkpoints:
     @disk.reporting("free file checkpoints")
     def prune(self, keep: Iterable[str]) -> int:
         """Pack what the kept trees need, and delete everything else. Returns the bytes freed."""
-        if not (self.folder / "HEAD").exists():
-            return 0
-        size_bytes, kept, folder = self.size_bytes(), self._present(keep) - {EMPTY_TREE}, self.folder / "objects"
+        folder, size_bytes = self._created() / "objects", self.size_bytes()
+        kept = kinds(self.folder, map(checked, keep)).keys() - {EMPTY_TREE}
         # A memory names only objects of its tree, so it is true for as long as that is kept.
         for file in (self.folder / "seen").iterdir():
-            if _recall(file)[0] not in kept:
+            if file.read_bytes()[:40].decode() not in kept:
                 file.unlink()
-        options = "--revs", "--delta-base-offset", "--non-empty", folder / "pack/pack"
-        names = git(self.folder, "pack-objects", *options, feed=lines(sorted(kept))).decode().split()
+        names = git(self.folder, *PACK, "--non-empty", folder / "pack/pack", feed=sorted(kept)).decode().split()
         disk.sync(self.folder / "seen", folder / "pack")
         for path in [*folder.iterdir(), *(folder / "pack").iterdir()]:
             if path.name != "pack" and path.stem.removeprefix("pack-") not in names:
@@ -163,9 +174,8 @@ class Checkpoints:
         return max(0, size_bytes - self.size_bytes())
 
 
-def _recall(file: Path) -> tuple[str, dict[str, Any]]:
-    """The last tree of a workspace, and the memory of that scan. It is a cache, so a crash may have torn it."""
-    with suppress(FileNotFoundError, zlib.error):
-        tree, memory = marshal.loads(zlib.decompress(file.read_bytes()))
-        return tree, memory
-    return "", {}
+def checked(id: str) -> str:
+    """Ids come from logs, which may be imported, and end up in git's arguments."""
+    if not re.fullmatch("[0-9a-f]{40}", id or EMPTY_TREE):
+        raise RepriseError(f"{id!r} is not the id of a file checkpoint.")
+    return id or EMPTY_TREE

@@ -1,24 +1,23 @@
 """File access below a folder that cells write to: by descriptor, so that no symlink is followed and no FIFO blocks."""
 
-import errno
+import itertools
+import operator
 import os
 import re
+import secrets
 import stat
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from subprocess import TimeoutExpired
 
 from reprise.events.errors import RepriseError
 
 MAX_FILE_BYTES = 50_000_000
-FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 UNSEEN = re.compile("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")  # HFS+ drops these from a name
-Stamp = tuple[int, int, int, int, int]  # mode, size, inode, mtime, ctime
-
-
-def stamp(info: os.stat_result) -> Stamp:
-    return info.st_mode, info.st_size, info.st_ino, info.st_mtime_ns, info.st_ctime_ns
+Stamp = tuple[int, int, int, int, int]
+stamp = operator.attrgetter("st_mode", "st_size", "st_ino", "st_mtime_ns", "st_ctime_ns")
 
 
 def settled(seen: Stamp) -> bool:
@@ -27,16 +26,14 @@ def settled(seen: Stamp) -> bool:
 
 
 def allowed(name: str) -> bool:
-    return (
-        name not in ("", ".", "..") and "/" not in name and "\0" not in name and UNSEEN.sub("", name).lower() != ".git"
-    )
+    return UNSEEN.sub("", name).lower() != ".git" and name not in ("", ".", "..") and "\0" not in name
 
 
 @contextmanager
 def reporting(action: str) -> Iterator[None]:
     try:
         yield
-    except OSError as error:
+    except (OSError, ValueError, TimeoutExpired) as error:  # ValueError: a NUL in a symlink's target
         raise RepriseError(f"Cannot {action}: {error}.") from error
 
 
@@ -49,7 +46,7 @@ def enter(root: Path | int, path: str = "", create: bool = False) -> Iterator[in
             if create:
                 with suppress(FileExistsError):
                     os.mkdir(name, dir_fd=fd)
-            fd, parent = os.open(name, FOLDER, dir_fd=fd), fd
+            fd, parent = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=fd), fd
             os.close(parent)
         yield fd
     finally:
@@ -60,15 +57,14 @@ def read(folder: int, name: str) -> bytes:
     with open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb") as file:
         info = os.fstat(file.fileno())
         if not stat.S_ISREG(info.st_mode) or info.st_size > MAX_FILE_BYTES:
-            raise OSError(errno.EINVAL, "not a regular file within the size limit")
+            raise OSError("not a regular file within the size limit")
         return file.read(info.st_size)
 
 
-def read_optional(root: Path, path: str) -> bytes:
+def read_optional(root: Path | int, path: str) -> bytes:
     """Empty unless there is a readable, regular file, which is how git treats its ignore files."""
-    folder, _, name = path.rpartition("/")
-    with suppress(OSError), enter(root, folder) as fd:
-        return read(fd, name)
+    with suppress(OSError), enter(root, os.path.dirname(path)) as fd:
+        return read(fd, os.path.basename(path))
     return b""
 
 
@@ -76,3 +72,43 @@ def sync(*folders: Path) -> None:
     for folder in folders:
         with enter(folder) as fd:
             os.fsync(fd)
+
+
+def parents(path: str) -> Iterator[str]:
+    return itertools.accumulate(path.split("/")[:-1], "{}/{}".format)
+
+
+def obstacles(root: Path, path: str) -> Iterator[str]:
+    """The files that have to go before `path` can be a file."""
+    for step in (*parents(path), path):
+        if (root / step).is_symlink() or not (root / step).is_dir():
+            yield from [step] * os.path.lexists(root / step)
+            return
+    for folder, folders, files in os.walk(root / path):
+        links = (name for name in folders if os.path.islink(f"{folder}/{name}"))
+        yield from (os.path.relpath(f"{folder}/{name}", root) for name in (*files, *links))
+
+
+def create(folder: int, name: str, mode: int, data: bytes, before: int | None = None) -> None:
+    """`before` is the mode of what the file replaces. A private file stays private."""
+    if stat.S_ISLNK(mode):
+        return os.symlink(data, name, dir_fd=folder)
+    with open(name, "xb", opener=lambda path, flags: os.open(path, flags, mode & 0o111 | 0o666, dir_fd=folder)) as file:
+        if before and stat.S_ISREG(before):
+            os.fchmod(file.fileno(), before & 0o666 | ((before & 0o044) >> 2 | 0o100 if mode & 0o100 else 0))
+        file.write(data)
+        if before is not None:
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def replace(folder: int, name: str, mode: int, data: bytes) -> None:
+    """By renaming, so that a crash leaves no half of a file, and nothing is written through a link."""
+    before, draft = 0, f".reprise-{secrets.token_hex(8)}"
+    with suppress(FileNotFoundError):
+        before = os.lstat(name, dir_fd=folder).st_mode
+    if stat.S_ISDIR(before):  # it holds only empty folders by now
+        for inner, *_ in os.fwalk(name, topdown=False, dir_fd=folder):
+            os.rmdir(inner, dir_fd=folder)
+    create(folder, draft, mode, data, before)
+    os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)

@@ -2,20 +2,18 @@
 
 import os
 import re
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from reprise.events.errors import RepriseError
 from reprise.kernel_bridge.files import disk
-from reprise.kernel_bridge.files.git import describe, git, lines
-from reprise.kernel_bridge.files.ignore import CACHES
-from reprise.kernel_bridge.files.scan import Scan
+from reprise.kernel_bridge.files.objects import git, kinds
+from reprise.kernel_bridge.files.scan import CACHES, Scan
 from reprise.kernel_bridge.sandbox import repository
 
 # A fork has to write its own of these, which a read-only link would prevent.
-OUTPUTS = {*CACHES, ".cache", ".reprise", "build", "dist", "target", "out", "htmlcov", "coverage", "logs", "tmp"}
+OUTPUTS = re.compile(r"\..*cache|\.reprise|\.next|build|dist|target|out|htmlcov|coverage|logs|tmp|" + "|".join(CACHES))
 ID = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")
 REF = re.compile(r"refs/(stash|(heads|tags)/[^\0- ]+)")
 
@@ -26,22 +24,14 @@ class Furnished(NamedTuple):
     python_path: list[Path]
 
 
-@disk.reporting("list the workspace")
-def ignored_folders(workspace: Path, exclude: Sequence[Path] = ()) -> list[Path]:
-    """The topmost folders that checkpoints leave out, and the symlinks that stand for one."""
-    workspace = workspace.resolve()
-    return [workspace / path for path in sorted(Scan(workspace, exclude, {}).ignored_folders)]
-
-
 @disk.reporting("set up the fork")
 def furnish(origin: Path, into: Path, head: str, refs: Mapping[str, str], exclude: Sequence[Path] = ()) -> Furnished:
     """Call it after `checkout`. No folder that holds `into` or a path of `exclude` is lent."""
     origin, into, private = origin.resolve(), into.resolve(), [path.resolve() for path in (into, *exclude)]
-    done = Furnished([], _copy_history(origin, into, head, refs) if head else [], [])
-    links = []
-    for folder in ignored_folders(origin, private) if origin.is_dir() else ():
-        path = folder.relative_to(origin)
-        if folder.name in OUTPUTS or any(other.is_relative_to(folder) for other in private) or "\n" in str(path):
+    done, links = Furnished([], _copy_history(origin, into, head, refs) if head else [], []), []
+    for path in map(Path, sorted(Scan(origin, private, {}).ignored_folders) if origin.is_dir() else ()):
+        folder = origin / path
+        if OUTPUTS.fullmatch(path.name) or any(own.is_relative_to(folder) for own in private) or "\n" in str(path):
             continue
         try:
             with disk.enter(into, os.path.dirname(path), create=True) as fd:
@@ -52,9 +42,9 @@ def furnish(origin: Path, into: Path, head: str, refs: Mapping[str, str], exclud
     if head:
         with open(into / ".git/info/exclude", "ab") as file:
             file.writelines(b"\n/" + re.sub(rb"[][*?\\ ]", rb"\\\g<0>", bytes(path)) + b"\n" for path in links)
-    hidden = set(ignored_folders(into)) if links and not head else {into / path for path in links}
+    hidden = set(map(Path, Scan(into, (), {}).ignored_folders) if links and not head else links)
     for path in links:
-        if into / path not in hidden:  # no rule ignored it yet at the time of the checkpoint
+        if path not in hidden:  # no rule ignored it yet at the time of the checkpoint
             (into / path).unlink()
         elif not (origin / path).is_symlink():  # a cell may have made a link, so it earns no access to its target
             done.borrowed.append(origin / path)
@@ -66,26 +56,21 @@ def furnish(origin: Path, into: Path, head: str, refs: Mapping[str, str], exclud
 
 def _copy_history(origin: Path, into: Path, head: str, refs: Mapping[str, str]) -> list[str]:
     """Objects are copied by the fork's git, so the origin's config is never read and no file is shared."""
-    if not (ID.fullmatch(head) or REF.fullmatch(head)) or not all(
-        REF.fullmatch(r) and ID.fullmatch(refs[r]) for r in refs
-    ):
-        raise RepriseError("The checkpoint's git refs are damaged.")
     own, found = into / ".git", repository.locate(origin)
-    wanted = {**refs, "HEAD": head} if ID.fullmatch(head) else dict(refs)
+    wanted = dict(refs) if REF.fullmatch(head) else {**refs, "HEAD": head}
+    if not all(map(REF.fullmatch, refs)) or not all(map(ID.fullmatch, wanted.values())):
+        raise RepriseError("The checkpoint's git refs are damaged.")
     algorithm = "sha256" if any(len(id) == 64 for id in wanted.values()) else "sha1"
     git(own, "init", "--template=", f"--object-format={algorithm}")
     (own / "info").mkdir()
-    present: Mapping[str, object] = {}
-    if found:
-        for name in ("info/exclude", "shallow"):
-            if data := disk.read_optional(found[0], name):
-                (own / name).write_bytes(data)
-        present = describe(own, wanted.values(), objects=found[0] / "objects")
-        with tempfile.TemporaryFile(dir=own) as pack:
-            options = "--revs", "--window=0", "--delta-base-offset", "--missing=allow-any", "--stdout"
-            git(own, "pack-objects", *options, feed=lines(present), into=pack, objects=found[0] / "objects")
-            pack.seek(0)
-            git(own, "index-pack", "--stdin", feed=pack)
+    for name in ("info/exclude", "shallow"):
+        if found and (data := disk.read_optional(found[0], name)):
+            (own / name).write_bytes(data)
+    (alternates := own / "objects/info/alternates").write_bytes(bytes(found[0] / "objects") if found else b"")
+    present = kinds(own, wanted.values())
+    options = "--revs", "--non-empty", "--window=0", "--delta-base-offset", "--missing=allow-any"
+    git(own, "pack-objects", *options, own / "objects/pack/pack", feed=list(present))
+    alternates.unlink()
     kept = {name: id for name, id in wanted.items() if id in present}
     if REF.fullmatch(head):
         git(own, "symbolic-ref", "HEAD", head)
@@ -93,9 +78,7 @@ def _copy_history(origin: Path, into: Path, head: str, refs: Mapping[str, str]) 
     git(own, "update-ref", "--no-deref", "--create-reflog", "-z", "--stdin", feed=updates)
     if head in kept or "HEAD" in kept:
         git(own, "read-tree", "HEAD")
-    return [
-        f"The fork lacks {name}: {id[:12]} is gone from {origin}." for name, id in wanted.items() if name not in kept
-    ]
+    return [f"The fork lacks {name}: {id} is gone from the origin." for name, id in wanted.items() if name not in kept]
 
 
 def _editable(origin: Path, venv: Path) -> Iterator[Path]:

@@ -1,74 +1,61 @@
-"""Git objects: how they are named, written in batches and read back."""
+"""Git objects, through a git program that is cut off from the user's settings, hooks and remotes."""
 
 import hashlib
-import os
-import re
+import shutil
 import struct
 import tempfile
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from subprocess import PIPE, run
+from typing import IO, Any
 
 from dulwich.object_format import SHA1
 from dulwich.pack import pack_object_header
 
 from reprise.events.errors import RepriseError
 from reprise.kernel_bridge.files import disk
-from reprise.kernel_bridge.files.git import describe, git, lines
 
 FILE, EXECUTABLE, SYMLINK, TREE = 0o100644, 0o100755, 0o120000, 0o40000
 EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
-KINDS = {"tree": 2, "blob": 3}
-MAX_LOOSE = 32  # each loose object costs a flush of the disk, a pack only one
-BATCH_BYTES = 64_000_000
+MAX_LOOSE, BATCH_BYTES = 32, 64_000_000  # each loose object costs a flush of the disk, a pack only one
+# Not the user's PATH: it often starts inside the workspace, where a cell could plant a `git`.
+PATH = f"/opt/homebrew/bin:/usr/local/bin:/usr/bin:/bin:/run/current-system/sw/bin:{Path.home()}/.nix-profile/bin"
+ENVIRON = {"PATH": PATH, "GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1", "GIT_ALLOW_PROTOCOL": ""}  # and no HOME
+SETTINGS = ("fsmonitor=", "hooksPath=/dev/null", "compression=1", "fsync=all", "fsyncMethod=fsync", "fsyncObjectFiles")
+OPTIONS = [word for setting in SETTINGS for word in ("-c", f"core.{setting}")]
+Feed = bytes | list[str] | IO[bytes]  # a list is lines
 
 
-class Blob(NamedTuple):
-    mode: int
-    id: str
+def git(
+    folder: Path, *words: str | Path, feed: Feed = b"", into: Any = PIPE, accept: int = 0, timeout_s: float = 1800
+) -> bytes:
+    """The output of a command in the git folder `folder`. Empty if it fails with an exit code up to `accept`."""
+    if not (program := shutil.which("git", path=PATH)):
+        raise RepriseError(f"File checkpoints need git. Install it in one of {PATH}.")
+    feed = "".join(f"{line}\n" for line in feed).encode() if isinstance(feed, list) else feed
+    data, stdin = (feed, None) if isinstance(feed, bytes) else (None, feed)
+    command, env = [program, *OPTIONS, *words], {**ENVIRON, "GIT_DIR": str(folder)}
+    done = run(command, input=data, stdin=stdin, stdout=into, stderr=PIPE, env=env, cwd="/", timeout=timeout_s)
+    if not 0 <= done.returncode <= accept:
+        reason = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise RepriseError(f"`git {words[0]}` failed in {folder}: {reason}")
+    return b"" if done.returncode else done.stdout
 
 
-def checked(id: str) -> str:
-    """Ids come from logs, which may be imported, and end up in git's arguments."""
-    if not re.fullmatch("[0-9a-f]{40}", id or EMPTY_TREE):
-        raise RepriseError(f"{id!r} is not the id of a file checkpoint.")
-    return id or EMPTY_TREE
+def kinds(folder: Path, ids: Iterable[str]) -> dict[str, str]:
+    """The kind of each object that exists."""
+    rows = git(folder, "cat-file", "--batch-check", "--buffer", feed=list(ids)).decode().splitlines()
+    return {row[0]: row[1] for row in map(str.split, rows) if row[1] != "missing"}
 
 
-def create(store: Path) -> Path:
-    if not (store / "HEAD").exists():
-        store.mkdir(0o700, parents=True, exist_ok=True)
-        for name in ("objects/pack", "refs", "seen"):
-            (store / name).mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=store, delete=False, buffering=0) as file:
-            file.write(b"ref: refs/heads/none\n")
-            os.fsync(file.fileno())
-        os.replace(file.name, store / "HEAD")
-        disk.sync(store / "objects", store, store.parent)
-    return store
-
-
-def encode_tree(entries: Mapping[str, tuple[int, str]]) -> bytes:
-    rows = [(os.fsencode(name), mode, id) for name, (mode, id) in entries.items()]
-    rows.sort(key=lambda row: row[0] + b"/" if row[1] == TREE else row[0])
-    return b"".join(b"%o %s\0%s" % (mode, name, bytes.fromhex(id)) for name, mode, id in rows)
-
-
-def contents(store: Path, ids: Iterable[str]) -> Iterator[bytes]:
-    """The objects in order, one in memory at a time. A missing one is an error before the first is given."""
-    wanted = [checked(id) for id in ids]
-    with tempfile.TemporaryFile(dir=create(store)) as spool:
-        git(store, "cat-file", "--batch=%(objectsize)", "--buffer", feed=lines(wanted), into=spool)
+def contents(store: Path, ids: list[str]) -> Iterator[bytes]:
+    """The objects in order, with one in memory at a time."""
+    with tempfile.TemporaryFile(dir=store) as spool:
+        git(store, "cat-file", "--batch=%(objectsize)", "--buffer", feed=ids, into=spool)
         spool.seek(0)
-        for id in wanted:
-            if not (size := spool.readline().strip()).isdigit():
-                raise RepriseError(f"The file checkpoints no longer hold {id}.")
-            spool.seek(int(size) + 1, os.SEEK_CUR)
-        spool.seek(0)
-        for _ in wanted:
-            yield spool.read(int(spool.readline()))
-            spool.read(1)
+        for _ in ids:
+            yield spool.read(int(spool.readline()) + 1)[:-1]
 
 
 class Batch:
@@ -76,13 +63,11 @@ class Batch:
 
     def __init__(self, store: Path) -> None:
         self.store, self.size_bytes = store, 0
-        self.pending: dict[str, tuple[str, bytes]] = {}
+        self.pending: dict[str, tuple[int, bytes]] = {}
 
-    def add(self, kind: str, data: bytes, stored: str = "") -> str:
-        digest = hashlib.sha1(b"%s %d\0" % (kind.encode(), len(data)))
-        digest.update(data)
-        if (id := digest.hexdigest()) != stored:
-            self.pending[id] = kind, data
+    def add(self, kind: bytes, data: bytes, stored: str = "") -> str:
+        if (id := hashlib.sha1(b"%s %d\0%s" % (kind, len(data), data)).hexdigest()) != stored:
+            self.pending[id] = 2 if kind == b"tree" else 3, data
             self.size_bytes += len(data)
         if self.size_bytes > BATCH_BYTES:
             self.flush()
@@ -90,21 +75,13 @@ class Batch:
 
     def flush(self) -> None:
         pending, self.pending, self.size_bytes = self.pending, {}, 0
-        if len(pending) > MAX_LOOSE:
-            for id in describe(create(self.store), pending):
-                del pending[id]
-        if not pending:
-            return
-        loose = len(pending) <= MAX_LOOSE
-        chunks = [struct.pack(">4sII", b"PACK", 2, len(pending))]
+        for id in kinds(self.store, pending) if len(pending) > MAX_LOOSE else ():
+            del pending[id]
+        loose, pack = len(pending) <= MAX_LOOSE, bytearray(struct.pack(">4sII", b"PACK", 2, len(pending)))
         for kind, data in pending.values():
-            chunks += (
-                bytes(pack_object_header(KINDS[kind], None, len(data), SHA1)),
-                zlib.compress(data, 0 if loose else 1),
-            )
-        pack = b"".join(chunks)
-        command = ("unpack-objects", "-q") if loose else ("index-pack", "--stdin")
-        git(create(self.store), *command, feed=pack + hashlib.sha1(pack).digest())
-        # git flushes the files, but not the folders that name them.
-        folders = {self.store / "objects" / (id[:2] if loose else "pack") for id in pending}
-        disk.sync(*filter(Path.exists, folders), self.store / "objects")
+            pack += bytes(pack_object_header(kind, None, len(data), SHA1)) + zlib.compress(data, 0 if loose else 1)
+        if pending:
+            command = ("unpack-objects", "-q") if loose else ("index-pack", "--stdin")
+            git(self.store, *command, feed=bytes(pack) + hashlib.sha1(pack).digest())
+            folders = {self.store / "objects" / (id[:2] if loose else "pack") for id in pending}
+            disk.sync(*filter(Path.exists, folders), self.store / "objects")  # git flushes only the files

@@ -1,169 +1,172 @@
 """A workspace becomes a tree in two passes: list it, then read only the files whose stamps have changed."""
 
+import bisect
 import errno
-import itertools
+import functools
+import hashlib
+import io
 import marshal
 import os
+import re
 import stat
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from dulwich.ignore import IgnoreFilter, Pattern, read_ignore_patterns
+
 from reprise.events.errors import RepriseError
-from reprise.kernel_bridge.files import disk, history, objects
-from reprise.kernel_bridge.files.ignore import Rules
+from reprise.kernel_bridge.files import disk
+from reprise.kernel_bridge.files.objects import EMPTY_TREE, EXECUTABLE, FILE, SYMLINK, TREE, Batch, git
 from reprise.kernel_bridge.sandbox import repository
 
-MAX_FILES = 200_000  # folders count too
-MAX_BYTES = 5_000_000_000
-MAX_DEPTH = 100
-MAX_SKIPPED = 100
-UNREADABLE = (errno.EACCES, errno.EPERM, errno.EINVAL, errno.ELOOP, errno.ENOTDIR, errno.EISDIR, errno.ENXIO)
+MAX_FILES, MAX_BYTES, MAX_DEPTH, MAX_SKIPPED = 200_000, 5_000_000_000, 100, 100
+MAX_WILDCARDS = 4  # the time to match a pattern is exponential in them
+CACHES = {"__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".hypothesis", ".ipynb_checkpoints", ".tox"}
+GENERATED = {".venv", "node_modules", *CACHES}
+REFS = ("refs/heads", "refs/tags", "refs/stash")
+NEW_FOLDER = marshal.dumps(({}, {}, EMPTY_TREE))  # its settled stamps, entries and tree
 
 
-class Folder(NamedTuple):
-    """What is remembered of a folder. Each is encoded alone, so that no one call keeps the GIL for long."""
-
-    rules: bytes = b""
-    ignored: dict[str, bool] = {}  # under those rules, by name, with a slash after a folder's
-    stamps: dict[str, disk.Stamp] = {}  # of the files whose entries hold while the stamp does
-    entries: dict[str, tuple[int, str]] = {}
-    tree: str = ""
+@functools.lru_cache(256)
+def _patterns(text: bytes) -> list[Pattern]:
+    found = read_ignore_patterns(io.BytesIO(text.removeprefix(b"\xef\xbb\xbf")))
+    return IgnoreFilter(line for line in found if len(re.findall(rb"\*+", line)) <= MAX_WILDCARDS).patterns[::-1]
 
 
-class Listing(NamedTuple):
-    path: str  # empty, or with a slash at the end
-    before: Folder
-    rules: bytes
-    ignored: dict[str, bool]
-    files: dict[str, disk.Stamp]
-    folders: dict[str, "Listing"]
+class Rules(NamedTuple):
+    """What holds in one folder of the repository at `base`. Paths are relative to the workspace."""
+
+    base: str = ""
+    tracked: Sequence[bytes] = ()  # sorted
+    files: tuple[tuple[str, bytes], ...] = ()  # the folder and text of each ignore file, deepest first
+
+    def ignores(self, path: str, is_folder: bool) -> bool:
+        names = ((os.fsencode(path[len(folder) :]), text) for folder, text in self.files)
+        verdicts = (
+            rule.is_exclude for name, text in names for rule in _patterns(text) if rule.matches(name, is_folder)
+        )
+        return (is_folder and os.path.basename(path) in GENERATED) or next(verdicts, False)
+
+    def tracks(self, path: str, is_folder: bool) -> bool:
+        wanted = os.fsencode(path[len(self.base) :]) + b"/" * is_folder
+        at = bisect.bisect_left(self.tracked, wanted)
+        return any(found.startswith(wanted) if is_folder else found == wanted for found in self.tracked[at : at + 1])
 
 
 class Scan:
-    """`before` is the `memory` of an earlier scan: a Folder for each folder's path, a History for each `.git`."""
+    """`before` is the `memory` of an earlier scan. Its parts are encoded apart, so that none keeps the GIL for long."""
 
     def __init__(self, workspace: Path, exclude: Sequence[Path], before: dict[str, Any]) -> None:
-        self.workspace, self.before = workspace, before
+        self.workspace, self.before, self.count, self.size_bytes = workspace, before, 0, 0
         self.exclude = {os.path.relpath(os.path.realpath(path), workspace) for path in exclude}
-        self.memory: dict[str, Any] = {}
+        self.memory: dict[str, Any] = {".git": (None, "", {}, b"")}  # stamps, head, refs and tracked paths
         self.skipped: dict[str, str] = {}
         self.ignored_folders: list[str] = []  # with the symlinks that stand for one
-        self.count = self.size_bytes = 0
-        self.history = history.History()
+        self.folders: dict[
+            str, tuple[dict[str, disk.Stamp], list[str]]
+        ] = {}  # files and folders in each, deepest first
         with disk.enter(workspace) as fd:
-            self.root = self._list(fd, "", Rules(), False)
+            self._list(fd, "", Rules(), False)
 
-    def _skip(self, path: str, reason: str) -> None:
-        if len(self.skipped) < MAX_SKIPPED:
-            self.skipped[path] = reason
-        else:
-            self.skipped["."] = "more paths were skipped than are listed"
+    def _skip(self, path: str, reason: str | OSError) -> None:
+        if isinstance(reason, OSError) and reason.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
+            raise reason
+        if not isinstance(reason, FileNotFoundError):  # deleted since it was listed
+            self.skipped |= {path: str(reason)} if len(self.skipped) < MAX_SKIPPED else {".": "more are not listed"}
 
-    def _failed(self, path: str, error: OSError) -> None:
-        if error.errno in UNREADABLE:
-            self._skip(path, f"unreadable: {error.strerror}")
-        elif error.errno != errno.ENOENT:  # deleted since it was listed
-            raise error
+    @disk.reporting("read the repository")
+    def _repository(self, path: str, shared: Path, own: Path) -> Rules:
+        """As in git, a repository follows only its own rules. git runs only if one of its files has changed."""
+        stamps: dict[str, disk.Stamp] = {}
+        files = [f"{own}/{name}" for name in ("HEAD", "index", "reftable")]
+        files += [f"{shared}/{name}" for name in ("config", "packed-refs", "reftable", *REFS)]
+        for file in files:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                stamps[file] = seen = disk.stamp(os.lstat(file))
+                files += (f"{file}/{name}" for name in (os.listdir(file) if stat.S_ISDIR(seen[0]) else ()))
+                if len(files) > MAX_FILES or not (stat.S_ISDIR(seen[0]) or stat.S_ISREG(seen[0])):
+                    raise RepriseError(f"{file} is not a regular file, or is one of too many")
+        if (state := self.before.get(f"{path}.git", [None]))[0] != stamps:
+            settled, ask = all(map(disk.settled, stamps.values())), functools.partial(git, own, timeout_s=10)
+            head = os.fsdecode(ask("symbolic-ref", "-q", "HEAD", accept=1) or ask("rev-parse", "HEAD"))[:-1]
+            rows = os.fsdecode(ask("for-each-ref", "--format=%(refname) %(objectname)", *REFS)).split("\n")[:-1]
+            state = stamps if settled else None, head, dict(row.split(" ") for row in rows), ask("ls-files", "-z")
+        self.memory[f"{path}.git"] = state
+        return Rules(path, state[3].split(b"\0")[:-1], ((path, disk.read_optional(shared, "info/exclude")),))
 
-    def _repository(self, path: str, rules: Rules) -> Rules:
-        """As in git, a repository follows its own rules, and not those of the folders above it."""
-        folder, key = self.workspace / path, f"{path}.git"
+    def _list(self, fd: int, path: str, rules: Rules, hidden: bool) -> None:
+        """`path` is empty or ends with a slash. In a `hidden` folder only tracked files count."""
+        entries = {entry.name: entry for entry in os.scandir(fd)}
         try:
-            if not (found := repository.locate(folder)):
-                return rules
-            rules = Rules(path).adding(path, disk.read_optional(found[0], "info/exclude"))
-            state = history.read(*found, history.History(*self.before.get(key, ())))
+            if entries.pop(".git", None) and (found := repository.locate(self.workspace / path)):
+                rules = self._repository(path, *found)
         except (RepriseError, OSError) as error:
-            self._skip(key, f"unreadable repository: {error}")
-            return rules
-        self.memory[key] = tuple(state)
-        self.history = self.history if path else state
-        return rules._replace(tracked=state.tracked.split(b"\0")[:-1])
-
-    def _list(self, fd: int, path: str, rules: Rules, hidden: bool) -> Listing:
-        """In a `hidden` folder only tracked files count."""
-        with os.scandir(fd) as found:
-            entries = {entry.name: entry for entry in itertools.islice(found, 5 * MAX_FILES)}
-        if len(entries) == 5 * MAX_FILES:  # too many to list, even if most are ignored
-            self._count(len(entries), 0)
-        if entries.pop(".git", None):
-            rules = self._repository(path, rules)
+            self._skip(f"{path}.git", str(error))
         if ".gitignore" in entries:
-            rules = rules.adding(path, disk.read_optional(self.workspace, f"{path}.gitignore"))
-        before = Folder(*marshal.loads(self.before[path])) if path in self.before else Folder()
-        known = before.ignored if before.rules == rules.digest else {}
-        listing = Listing(path, before, rules.digest, {}, {}, {})
+            rules = rules._replace(files=((path, disk.read_optional(fd, ".gitignore")), *rules.files))
+        key = f"{path}\0{hashlib.sha256(marshal.dumps(rules.files, 2)).hexdigest()}"
+        known, verdicts = marshal.loads(self.before[key]) if key in self.before else {}, {}
+        files, folders = {}, []
         for name, entry in entries.items():
-            if (child := path + name) in self.exclude:
-                continue
             try:
-                is_folder = entry.is_dir(follow_symlinks=False)
                 # A fork's links to borrowed folders are left out by the rule that left out the folder.
-                folder_like = is_folder or (entry.is_symlink() and os.readlink(name, dir_fd=fd).startswith("/"))
-                if (ignored := known.get(key := f"{name}/" if folder_like else name)) is None:
-                    if not disk.allowed(name):
-                        self._skip(child, "some file systems take this name for .git")
-                        continue
-                    ignored = rules.ignores(child, folder_like)
-                listing.ignored[key] = ignored
-                ignored = ignored or hidden or (folder_like and os.access(f"{name}/pyvenv.cfg", os.F_OK, dir_fd=fd))
-                if ignored and rules.tracks(child):
-                    ignored = False
-                if ignored and not (is_folder and rules.tracks(child, below=True)):
-                    self.ignored_folders += [child] * folder_like
-                elif not is_folder:
-                    mode, size, *_ = seen = disk.stamp(entry.stat(follow_symlinks=False))
-                    if size > disk.MAX_FILE_BYTES:
-                        self._skip(child, f"larger than {disk.MAX_FILE_BYTES // 10**6} MB")
-                    elif stat.S_ISREG(mode) or stat.S_ISLNK(mode):
-                        listing.files[name] = seen
-                    else:
-                        self._skip(child, "not a regular file")
-                elif path.count("/") >= MAX_DEPTH:
-                    self._skip(child, f"more than {MAX_DEPTH} folders deep")
-                else:
+                child, is_folder = path + name, entry.is_dir(follow_symlinks=False)
+                like_folder = is_folder or (entry.is_symlink() and os.readlink(name, dir_fd=fd).startswith("/"))
+                if (ignored := known.get(label := name + "/" * like_folder)) is None:
+                    ignored = rules.ignores(child, like_folder) or not disk.allowed(name)
+                verdicts[label] = ignored
+                ignored = ignored or hidden or (like_folder and os.access(f"{name}/pyvenv.cfg", os.F_OK, dir_fd=fd))
+                ignored = ignored and not (rules.tracks(child, False) and disk.allowed(name))  # a file or a submodule
+                if child in self.exclude or (ignored and not (is_folder and rules.tracks(child, True))):
+                    self.ignored_folders += [child] * (like_folder and disk.allowed(name))
+                elif is_folder and path.count("/") < MAX_DEPTH:
                     with disk.enter(fd, name) as inner:
-                        listing.folders[name] = self._list(inner, f"{child}/", rules, ignored)
+                        self._list(inner, f"{child}/", rules, ignored)
+                    folders.append(name)
+                elif (seen := disk.stamp(entry.stat(follow_symlinks=False)))[1] > disk.MAX_FILE_BYTES:
+                    self._skip(child, f"larger than {disk.MAX_FILE_BYTES // 10**6} MB")
+                elif stat.S_ISREG(seen[0]) or stat.S_ISLNK(seen[0]):
+                    files[name] = seen
+                else:
+                    self._skip(child, f"over {MAX_DEPTH} folders deep" if is_folder else "not a regular file")
             except OSError as error:
-                self._failed(child, error)
-        self._count(len(listing.files) + len(listing.folders), sum(seen[1] for seen in listing.files.values()))
-        return listing
-
-    def _count(self, files: int, size_bytes: int) -> None:
-        self.count, self.size_bytes = self.count + files, self.size_bytes + size_bytes
+                self._skip(child, error)
+        self.folders[path] = files, folders
+        self.memory[key] = self.before[key] if known and verdicts == known else marshal.dumps(verdicts, 2)
+        self.count += len(files) + len(folders)
+        self.size_bytes += sum(seen[1] for seen in files.values())
         if self.count > MAX_FILES or self.size_bytes > MAX_BYTES:
-            limit = f"{MAX_FILES:,} files or {MAX_BYTES // 10**9} GB"
-            raise RepriseError(
-                f"{self.workspace} is too large to checkpoint (over {limit}). Add data folders to .gitignore."
-            )
+            limit = f"over {MAX_FILES:,} files or {MAX_BYTES // 10**9} GB"
+            raise RepriseError(f"{self.workspace} is too large to checkpoint ({limit}). List its data in .gitignore.")
 
-    def store(self, listing: Listing, batch: objects.Batch) -> str:
-        """The id of the folder's tree. Git has no empty folders, so those are left out."""
-        path, before = listing.path, listing.before
-        stamps = {name: seen for name, seen in listing.files.items() if before.stamps.get(name) == seen}
-        entries = {name: before.entries[name] for name in stamps}
-        for name, seen in listing.files.items():
-            if name in stamps:
-                continue
-            settled, is_link = disk.settled(seen), stat.S_ISLNK(seen[0])
-            try:
-                with disk.enter(self.workspace, path) as fd:
-                    data = os.fsencode(os.readlink(name, dir_fd=fd)) if is_link else disk.read(fd, name)
-            except OSError as error:
-                self._failed(path + name, error)
-                continue
-            mode = objects.SYMLINK if is_link else objects.EXECUTABLE if seen[0] & stat.S_IXUSR else objects.FILE
-            entries[name] = mode, batch.add("blob", data, before.entries.get(name, (0, ""))[1])
-            if settled:
-                stamps[name] = seen
-        for name, inner in listing.folders.items():
-            if (tree := self.store(inner, batch)) != objects.EMPTY_TREE:
-                entries[name] = objects.TREE, tree
-        if not before.tree or entries != before.entries:
-            tree = batch.add("tree", objects.encode_tree(entries), objects.EMPTY_TREE)
-        else:
-            tree = before.tree
-        after = Folder(listing.rules, listing.ignored, stamps, entries, tree)
-        self.memory[path] = self.before[path] if after == before else marshal.dumps(tuple(after))
-        return tree
+    def store(self, batch: Batch) -> str:
+        """The id of the workspace's tree. git has no empty folders, so those are left out."""
+        trees: dict[str, str] = {}
+        for path, (files, folders) in self.folders.items():
+            old_stamps, old, tree = marshal.loads(memory := self.before.get(path, NEW_FOLDER))
+            stamps = {name: seen for name, seen in files.items() if old_stamps.get(name) == seen}
+            entries = {name: old[name] for name in stamps}
+            for name in files.keys() - stamps.keys():
+                settled, mode = disk.settled(files[name]), files[name][0]
+                try:
+                    with disk.enter(self.workspace, path) as fd:
+                        data = os.fsencode(os.readlink(name, dir_fd=fd)) if stat.S_ISLNK(mode) else disk.read(fd, name)
+                except OSError as error:
+                    self._skip(path + name, error)
+                    continue
+                mode = SYMLINK if stat.S_ISLNK(mode) else EXECUTABLE if mode & stat.S_IXUSR else FILE
+                entries[name] = mode, batch.add(b"blob", data, stored=old.get(name, (0, ""))[1])
+                stamps |= {name: files[name]} if settled else {}
+            entries |= {name: (TREE, id) for name in folders if (id := trees[f"{path}{name}/"]) != EMPTY_TREE}
+            trees[path] = tree if entries == old else batch.add(b"tree", encode_tree(entries), stored=EMPTY_TREE)
+            same = stamps == old_stamps and entries == old
+            self.memory[path] = memory if same else marshal.dumps((stamps, entries, trees[path]))
+        batch.flush()
+        return trees[""]
+
+
+def encode_tree(entries: dict[str, tuple[int, str]]) -> bytes:
+    rows = sorted((os.fsencode(name) + b"/" * (mode == TREE), mode, id) for name, (mode, id) in entries.items())
+    return b"".join(b"%o %s\0%s" % (mode, name.rstrip(b"/"), bytes.fromhex(id)) for name, mode, id in rows)
