@@ -11,11 +11,11 @@ import trio
 import zmq
 
 from reprise.actors.post import decode, encode
-from reprise.actors.runtime import JOURNAL, Runtime
+from reprise.actors.runtime import JOURNAL, REFINER, Runtime
 from reprise.events import home
 from reprise.events.base import handlers
 from reprise.events.errors import RepriseError, UsageError
-from reprise.events.messages import Deliver, Note, Reply, Tell, Watch
+from reprise.events.messages import Amend, Deliver, Note, Reply, Tell, Watch
 from reprise.events.session import ConfigChanged, SessionCreated
 from reprise.kernel_bridge.wire import Socket
 
@@ -88,6 +88,9 @@ class Control:
 
     async def on_watch(self, request: Watch) -> Any:
         return await self.runtime.post.ask(JOURNAL, request)
+
+    async def on_amend(self, request: Amend) -> Any:
+        return await self.runtime.post.ask(REFINER, request)
 
     async def on_note(self, request: Note) -> Any:
         return (await self.runtime.record(home.STREAM, request.event)).id

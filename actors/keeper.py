@@ -19,9 +19,12 @@ def be_daemon(folder: str, idle_s: float, environs: Environs, pipe: int) -> int:
     gc.disable()
     from pathlib import Path
 
+    # sqlite-utils imports these two if they are installed, which costs the daemon 20 MB and a tenth of a second.
+    sys.modules.update(numpy=None, pandas=None)  # type: ignore[call-overload]
     from reprise.actors import daemon
     from reprise.events.home import Home
 
+    del sys.modules["numpy"], sys.modules["pandas"]
     gc.freeze()
     gc.enable()
     with open(pipe, "w") as keeper:

@@ -4,11 +4,13 @@ import contextlib
 import itertools
 import math
 import secrets
+import time
 from collections.abc import Awaitable
 
 import msgspec
 import trio
 
+from reprise.actors.files import file_clock
 from reprise.actors.post import Mailbox
 from reprise.actors.runtime import Runtime
 from reprise.actors.sandboxes import Workplace
@@ -28,15 +30,18 @@ from reprise.events.messages import (
     Rest,
     RunCell,
     Saved,
+    SaveFiles,
     SnapshotTaken,
     WantSaved,
     Warm,
+    Working,
 )
 from reprise.events.text import shorten
 from reprise.events.units import format_duration
 from reprise.events.values import Snapshot
 from reprise.kernel_bridge.kernel import CellResult, HostCall, Kernel
 
+BUSY_CHECK_S = 0.25
 SAVE_DELAY_S = 0.004  # long enough for the next request to leave first
 
 
@@ -49,8 +54,9 @@ class KernelActor:
         self.notes: list[str] = []  # for the next result
         self.cell = self.interrupted = 0
         self.tickets = itertools.count(1)
-        self.calls: dict[int, tuple[int, bool]] = {}  # ticket: the kernel's id for it, and whether it stops the clock
-        self.unsaved: int | None = None
+        self.calls: dict[int, int] = {}  # ticket: the kernel's id for it
+        self.waits: set[int] = set()  # the tickets on which the running cell's timeout stands still
+        self.unsaved: tuple[int, float] | None = None  # a cell, and when it ended
         self.saved = trio.Event()  # set when the latest snapshot has been reported
         self.saved.set()
         self.would_lose = False
@@ -77,7 +83,8 @@ class KernelActor:
                 job = None
                 with trio.move_on_after(math.inf if self.unsaved is None else SAVE_DELAY_S):
                     job = await jobs.receive()
-                self.save()
+                if self.unsaved is not None:
+                    await self.save(*self.unsaved)
                 if job:
                     await JOBS[type(job)](self, job)
         finally:
@@ -96,8 +103,10 @@ class KernelActor:
             await self.close()
 
     async def on_warm(self, message: Warm) -> None:
-        with contextlib.suppress(RepriseError):  # the first cell tries again, and reports it
-            await self.start()
+        async with trio.open_nursery() as both:
+            both.start_soon(self.save_files, message.moment)
+            with contextlib.suppress(RepriseError):  # the first cell tries again, and reports it
+                await self.start()
 
     async def on_rest(self, message: Rest) -> None:
         await self.saved.wait()
@@ -110,7 +119,9 @@ class KernelActor:
             kernel, place = await self.start()
             sandbox = place.sandbox
             place.enter(self)
-            self.cell = message.cell
+            self.runtime.post.send(f"files/{self.tree}", Working(self.session, since=file_clock()))
+            self.cell, self.waits = message.cell, set()
+            self.hold_clock()
             if self.interrupted == message.cell:
                 result = CellResult("interrupted")
             else:
@@ -119,13 +130,13 @@ class KernelActor:
         except RepriseError as error:
             result = CellResult("died")
             self.notes.append(str(error))
+        self.unsaved = message.cell, time.time()
         output = redact(result.output, self.runtime.secrets(self.tree, self.setup.config.rights))
         shown, whole = shorten(output, self.setup.config.output_chars, "; history.get(ID).text has more"), ""
         if shown != output:
             whole = await trio.to_thread.run_sync(self.store.put, [output.encode()])
         note, self.notes = " ".join(filter(None, self.notes)), []
         self.report(CellFinished(message.cell, result.status, shown, note, whole, result.images), message.cell)
-        self.unsaved = None if result.status == "died" else message.cell
         if result.death:
             self.cancel_calls()
 
@@ -165,15 +176,30 @@ class KernelActor:
         self.running, self.would_lose = None, False
         await self.resources.aclose()
 
-    def save(self) -> None:
-        if self.unsaved is not None and self.running:
-            earlier, self.saved = self.saved, trio.Event()
-            self.tasks.start_soon(self.collect, self.unsaved, self.running[0].snapshot(), earlier, self.saved)
-        self.unsaved = None
+    async def save(self, cell: int, ended: float) -> None:
+        """The next cell waits for the files, but not for the variables."""
+        self.unsaved, snapshot = None, None
+        if self.running:
+            kernel, place = self.running
+            with trio.move_on_after(BUSY_CHECK_S):  # with no answer, take it that something is still running
+                if not (kernel.alive and await kernel.busy()):
+                    self.leave(place, ended)
+            snapshot = kernel.snapshot()
+        await self.save_files()
+        earlier, self.saved = self.saved, trio.Event()
+        self.tasks.start_soon(self.collect, cell, snapshot, earlier, self.saved)
 
-    async def collect(self, cell: int, pending: Awaitable[Snapshot], earlier: trio.Event, done: trio.Event) -> None:
+    async def save_files(self, moment: int = 0) -> None:
+        with contextlib.suppress(RepriseError):  # the supervisor reports the files actor's failure
+            await self.runtime.post.ask(f"session/{self.session}", SaveFiles(moment))
+
+    async def collect(
+        self, cell: int, pending: Awaitable[Snapshot] | None, earlier: trio.Event, done: trio.Event
+    ) -> None:
         message: Message
         try:
+            if pending is None:
+                raise RepriseError("there is no kernel")
             snapshot = await pending
             message, would_lose = SnapshotTaken(cell, snapshot), bool(snapshot.lost)
         except RepriseError as error:
@@ -182,11 +208,10 @@ class KernelActor:
         self.would_lose = would_lose
         self.tell(message)
         done.set()
-        running = self.running
-        if running and self.cell == cell and not await running[0].busy() and self.cell == cell:
-            self.leave(running[1])
 
-    def leave(self, place: Workplace) -> None:
+    def leave(self, place: Workplace, at: float | None = None) -> None:
+        if self in place.workers:
+            self.runtime.post.offer(f"files/{self.tree}", Working(self.session, until=at or time.time()))
         try:
             self.notes += place.leave(self)
         except RepriseError as error:
@@ -199,26 +224,32 @@ class KernelActor:
         try:
             request = msgspec.convert({**call.arguments, "type": call.name}, AnyCall)
         except msgspec.ValidationError as error:
-            return self.running[0].answer(call.id, error=f"bad argument: {error}")
+            return self.running[0].answer(
+                call.id, error=f"bad argument: {error}".replace("matching regex '\\\\S'", "that is not blank")
+            )
         ticket = next(self.tickets)
-        self.calls[ticket] = call.id, isinstance(request, AwaitChild | Llm)
-        self.hold_clock()
+        self.calls[ticket] = call.id
+        if isinstance(request, AwaitChild | Llm):
+            self.waits.add(ticket)
+            self.hold_clock()
         self.tell(KernelCalled(ticket, request))
 
     def answer(self, message: Answer) -> None:
-        if (call := self.calls.pop(message.ticket, None)) and self.running:
-            self.running[0].answer(call[0], message.value, message.error)
+        if message.ticket in self.calls and self.running:
+            self.running[0].answer(self.calls.pop(message.ticket), message.value, message.error)
+            self.waits.discard(message.ticket)
             self.hold_clock()
 
     def cancel_calls(self, only: int | None = None) -> None:
-        for ticket in [ticket for ticket, (id, _) in self.calls.items() if only in (None, id)]:
+        for ticket in [ticket for ticket, id in self.calls.items() if only in (None, id)]:
             del self.calls[ticket]
+            self.waits.discard(ticket)
             self.report(HostCallCancelled(ticket))
         self.hold_clock()
 
     def hold_clock(self) -> None:
         if self.running:
-            self.running[0].hold_timeout(any(holds for _, holds in self.calls.values()))
+            self.running[0].hold_timeout(bool(self.waits))
 
 
 async def restore(kernel: Kernel, saved: Saved) -> str:

@@ -1,14 +1,20 @@
 """What a cell may learn from the log beyond its session's own state: history, and the other agents."""
 
+import functools
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
-from reprise.actors.runtime import Runtime
+from reprise.actors.deciders.gate import Withheld
+from reprise.actors.runtime import REFINER, Runtime
 from reprise.events.errors import RepriseError
 from reprise.events.host_calls import ListAgents, Peek, ReadHistory, Send
 from reprise.events.index import Row
 from reprise.events.log import Log
+from reprise.events.messages import Caller, WantWithheld
+from reprise.events.record import Record
 from reprise.events.session import ConfigChanged, SessionCreated
 from reprise.events.text import shorten
 from reprise.events.values import Rights
@@ -18,47 +24,54 @@ from reprise.projections.session import Session
 PAGE_ENTRIES, PAGE_CHARS = 2000, 4_000_000
 MAX_OTHER_TREES = 50
 PEEK_ENTRIES = 8
+Read = ReadHistory | ListAgents | Peek
 
 
-def history(runtime: Runtime, state: Session, call: ReadHistory) -> list[Entry]:
-    """The next page of entries. An empty one is the end."""
-    if call.elsewhere:
+async def read(runtime: Runtime, caller: Caller, state: Session, call: Read) -> Any:
+    if isinstance(call, ListAgents):
+        return _agents(runtime.log, caller)
+    if isinstance(call, ReadHistory) and not call.elsewhere:
+        return _page(filter(None, map(entry, runtime.log.stream(state.id, call.after, types=TYPES))))
+    withheld = msgspec.convert(await runtime.post.ask(REFINER, WantWithheld(caller)), dict[str, Withheld])
+    if isinstance(call, ReadHistory):
         others = "+session in (select id from sessions where project = ? and id != ?) and id > ?"
-        records = runtime.log.select(others, state.setup.project, state.id, call.after, types=TYPES)
-    else:
-        records = runtime.log.stream(state.id, call.after, types=TYPES)
+        records = runtime.log.select(others, caller.project, state.id, call.after, types=TYPES)
+        return _page(_foreign(runtime, records, withheld))
+    row = _find(runtime.log, state, call.name)
+    latest = runtime.log.select("session = ?", row.id, types=TYPES, order=f"id desc limit {PEEK_ENTRIES}")
+    lines = [f"#{item.id} {item.kind}: {shorten(item.text, 600)}" for item in _foreign(runtime, latest, withheld)]
+    return "\n".join([f"{row.name} is {row.status}, after {row.steps} steps.", *reversed(lines)])
+
+
+def _page(entries: Iterable[Entry]) -> list[Entry]:
+    """An empty page is the end."""
     page, chars = [], 0
-    for item in filter(None, map(entry, records)):
-        if item.whole and call.elsewhere and (row := runtime.log.session(item.session)):
-            # A kernel can read only its own tree's store.
-            item = replace(item, text=runtime.home.store(row.tree).path(item.whole).read_text("utf-8"), whole="")
+    for item in entries:
         page.append(item)
         if (chars := chars + len(item.text)) > PAGE_CHARS or len(page) == PAGE_ENTRIES:
             break
     return page
 
 
-def read(runtime: Runtime, state: Session, call: ListAgents | Peek) -> Any:
-    if isinstance(call, ListAgents):
-        others = runtime.log.sessions(
-            "project = ? and tree != ? and parent is null", state.setup.project, state.setup.tree
-        )
-        rows = runtime.log.sessions("tree = ?", state.setup.tree) + others[-MAX_OTHER_TREES:]
-        names = {row.id: row.name for row in rows}
-        return [
-            {
-                "name": row.name,
-                "id": row.id,
-                "parent": names.get(row.parent or ""),
-                "status": row.status,
-                "cost": row.cost,
-            }
-            for row in rows
-        ]
-    row = _find(runtime.log, state, call.name)
-    latest = runtime.log.select("session = ?", row.id, types=TYPES, order=f"id desc limit {PEEK_ENTRIES}")
-    lines = [f"#{item.id} {item.kind}: {shorten(item.text, 600)}" for item in filter(None, map(entry, latest))]
-    return "\n".join([f"{row.name} is {row.status}, after {row.steps} steps.", *reversed(lines)])
+def _foreign(runtime: Runtime, records: Iterable[Record], withheld: dict[str, Withheld]) -> Iterator[Entry]:
+    """Entries of other sessions, less any that would teach a change to H that was not accepted."""
+    find = functools.cache(runtime.log.session)
+    for record in records:
+        if (item := entry(record)) and (row := find(item.session)):
+            if item.whole:  # a kernel can read only its own tree's store
+                item = replace(item, text=runtime.home.store(row.tree).path(item.whole).read_text("utf-8"), whole="")
+            if item.kind == "user" or row.tree not in withheld or not withheld[row.tree].covers(record, item.text):
+                yield item
+
+
+def _agents(log: Log, caller: Caller) -> list[dict[str, Any]]:
+    others = log.sessions("project = ? and tree != ? and parent is null", caller.project, caller.tree)
+    rows = log.sessions("tree = ?", caller.tree) + others[-MAX_OTHER_TREES:]
+    names = {row.id: row.name for row in rows}
+    return [
+        {"name": row.name, "id": row.id, "parent": names.get(row.parent or ""), "status": row.status, "cost": row.cost}
+        for row in rows
+    ]
 
 
 def addressed(runtime: Runtime, state: Session, call: Send) -> Send:
@@ -69,11 +82,12 @@ def addressed(runtime: Runtime, state: Session, call: Send) -> Send:
     if row.id == state.id:
         raise RepriseError("that is your own name")
     if row.tree != state.setup.tree:
-        setup = runtime.log.last(row.id, SessionCreated, ConfigChanged)
+        # Any agent of a tree can pass words on to its root, so the root's rights are the ones that count.
+        setup = runtime.log.last(row.tree, SessionCreated, ConfigChanged)
         assert setup and isinstance(setup.event, SessionCreated | ConfigChanged)
         if not within(setup.event.config.rights, state.config.rights):
             raise RepriseError(f"{row.name} has rights that you do not have, so only the user can write to it")
-    return replace(call, to=row.id)
+    return replace(call, to=row.id, asleep=row.tree not in runtime.environs)
 
 
 def within(inner: Rights, outer: Rights) -> bool:

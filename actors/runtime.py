@@ -16,9 +16,10 @@ from reprise.events.messages import Append, Deliver
 from reprise.events.record import Record
 from reprise.events.session import MessageSent
 from reprise.events.values import Rights
+from reprise.kernel_bridge.files.checkpoints import Checkpoints
 from reprise.kernel_bridge.launcher import Launcher
 
-JOURNAL = "journal"
+JOURNAL, REFINER = "journal", "refiner"
 
 
 @dataclass
@@ -32,9 +33,11 @@ class Runtime:
     environs: dict[str, dict[str, str]]  # by tree. They hold keys, so they are never logged
     idle_s: float  # how long an idle kernel, and then the daemon, stay
     now: Callable[[], float] = time.time
+    checkpoints: Checkpoints = field(init=False)
     next_id: Callable[[], int] = field(init=False)
 
     def __post_init__(self) -> None:
+        self.checkpoints = Checkpoints(self.home.checkpoints)
         self.next_id = itertools.count(self.log.last_id() + 1).__next__
 
     def stamp(self, session: str, event: Event, cause: int | None = None) -> Record:

@@ -1,21 +1,32 @@
 """Keeping known secret values out of the log."""
 
+import os
 from collections.abc import Collection, Mapping
 from typing import TypeVar
 
 import msgspec
 
-from reprise.events.base import Event
 from reprise.events.blobs import map_strings
+from reprise.events.values import Value
+from reprise.kernel_bridge.sandbox.environment import SECRET_NAME
 
-E = TypeVar("E", bound=Event)
-MIN_CHARS = 8  # shorter values, as in DEBUG=1, occur in ordinary text
+E = TypeVar("E", bound=Value)
+_KEYS = ("_API_KEY", "_AUTH_TOKEN")
 
 
 def secret_values(environ: Mapping[str, str], passed: Collection[str]) -> dict[str, str]:
     """API keys, and the variables that were passed to cells with --env, by name."""
-    names = (name for name in environ if name in passed or name.endswith(("_API_KEY", "_AUTH_TOKEN")))
-    return {name: environ[name] for name in names if len(environ[name]) >= MIN_CHARS}
+    names = (name for name in environ if name in passed or name.endswith(_KEYS))
+    return {name: environ[name] for name in names if _is_secret(name, environ[name])}
+
+
+def _is_secret(name: str, value: str) -> bool:
+    """Values such as `1`, `production` or `/data` occur in ordinary text, which redacting them would garble."""
+    if len(value) < 8:
+        return False
+    if SECRET_NAME.search(name) and not name.endswith(_KEYS):
+        return True
+    return not ((value.isalpha() and len(value) < 16) or (value.startswith("/") and os.path.exists(value)))
 
 
 def redact(text: str, secrets: Mapping[str, str]) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 import trio
+from msgspec.structs import replace
 
 from reprise.actors import reads
 from reprise.actors.deciders.budget import reservation
@@ -12,16 +13,28 @@ from reprise.actors.deciders.session import advance, recovery, wake_at
 from reprise.actors.kernel import KernelActor
 from reprise.actors.models.exchange import Exchange
 from reprise.actors.post import Mailbox
-from reprise.actors.runtime import JOURNAL, Runtime
+from reprise.actors.runtime import JOURNAL, REFINER, Runtime
 from reprise.actors.secrets import redact_event
 from reprise.events import host_calls
 from reprise.events.base import Event, handlers
 from reprise.events.errors import RepriseError
 from reprise.events.kernel import CellInterrupted, CellStarted, HostAnswered, HostCalled, HostRead
+from reprise.events.learning import (
+    BriefingReceived,
+    BriefingRequested,
+    ErrandFinished,
+    HarnessMoved,
+    QuestionAnswered,
+    RefinementStarted,
+    ReviewStarted,
+)
 from reprise.events.messages import (
     Answer,
     Append,
+    Caller,
     Deliver,
+    Errand,
+    HarnessCalled,
     Interrupt,
     KernelCalled,
     Message,
@@ -31,11 +44,13 @@ from reprise.events.messages import (
     Rest,
     RunCell,
     Saved,
+    SaveFiles,
     SnapshotTaken,
     WantSaved,
     Warm,
+    Working,
 )
-from reprise.events.model import CallDropped, CallPlanned, ModelRequested, RetryScheduled
+from reprise.events.model import CallDropped, CallPlanned, ModelFailed, ModelRequested, RetryScheduled
 from reprise.events.record import Record
 from reprise.events.session import (
     ClockTicked,
@@ -45,12 +60,15 @@ from reprise.events.session import (
     MessageReceived,
     MessageSent,
     SessionCreated,
+    SessionSuspended,
     StatusChanged,
+    TurnHalted,
 )
 from reprise.projections import ledger
 from reprise.projections.session import Session, fold
 
 Effect = Callable[[], object]
+FROM_OUTSIDE = (MessageReceived, HostCalled, HostRead, ModelFailed, BriefingReceived, ErrandFinished)
 NAP_S = 5.0  # the wall clock is read at least this often, because a laptop may have slept
 CROWD = 48  # with more kernels than this, idle ones are put away at once
 KEEP_UNSAVED_S = 86_400  # how long an idle kernel is kept for the sake of variables that cannot be saved
@@ -70,6 +88,7 @@ class SessionActor:
     def __init__(self, runtime: Runtime, mailbox: Mailbox, state: Session) -> None:
         self.runtime, self.post, self.mailbox, self.state = runtime, runtime.post, mailbox, state
         self.ledger, self.kernel = f"ledger/{state.setup.tree}", f"kernel/{state.id}"
+        self.files = f"files/{state.setup.tree}"
         self.uncommitted: deque[list[Effect]] = deque()
         self.wire: dict[int, trio.CancelScope] = {}
         self.active_at = trio.current_time()
@@ -118,12 +137,24 @@ class SessionActor:
         return not self.state.turn.busy and not self.uncommitted and self.mailbox.empty
 
     def recover(self) -> None:
+        kernel = self.state.kernel
         unsent = [id for id, call in self.state.calls.open.items() if not call.request]
+        errands = {0: self.state.briefing.asking, **self.state.learning.errands}
+        unsaved = kernel.cell or kernel.results
         if inputs := recovery(self.state):
             self.feed(inputs)
+        if unsaved:  # what the last cell did to the files is still the tree's own doing
+            until = min(self.runtime.now(), kernel.started_at + self.state.config.cell_timeout_s)
+            suspended = self.runtime.log.last(self.state.id, SessionSuspended)
+            until = min(until, suspended.time) if suspended and suspended.time > kernel.started_at else until
+            self.post.send(self.files, Working(self.state.id, kernel.started_at, until))
+            self.on_save_files(SaveFiles())
         for id in unsent:
             if id in self.state.calls.open:
                 self.post.send(self.ledger, reservation(self.state, id))
+        for id, errand in errands.items():
+            if errand:
+                self.post.send(REFINER, Errand(self.caller(), Record(id, self.state.id, self.state.now, None, errand)))
 
     def handle(self, message: Message) -> None:
         try:
@@ -138,9 +169,8 @@ class SessionActor:
         """All of it is one transaction. Effects wait for the commit; the ledger, which has none, need not."""
         records, effects = [], []
         for event in inputs:
-            if isinstance(event, MessageReceived | HostCalled | HostRead):
-                event = redact_event(event, self.runtime.secrets(self.state.setup.tree, self.state.config.rights))
-            for record in advance(self.state, self.runtime.stamp(self.state.id, event, cause), self.runtime.next_id):
+            stamped = self.runtime.stamp(self.state.id, self.redacted(event), cause)
+            for record in advance(self.state, stamped, self.runtime.next_id):
                 records.append(record)
                 if type(record.event) in ledger.HANDLERS:
                     self.post.send(self.ledger, Observe(record))
@@ -151,6 +181,12 @@ class SessionActor:
         if effects:
             self.uncommitted.append(effects)
         self.post.send(JOURNAL, Append(records, reply_to=self.mailbox.address if effects else ""))
+
+    def redacted(self, event: Event) -> Event:
+        secrets = partial(self.runtime.secrets, self.state.setup.tree, self.state.config.rights)
+        if isinstance(event, SessionCreated | ContextReplaced) and event.context:
+            return replace(event, context=redact_event(event.context, secrets()))
+        return redact_event(event, secrets()) if isinstance(event, FROM_OUTSIDE) else event
 
     def effect(self, record: Record) -> Effect | None:
         """Called just after the record was applied, so whatever it needs from the state is taken now."""
@@ -165,6 +201,12 @@ class SessionActor:
                 return partial(self.tasks.start_soon, self.call_model, event.call, record.id, exchange)
             case CallDropped() if event.call in self.wire:
                 return self.wire[event.call].cancel
+            case BriefingRequested():
+                self.post.send(REFINER, Errand(self.caller(), record))
+            case RefinementStarted() | ReviewStarted() | QuestionAnswered():
+                return partial(self.post.send, REFINER, Errand(self.caller(), record))
+            case TurnHalted(status="stopped") if state.learning.errands:
+                return partial(self.post.send, REFINER, Errand(self.caller(), record))
             case CellStarted():
                 return self.to_kernel(RunCell(record.id, event.code))
             case CellInterrupted():
@@ -173,8 +215,8 @@ class SessionActor:
                 return self.to_kernel(Answer(event.ticket, event.value, event.error))
             case ConfigChanged() | ContextReplaced():
                 return self.to_kernel(self.preparation())
-            case SessionCreated(parent=None):
-                return self.to_kernel(Warm())
+            case StatusChanged(status="running") if state.turn.steps or not state.setup.parent:
+                return self.to_kernel(Warm(record.cause or 0))
             case MessageSent():
                 return partial(self.runtime.forward, record)
             case StatusChanged() if not state.turn.busy:
@@ -184,6 +226,9 @@ class SessionActor:
     def to_kernel(self, message: Message) -> Effect:
         self.has_kernel |= isinstance(message, RunCell | Warm)
         return partial(self.post.offer, self.kernel, message)
+
+    def caller(self) -> Caller:
+        return Caller(self.state.id, self.state.setup.tree, self.state.setup.project, self.state.config)
 
     def preparation(self) -> Prepare:
         return Prepare(self.state.config, self.state.setup.context)
@@ -202,11 +247,17 @@ class SessionActor:
         receipts, events = self.state.inbox.receipts, message.events
         marks = [getattr(event, "key", "") or message.cause for event in events if isinstance(event, Letter)]
         repeated = any(mark and mark in receipts for mark in marks)
+        if events == [HarnessMoved()] and self.state.briefing.stale:
+            return
         acknowledge = partial(self.post.offer, message.reply_to, Reply()) if message.reply_to else None
         self.feed([] if repeated else events, message.cause, acknowledge)
 
     def on_snapshot_taken(self, message: SnapshotTaken) -> None:
         self.feed([self.state.kernel.difference(message.cell, message.snapshot)], message.cell)
+
+    def on_save_files(self, message: SaveFiles) -> None:
+        moment, workspace = message.moment or self.state.kernel.latest, self.state.config.rights.workspace
+        self.post.send(self.files, replace(message, moment=moment, session=self.state.id, workspace=workspace))
 
     def on_want_saved(self, message: WantSaved) -> None:
         kernel = self.state.kernel
@@ -216,18 +267,29 @@ class SessionActor:
         self.post.offer(message.reply_to, Reply(Saved(kernel.snapshot(), kernel.saved, kernel.latest, has_context)))
 
     def on_kernel_called(self, message: KernelCalled) -> None:
-        call, ticket, cell = message.call, message.ticket, self.state.kernel.cell
+        call, ticket, kernel = message.call, message.ticket, self.state.kernel
         try:
             if isinstance(call, host_calls.Send):
                 call = reads.addressed(self.runtime, self.state, call)
-            if isinstance(call, host_calls.Decided):
-                self.feed([HostCalled(ticket, call)], cell)
-            elif isinstance(call, host_calls.ReadHistory):  # a function of the log, so not worth logging
-                self.post.offer(self.kernel, Answer(ticket, reads.history(self.runtime, self.state, call)))
-            else:
-                self.feed([HostRead(ticket, call.tag(), reads.read(self.runtime, self.state, call))], cell)
         except RepriseError as error:
-            self.feed([HostRead(ticket, call.tag(), error=str(error))], cell)
+            return self.feed([HostRead(ticket, call.tag(), error=str(error))], kernel.cell)
+        if isinstance(call, host_calls.Decided):
+            self.feed([HostCalled(ticket, call)], kernel.cell)
+        elif isinstance(call, host_calls.ReadHarness | host_calls.EditHarness):
+            cell = kernel.cell or kernel.latest
+            self.post.send(REFINER, HarnessCalled(self.caller(), ticket, call, cell, self.state.learning.draft))
+        else:
+            self.tasks.start_soon(self.read, ticket, call)
+
+    async def read(self, ticket: int, call: reads.Read) -> None:
+        try:
+            result = HostRead(ticket, call.tag(), await reads.read(self.runtime, self.caller(), self.state, call))
+        except RepriseError as error:
+            result = HostRead(ticket, call.tag(), error=str(error))
+        if isinstance(call, host_calls.ReadHistory):  # a function of the log, so not worth logging
+            self.post.offer(self.kernel, Answer(ticket, result.value, result.error))
+        else:
+            self.mailbox.put(Deliver([result], self.state.kernel.cell))
 
 
 MESSAGES = handlers(SessionActor)

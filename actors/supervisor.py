@@ -5,6 +5,7 @@ from collections import Counter
 
 import trio
 
+from reprise.actors.files import FilesActor
 from reprise.actors.ledger import LedgerActor
 from reprise.actors.post import Mailbox
 from reprise.actors.runtime import Runtime
@@ -12,6 +13,7 @@ from reprise.actors.session import run_session
 from reprise.events.messages import Deliver, Reply
 from reprise.events.session import ChildAnswered, SessionSetAside, StopRequested
 
+TREE_ACTORS: dict[str, type[LedgerActor | FilesActor]] = {"ledger": LedgerActor, "files": FilesActor}
 MAX_CRASHES = 3
 STEADY_S = 60.0  # an actor that ran this long starts with a clean slate
 logger = logging.getLogger(__name__)
@@ -31,11 +33,10 @@ class Supervisor:
         kind, _, id = mailbox.address.partition("/")
         started = trio.current_time()
         try:
-            await (
-                run_session(self.runtime, mailbox, id)
-                if kind == "session"
-                else LedgerActor(self.runtime, mailbox, id).run()
-            )
+            if kind == "session":
+                await run_session(self.runtime, mailbox, id)
+            else:
+                await TREE_ACTORS[kind](self.runtime, mailbox, id).run()
         except Exception as error:
             logger.exception("%s failed", mailbox.address)
             if trio.current_time() - started > STEADY_S:
@@ -58,7 +59,7 @@ class Supervisor:
         post.close(mailbox)
         if row is None:
             return
-        if kind == "ledger":
+        if kind != "session":
             if not give_up:
                 post.send(f"session/{id}", Deliver([StopRequested(reason)]))
         elif not give_up:

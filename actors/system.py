@@ -10,7 +10,8 @@ import zmq
 from reprise.actors.journal import Journal
 from reprise.actors.models import Models
 from reprise.actors.post import Post
-from reprise.actors.runtime import JOURNAL, Runtime
+from reprise.actors.refiner.actor import Refiner
+from reprise.actors.runtime import JOURNAL, REFINER, Runtime
 from reprise.actors.sandboxes import Sandboxes
 from reprise.actors.supervisor import Supervisor
 from reprise.events.home import Home
@@ -39,6 +40,7 @@ async def open_system(
             )
             journal = Journal(writer, post, post.open(JOURNAL))
             services.start_soon(journal.run)
+            actors.start_soon(Refiner(runtime, post.open(REFINER)).run)
             await _suspend(runtime)
             for tree in environs:
                 runtime.revive(tree)

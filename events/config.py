@@ -18,6 +18,15 @@ class Limits(Value, frozen=True):
     daily_cost: float | None = None
 
 
+class Refining(Value, frozen=True):
+    every: int = 50
+    approve: Literal["review", "user"] = "review"
+    forbid: tuple[str, ...] = ()
+    check: str = ""
+    model: str = ""
+    reviewer: str = ""
+
+
 class Config(Value, frozen=True):
     model: str
     rights: Rights
@@ -33,6 +42,8 @@ class Config(Value, frozen=True):
     output_chars: int = 16_000
     max_wait_s: float = 600.0
     detached: bool = False
+    refine: Refining = Refining()
+    frozen_harness: str = ""  # where the store has an H that is used in place of the project's, and cannot change
 
 
 class Context(Value, frozen=True):

@@ -19,6 +19,7 @@ class Home:
         self.folder = folder
         self.log = folder / "log.db"
         self.config = folder / "config.toml"
+        self.checkpoints = folder / "files"
         self.keys = folder / "keys.json"
         self.lock = folder / "daemon.lock"
         self.card = folder / "daemon.json"

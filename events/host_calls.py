@@ -1,11 +1,12 @@
 """What a kernel may ask of its session. The tag is the name that the kernel calls."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
 from reprise.events.base import Tagged
 from reprise.events.config import Context, Effort, Schema
+from reprise.events.harness import Kind
 
 Name = Annotated[str, Meta(pattern=r"^[\w][\w.-]{0,63}\Z")]
 Text = Annotated[str, Meta(pattern=r"\S", max_length=4_000_000)]
@@ -43,6 +44,7 @@ class Send(Call, frozen=True):
     to: str  # a name from the kernel, which the session's actor turns into an id before it is logged
     text: Text
     follow_up: bool = False
+    asleep: bool = False
 
 
 class Llm(Call, frozen=True):
@@ -55,7 +57,11 @@ class Compact(Call, frozen=True):
     instructions: str = ""
 
 
-Decided = Spawn | AwaitChild | StopChild | ListChildren | Send | Llm | Compact
+class Refine(Call, frozen=True):
+    instructions: str = ""
+
+
+Decided = Refine | Spawn | AwaitChild | StopChild | ListChildren | Send | Llm | Compact
 """Calls that a decider answers."""
 
 
@@ -72,4 +78,22 @@ class Peek(Call, frozen=True):
     name: str
 
 
-AnyCall = Decided | ReadHistory | ListAgents | Peek
+class ReadHarness(Call, frozen=True):
+    """One entry by name, a search, or with neither all of a kind."""
+
+    kind: Kind | None = None
+    name: str | None = None
+    query: str | None = None
+    limit: int = 10
+
+
+class EditHarness(Call, frozen=True):
+    op: Literal["create", "update", "delete"]
+    kind: Kind
+    name: str
+    content: Text | None = None
+    description: str | None = None
+    version: int | None = None
+
+
+AnyCall = ReadHarness | EditHarness | Decided | ReadHistory | ListAgents | Peek

@@ -7,7 +7,7 @@ import sqlite3
 from collections.abc import Iterable
 
 from reprise.events.base import Event
-from reprise.events.model import ModelFailed, ModelReplied
+from reprise.events.model import ModelFailed, ModelReplied, SpendCharged
 from reprise.events.record import Record
 from reprise.events.session import (
     BUSY,
@@ -32,7 +32,16 @@ create table {0}.outbox (id integer primary key, recipient text)
 """
 TYPES: tuple[type[Event], ...] = (
     *Letter.__args__,
-    *(MessageSent, ModelFailed, ModelReplied, SessionRenamed, SessionSetAside, SessionSuspended, StatusChanged),
+    *(
+        MessageSent,
+        ModelFailed,
+        ModelReplied,
+        SessionRenamed,
+        SessionSetAside,
+        SessionSuspended,
+        SpendCharged,
+        StatusChanged,
+    ),
 )
 
 
@@ -77,7 +86,7 @@ def update(db: sqlite3.Connection, record: Record) -> None:
     if isinstance(event, Letter):
         db.execute("delete from outbox where id = ?", (record.cause,))
     match event:
-        case ModelReplied(usage=usage) | ModelFailed(usage=usage):
+        case ModelReplied(usage=usage) | ModelFailed(usage=usage) | SpendCharged(usage=usage):
             step = isinstance(event, ModelReplied) and event.purpose == "turn"
             change("tokens = tokens + ?, cost = cost + ?, steps = steps + ?", usage.tokens, usage.cost or 0, step)
         case SessionCreated():

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from reprise.events.base import Decision, Input
+from reprise.events.base import Decision, Event, Input
 from reprise.events.host_calls import Decided
 from reprise.events.values import Image, Variable
 
@@ -47,6 +47,19 @@ class VariablesSaved(Input, frozen=True):
     cwd: str = ""
     path: tuple[str, ...] = ()
     error: str = ""  # nothing was saved
+
+
+class FilesSaved(Event, frozen=True):
+    """A checkpoint of the tree's workspace. No decider needs it, so the files actor logs it itself."""
+
+    tree: str  # in Reprise's own git store; "" if there is an error
+    moment: int  # the event as of which it shows the files
+    base: str = ""  # the checkpoint before
+    foreign: dict[str, float] = {}  # the paths that changed while nothing of this tree ran, and when
+    head: str = ""
+    refs: dict[str, str] | None = None  # None: as before
+    skipped: dict[str, str] | None = None
+    error: str = ""
 
 
 class HostCalled(Input, frozen=True):

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any, Union
 from reprise.events.base import Tagged, kinds
 from reprise.events.config import Config, Context
 from reprise.events.errors import RepriseError, UsageError
-from reprise.events.host_calls import AnyCall
+from reprise.events.harness import HarnessChanged, HarnessJudged, HarnessRolledBack
+from reprise.events.host_calls import AnyCall, EditHarness, ReadHarness
 from reprise.events.model import Purpose
 from reprise.events.record import AnyEvent, Record
 from reprise.events.values import Snapshot, Value
@@ -98,7 +99,9 @@ class Prepare(Message, frozen=True):
 
 
 class Warm(Message, frozen=True):
-    """A cell is likely to come, so start the kernel while the model thinks."""
+    """A cell is likely to come, so start the kernel and take a checkpoint while the model thinks."""
+
+    moment: int
 
 
 class RunCell(Message, frozen=True):
@@ -120,6 +123,62 @@ class Rest(Message, frozen=True):
     """The session is idle. The reply says whether the kernel is now put away."""
 
     force: bool  # even if a variable would be lost
+
+
+# To a tree's files actor
+
+
+class Working(Message, frozen=True):
+    """A worker's code may be changing files from one time on, or can no longer be from another."""
+
+    worker: str
+    since: float | None = None
+    until: float | None = None
+
+
+class SaveFiles(Message, frozen=True):
+    """Sent by way of the session, which fills it in."""
+
+    moment: int = 0
+    session: str = ""
+    workspace: str = ""
+
+
+# To the refiner
+
+
+class Caller(Value, frozen=True):
+    session: str
+    tree: str
+    project: str
+    config: Config
+
+
+class Errand(Message, frozen=True):
+    """A decision of a session that the refiner carries out, or the answer to its question."""
+
+    caller: Caller
+    record: Record
+
+
+class HarnessCalled(Message, frozen=True):
+    caller: Caller
+    ticket: int
+    call: ReadHarness | EditHarness
+    cell: int
+    draft: int
+
+
+class WantWithheld(Message, frozen=True):
+    """Answered with what this caller may not learn from other trees' history."""
+
+    caller: Caller
+
+
+class Amend(Message, frozen=True):
+    """The user's own change to H. Answered with its report."""
+
+    event: HarnessChanged | HarnessJudged | HarnessRolledBack
 
 
 # From a client to the daemon

@@ -32,7 +32,7 @@ class CallPlanned(Decision, frozen=True):
     fresh: bool = False  # asked alone, not at the end of the conversation
     schema: Schema | None = None
     repair: bool = False
-    asker: int = 0  # the ticket of the host call that waits for it
+    asker: int = 0  # the ticket of the host call, or the refiner's errand, that waits for it
 
 
 class CallGranted(Input, frozen=True):
@@ -86,3 +86,9 @@ class CallDropped(Decision, frozen=True):
     """Nobody wants the reply any more."""
 
     call: int
+
+
+class SpendCharged(Input, frozen=True):
+    """What the runs inside a `refine.check` used."""
+
+    usage: Usage

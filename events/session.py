@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from reprise.events.base import Decision, Event, Input
 from reprise.events.config import Config, Context
+from reprise.events.learning import ChangeReported
 
 Ending = Literal["done", "failed", "stopped", "limit"]
 Status = Literal["new", "running", "waiting", "parked", "suspended"] | Ending
@@ -80,7 +81,7 @@ class ChildAnswered(Input, frozen=True):
     hops: int = 0
 
 
-Letter = SessionCreated | ConfigChanged | MessageReceived | StopRequested | ChildAnswered
+Letter = SessionCreated | ConfigChanged | MessageReceived | StopRequested | ChildAnswered | ChangeReported
 
 
 class MessageSent(Decision, frozen=True):

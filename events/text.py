@@ -1,6 +1,9 @@
 """Text from outside, made fit for the log, a request and a terminal."""
 
 import re
+from pathlib import Path
+
+from reprise.events.errors import UsageError
 
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]*[0-~])")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -26,3 +29,13 @@ def shorten(text: str, limit: int, where: str = "") -> str:
         return text
     half = limit // 2
     return f"{text[:half]}\n[... {len(text) - 2 * half:,} characters left out{where} ...]\n{text[len(text) - half :]}"
+
+
+def read_text(path: Path) -> str:
+    """A file as people save it: with or without a BOM, and with any line ending."""
+    try:
+        return path.read_text("utf-8-sig")
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path} is not UTF-8 text (at byte {error.start}): save it as UTF-8") from None

@@ -9,6 +9,10 @@ from reprise.events.record import Record
 from reprise.events.session import CompactionFailed, CompactionRequested, CompactionStarted, ContextOpened, TurnHalted
 
 
+def is_summary(reply: ModelReplied) -> bool:
+    return bool(reply.text) and reply.stop not in ("tool_use", "refusal")
+
+
 class Compaction(msgspec.Struct):
     wanted: str | None = None  # the instructions
     running: CompactionStarted | None = None
@@ -30,7 +34,7 @@ class Compaction(msgspec.Struct):
     def on_model_replied(self, event: ModelReplied, record: Record) -> None:
         if event.purpose == "turn":
             self.attempts = 0
-        elif event.purpose == "compact" and event.text:
+        elif event.purpose == "compact" and is_summary(event):
             self.summary, self.pieces = event.text, self.pieces + 1
 
     def on_context_opened(self, event: ContextOpened, record: Record) -> None:

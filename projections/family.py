@@ -4,7 +4,7 @@ import msgspec
 from msgspec.structs import replace
 
 from reprise.events.host_calls import AwaitChild
-from reprise.events.kernel import HostAnswered, HostCallCancelled, HostCalled
+from reprise.events.kernel import CellFinished, HostAnswered, HostCallCancelled, HostCalled
 from reprise.events.record import Record
 from reprise.events.session import (
     ChildAnswered,
@@ -33,7 +33,9 @@ class Family(msgspec.Struct):
     queued: dict[str, None] = {}
     working: set[str] = set()
     unheard: dict[int, ChildAnswered] = {}
+    collected: dict[int, ChildAnswered] = {}  # by the running cell
     awaited: dict[str, list[int]] = {}  # name: tickets
+    asked_in: dict[int, int | None] = {}  # ticket: cell
     ready: dict[str, None] = {}  # awaited children that have nothing left to do
     owes_answer: bool = False
 
@@ -75,17 +77,27 @@ class Family(msgspec.Struct):
     def on_host_called(self, event: HostCalled, record: Record) -> None:
         if isinstance(event.call, AwaitChild) and (name := event.call.name) in self.children:
             self.awaited.setdefault(name, []).append(event.ticket)
+            self.asked_in[event.ticket] = record.cause
             if name not in self.working and name not in self.queued:
                 self.ready[name] = None
 
     def on_host_answered(self, event: HostAnswered, record: Record) -> None:
-        self.unheard.pop(event.collected, None)
+        if answer := self.unheard.pop(event.collected, None):
+            self.collected[event.collected] = answer
         self._release(event.ticket, list(self.ready))
+
+    def on_cell_finished(self, event: CellFinished, record: Record) -> None:
+        """When one child's failure ends a `gather`, or the kernel dies, the good answers are lost with the cell."""
+        good = {id: answer for id, answer in self.collected.items() if answer.status == "done"}
+        if event.status not in ("ok", "error") or (event.status == "error" and len(good) < len(self.collected)):
+            self.unheard |= good
+        self.collected = {}
 
     def on_host_call_cancelled(self, event: HostCallCancelled, record: Record) -> None:
         self._release(event.ticket, list(self.awaited))
 
     def _release(self, ticket: int, names: list[str]) -> None:
+        self.asked_in.pop(ticket, None)
         for name in names:
             self.awaited[name] = [other for other in self.awaited[name] if other != ticket]
             if not self.awaited[name]:

@@ -2,6 +2,7 @@
 
 import msgspec
 
+from reprise.events.learning import ChangeReported
 from reprise.events.record import Record
 from reprise.events.session import (
     ChildAnswered,
@@ -37,6 +38,12 @@ class Inbox(msgspec.Struct):
         self.waiting[record.id] = MessageReceived(
             "harness", f"The user gave you a new context. {event.context.preview}"
         )
+
+    def on_change_reported(self, event: ChangeReported, record: Record) -> None:
+        self.receipts.add(record.cause)
+        if event.status == "rejected":
+            text = f"Your change {event.change} to the harness was rejected, and is withdrawn: {event.reason}"
+            self.waiting[record.id] = MessageReceived("harness", text)
 
     def on_continue_requested(self, event: ContinueRequested, record: Record) -> None:
         self.waiting[record.id] = MessageReceived("harness", "The user asks you to carry on from where you stopped.")

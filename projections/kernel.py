@@ -10,6 +10,7 @@ from reprise.events.values import Snapshot, Variable
 
 class Kernel(msgspec.Struct):
     cell: int | None = None
+    started_at: float = 0.0
     interrupted: bool = False
     results: dict[int, int] = {}  # cell: result, for those whose variables are being saved
     latest: int = 0  # the last result
@@ -36,14 +37,14 @@ class Kernel(msgspec.Struct):
         self.context_since = record.id
 
     def on_cell_started(self, event: CellStarted, record: Record) -> None:
-        self.cell, self.interrupted = record.id, False
+        self.cell, self.interrupted, self.started_at = record.id, False, record.time
 
     def on_cell_interrupted(self, event: CellInterrupted, record: Record) -> None:
         self.interrupted = True
 
     def on_cell_finished(self, event: CellFinished, record: Record) -> None:
         self.cell, self.latest = None, record.id
-        if event.status not in ("died", "unknown"):
+        if event.status != "unknown":
             self.results[event.cell] = record.id
 
     def on_variables_saved(self, event: VariablesSaved, record: Record) -> None:

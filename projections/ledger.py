@@ -6,6 +6,7 @@ import msgspec
 
 from reprise.events.base import handlers
 from reprise.events.config import Limits
+from reprise.events.learning import ChangeReported
 from reprise.events.model import (
     CallDropped,
     CallGranted,
@@ -13,6 +14,7 @@ from reprise.events.model import (
     ModelReplied,
     ModelRequested,
     RetryScheduled,
+    SpendCharged,
     Usage,
 )
 from reprise.events.record import Record
@@ -56,6 +58,7 @@ class Ledger(msgspec.Struct):
     paused: dict[str, float] = {}  # model: until when
     renewed: float = 0.0
     daily: bool = False  # the allowance is the daily one
+    unreviewed: set[int] = set()  # changes to H, for whose review some of the allowance is held back
 
     def chain(self, session: str | None) -> Iterator[str]:
         while session:
@@ -108,6 +111,13 @@ class Ledger(msgspec.Struct):
             self.accounts[session].spent.add(event.usage, step)
 
     on_model_failed = on_model_replied
+
+    def on_spend_charged(self, event: SpendCharged, record: Record) -> None:
+        for session in self.chain(record.session):
+            self.accounts[session].spent.add(event.usage, step=False)
+
+    def on_change_reported(self, event: ChangeReported, record: Record) -> None:
+        (self.unreviewed.add if event.status == "proposed" else self.unreviewed.discard)(event.change)
 
     def on_retry_scheduled(self, event: RetryScheduled, record: Record) -> None:
         self.paused[event.model] = max(event.at, self.paused.get(event.model, 0.0))

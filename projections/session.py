@@ -10,7 +10,7 @@ import msgspec
 from msgspec import field
 from msgspec.structs import replace
 
-from reprise.events.base import Tagged, handlers
+from reprise.events.base import Input, Tagged, handlers
 from reprise.events.config import Config
 from reprise.events.model import ModelRequested
 from reprise.events.record import Record
@@ -22,6 +22,7 @@ from reprise.projections.conversation import Conversation, Request
 from reprise.projections.family import Family
 from reprise.projections.inbox import Inbox
 from reprise.projections.kernel import Kernel
+from reprise.projections.learning import Briefing, Learning
 from reprise.projections.turn import Turn
 
 
@@ -36,6 +37,8 @@ class Session(msgspec.Struct):
     kernel: Kernel = field(default_factory=Kernel)
     family: Family = field(default_factory=Family)
     compaction: Compaction = field(default_factory=Compaction)
+    briefing: Briefing = field(default_factory=Briefing)
+    learning: Learning = field(default_factory=Learning)
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
 
     @property
@@ -78,7 +81,8 @@ def apply(state: Session, record: Record) -> None:
     event = record.event
     for part, handler in _HANDLERS.get(type(event), ()):
         handler(getattr(state, part) if part else state, event, record)
-    state.now = record.time
+    if isinstance(event, Input):  # events that other actors put in the stream must leave no trace
+        state.now = record.time
 
 
 def begin(record: Record) -> Session:

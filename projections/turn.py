@@ -11,6 +11,7 @@ from reprise.events.session import (
     SessionSuspended,
     Status,
     StatusChanged,
+    StopRequested,
     TextAppended,
     TurnEnded,
     TurnHalted,
@@ -23,6 +24,7 @@ class Turn(msgspec.Struct):
     reply: ModelReplied | None = None  # the model's last word, when it called no tool
     nudges: list[str] = []  # corrections since the model last ran a cell or was spoken to
     halting: TurnHalted | None = None
+    stopped: bool = False  # even if it was idle then, since a task in its kernel may still call the host
     ended: TurnEnded | None = None
     status: Status = "new"
     steps: int = 0
@@ -35,10 +37,10 @@ class Turn(msgspec.Struct):
     @property
     def halted(self) -> bool:
         """Nothing but a word from the user or the parent starts another turn."""
-        return bool(self.halting or (not self.open and self.ended and self.ended.status != "done"))
+        return bool(self.halting or self.stopped or (not self.open and self.ended and self.ended.status != "done"))
 
     def on_text_appended(self, event: TextAppended, record: Record) -> None:
-        self.open, self.reply = True, None
+        self.open, self.reply, self.stopped = True, None, False
         self.nudges = [*self.nudges, event.nudge] if event.nudge else []
 
     def on_model_replied(self, event: ModelReplied, record: Record) -> None:
@@ -49,6 +51,9 @@ class Turn(msgspec.Struct):
                 self.nudges = []
             else:
                 self.reply = event
+
+    def on_stop_requested(self, event: StopRequested, record: Record) -> None:
+        self.stopped = True
 
     def on_turn_halted(self, event: TurnHalted, record: Record) -> None:
         self.halting = event

@@ -12,7 +12,8 @@ from reprise.events.text import clean
 from reprise.events.version import VERSION
 
 MODULES = {
-    "run": ("run", "wait", "stop", "send", "compact"),
+    "run": ("run", "wait", "stop", "send", "compact", "refine"),
+    "harness": ("harness",),
     "inspect": ("ls", "log", "show", "replay"),
     "setup": ("status", "shutdown", "doctor", "login", "trust", "settings"),
     "demo": ("demo",),

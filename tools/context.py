@@ -13,8 +13,7 @@ from reprise.events.config import Context
 from reprise.events.errors import UsageError
 from reprise.events.preview import HEAD_CHARS, MAX_CONTEXT_BYTES, describe, describe_text
 from reprise.events.store import Store
-from reprise.events.text import encodable
-from reprise.tools.settings import read_text
+from reprise.events.text import encodable, read_text
 
 
 def _check_size(name: object, size: int) -> None:
@@ -27,8 +26,9 @@ def from_stream(name: object, stream: BinaryIO, store: Store) -> Context:
 
     def chunks() -> Iterator[bytes]:
         nonlocal head, chars, lines
-        reader, size = io.TextIOWrapper(stream, "utf-8-sig"), 0
+        reader, size = io.TextIOWrapper(stream, "utf-8-sig", newline=""), 0
         while chunk := reader.read(1 << 20):
+            chunk = (chunk + reader.read(chunk.endswith("\r"))).replace("\r\n", "\n")
             head, chars, lines = head or chunk[:HEAD_CHARS], chars + len(chunk), lines + chunk.count("\n")
             _check_size(name, size := size + len(data := chunk.encode()))
             yield data
@@ -65,8 +65,8 @@ def _from_folder(folder: Path, store: Store) -> Context:
             skipped.append(name)
     if not files:
         raise UsageError(f"{folder} holds no UTF-8 text file")
-    left_out = f" Left out as not text: {len(skipped):,} files, such as {skipped[:3]}." if skipped else ""
-    return Context(store.put([msgspec.json.encode(files)]), "json", describe(files) + left_out)
+    left_out = f"Left out as not UTF-8 text: {len(skipped):,} files, such as {skipped[:3]}. " if skipped else ""
+    return Context(store.put([msgspec.json.encode(files)]), "json", left_out + describe(files))
 
 
 def _listing(folder: Path) -> list[Path]:

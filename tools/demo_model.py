@@ -1,5 +1,6 @@
 """The scripted model of `reprise demo`. It is no language model: it follows these rules, on the real output."""
 
+import json
 import re
 
 from reprise.actors.models.scripted import Reply, Request, cell, say
@@ -9,6 +10,15 @@ TEST = "!{sys.executable} -m unittest 2>&1 | tail -n 12"
 
 def reply(request: Request) -> Reply:
     seen = request.last_text
+    if request.purpose == "review":
+        supported = "unittest" in seen.partition('"evidence"')[2]
+        return say(
+            json.dumps({"verdict": "accept" if supported else "reject", "reason": "scripted: checked the evidence"})
+        )
+    if learned := re.search(r"created memory .*?(\d+) tests", seen, re.DOTALL):
+        return say(
+            f"median() took the upper middle of an even-length list. It now averages the two. {learned[1]} tests pass."
+        )
     if request.step == 0:
         return cell(f"import sys\n{TEST}")
     if failed := re.search(r"AssertionError: (.+)", seen):
@@ -19,7 +29,6 @@ def reply(request: Request) -> Reply:
         fixed = "if len(ordered) % 2:\n        return ordered[middle]\n    return (ordered[middle - 1] + ordered[middle]) / 2"
         return cell(f"edit('stats.py', 'return ordered[middle]', {fixed!r})\n{TEST}")
     if passed := re.search(r"Ran (\d+) tests.*\bOK\b", seen, re.DOTALL):
-        return say(
-            f"median() took the upper middle of an even-length list. It now averages the two. {passed[1]} tests pass."
-        )
+        lesson = "harness.memory.create('run-tests', 'Run the tests with python -m unittest.')"
+        return cell(f"print({lesson}, 'after {passed[1]} tests passed')")
     return say(f"I did not expect this output:\n{seen}")

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 
 from reprise.events.index import Row
-from reprise.events.kernel import CellFinished, CellSkipped, CellStarted
+from reprise.events.kernel import CellFinished, CellSkipped, CellStarted, FilesSaved
+from reprise.events.learning import ChangeReported, ErrandFinished
 from reprise.events.log import Log
 from reprise.events.model import ModelFailed, ModelReplied, RetryScheduled
 from reprise.events.record import Record
@@ -40,7 +41,8 @@ def describe(record: Record, most: int | None = 8) -> str:
         case SessionCreated(parent=None):
             scripted = " (scripted, not a real model)" * bool(event.config.script)
             off = "; the sandbox is OFF" * (event.config.rights.sandbox == "off")
-            return clean(f"session {event.name} on {event.config.model}{scripted}{off}")
+            context = f"\n{excerpt(event.context.preview, 2 if most else None)}" if event.context else ""
+            return clean(f"session {event.name} on {event.config.model}{scripted}{off}{context}")
         case MessageReceived() if event.sender != "parent" or not most:
             return excerpt(f"{event.name or event.sender}: {event.text}", most)
         case ModelReplied(purpose="turn") if event.stop == "tool_use" and event.text:
@@ -63,6 +65,11 @@ def describe(record: Record, most: int | None = 8) -> str:
             return excerpt(
                 f"{event.name} {'answered' if event.status == 'done' else event.status}: {event.text}", most and 2
             )
+        case ChangeReported() | ErrandFinished() if event.report:
+            return excerpt(event.report, most and 24)
+        case FilesSaved() if event.error or event.skipped:
+            skipped = "".join(f"\n  {path}: {why}" for path, why in (event.skipped or {}).items())
+            return excerpt(f"not in the checkpoint, so a rewind will not restore it: {event.error}{skipped}", most)
         case CompactionStarted():
             return "compacting the conversation"
         case CompactionFailed():

@@ -8,6 +8,7 @@ from reprise.events import home as home_events
 from reprise.events.errors import UsageError
 from reprise.events.home import Home, ProjectTrusted
 from reprise.events.log import Log
+from reprise.events.text import read_text
 from reprise.tools import settings
 from reprise.tools.settings import Values
 
@@ -47,7 +48,7 @@ class Project:
         values = settings.home_settings(home)
         if not self.config.exists():
             return values, {}
-        content = settings.read_text(self.config)
+        content = read_text(self.config)
         own = settings.from_toml(content, self.config, self.workspace)
         held = {name: value for name, value in own.items() if settings.SETTINGS[name].widens(values[name], value)}
         held = {} if self.trusts(content, log) else held

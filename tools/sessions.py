@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from reprise.events.home import Home
 from reprise.events.index import Row
 from reprise.events.log import Log
 from reprise.events.messages import Tell, Watch
+from reprise.events.model import Usage
 from reprise.events.record import Record
 from reprise.events.session import (
     ConfigChanged,
@@ -51,6 +52,7 @@ class Order:
     schema: Schema | None = None
     context: Callable[[Store], Context | None] = lambda store: None
     detached: bool = False
+    harness: Path | None = None  # an exported H to use, frozen
     warn: Callable[[str], None] = lambda warning: None
 
 
@@ -100,7 +102,15 @@ def start(client: Client, folder: Path, order: Order) -> str:
         "", Rights(str(project.workspace)), str(folder.resolve()), schema=order.schema, detached=order.detached
     )
     config = configure(configure(config, values), order.flags)
+    if unset := [name for name in config.rights.env if name not in os.environ]:
+        order.warn(f"{', '.join(unset)}: not set here, so cells will not have it either")
     client.home.create()
+    if frozen := order.harness or os.environ.get("REPRISE_HARNESS"):
+        from reprise.events.harness_folder import read_folder
+
+        config = replace(
+            config, frozen_harness=client.home.store(id).put([msgspec.json.encode(read_folder(Path(frozen)))])
+        )
     context = order.context(client.home.store(id))
     created = SessionCreated(name, project.id, id, config, SYSTEM, TOOL, VERSION, context=context)
     tell(client, id, created, *first, adopt=True)
@@ -172,3 +182,10 @@ def outcome(log: Log, session: str) -> TurnEnded:
     if record and isinstance(record.event, SessionSetAside):
         return TurnEnded("failed", record.event.reason)
     return record.event if record and isinstance(record.event, TurnEnded) else TurnEnded("done", "")
+
+
+def report_spend(rows: Iterable[Row]) -> None:
+    """Inside a `refine.check`, what a run used is charged to the tree whose change is being measured."""
+    if path := os.environ.get("REPRISE_SPEND"):
+        with open(path, "ab") as file:
+            file.write(msgspec.json.Encoder().encode_lines([Usage(input=row.tokens, cost=row.cost) for row in rows]))

@@ -3,6 +3,7 @@
 import math
 import operator
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
@@ -12,6 +13,7 @@ from msgspec.structs import replace
 from reprise.events.config import Config, Effort
 from reprise.events.errors import UsageError
 from reprise.events.home import Home, write_private
+from reprise.events.text import read_text
 from reprise.events.units import parse_duration
 
 Values = dict[str, Any]
@@ -60,6 +62,25 @@ def names(raw: Any) -> tuple[str, ...]:
     return texts(raw)
 
 
+def patterns(raw: Any) -> tuple[str, ...]:
+    for pattern in texts(raw):
+        try:
+            re.compile(pattern)
+        except re.error as error:
+            raise UsageError(f"{pattern!r} is not a regular expression: {error}") from None
+    return texts(raw)
+
+
+def model(raw: Any) -> str:
+    if text(raw).startswith("script:"):
+        raise UsageError("only the session's own model can be a script")
+    return text(raw)
+
+
+def names_endpoint(old: Any, new: Any) -> bool:
+    return ":" in new
+
+
 def raises(old: Any, new: Any) -> bool:
     return old is not None and new > old
 
@@ -80,7 +101,7 @@ class Setting(NamedTuple):
 
 COUNT, DOLLARS = number(int, 1), number(float, 0.0001)
 TABLE = (
-    Setting("model", "model", text, DEFAULT_MODEL, lambda old, new: ":" in new, "M", "NAME, or script:FILE.py."),
+    Setting("model", "model", text, DEFAULT_MODEL, names_endpoint, "M", "NAME, or script:FILE.py."),
     Setting("effort", "effort", choice(*get_args(Effort)), "", never, "E", "low, medium, high, xhigh or max."),
     Setting("max_cost", "limits.cost", DOLLARS, 20.0, raises, "USD", "Dollars for the whole agent tree."),
     Setting(
@@ -150,6 +171,40 @@ TABLE = (
         "KIND",
         "auto, bubblewrap, landlock, seatbelt or off.",
     ),
+    Setting("refine.every", "refine.every", number(int, 0), 50, never, None, "Steps between refinements; 0 for never."),
+    Setting(
+        "refine.approve",
+        "refine.approve",
+        choice("review", "user"),
+        "review",
+        operator.gt,
+        None,
+        "Who accepts changes to H: review or user.",
+    ),
+    Setting(
+        "refine.forbid",
+        "refine.forbid",
+        patterns,
+        (),
+        never,
+        None,
+        "Regular expressions that no agent may write into H.",
+    ),
+    Setting(
+        "refine.check", "refine.check", text, "", operator.ne, None, "A command whose score a change must not lower."
+    ),
+    Setting(
+        "refine.model", "refine.model", model, "", names_endpoint, None, "The refiner's model, if not the session's."
+    ),
+    Setting(
+        "refine.reviewer",
+        "refine.reviewer",
+        model,
+        "",
+        operator.ne,
+        None,
+        "The reviewer's model, if not the session's.",
+    ),
     Setting(
         "idle_exit", "", parse_duration, 900.0, operator.ne, None, "How long idle kernels and an idle daemon stay."
     ),
@@ -192,15 +247,6 @@ def _flat(raw: Values, prefix: str = "") -> Values:
     for key, value in raw.items():
         flat |= _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
     return flat
-
-
-def read_text(path: Path) -> str:
-    try:
-        return path.read_text("utf-8-sig")
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        raise UsageError(f"{path} is not UTF-8 text (at byte {error.start}): save it as UTF-8") from None
 
 
 def from_toml(content: str, path: Path, folder: Path) -> Values:

@@ -9,9 +9,10 @@ from reprise.projections.ledger import Ledger, Spend
 from reprise.projections.session import Session
 
 MAX_CALLS = 64  # on the wire at once, for each tree
-UNPRICED_TOKENS = 5_000_000
+UNPRICED = 4e-6  # dollars a token, so that the default budget is 5M tokens of a model without a price
 MIN_OUTPUT = 256
 FAIR_OUTPUT = 8192  # a call waits for this much rather than start with less, unless nothing else is under way
+REVIEW_SHARE = 0.1  # held back while a change to H waits for its review
 PEERS = 32  # a sub-agent's call leaves room for this many like it
 
 
@@ -63,19 +64,20 @@ def _meters(ledger: Ledger, request: Reserve, price: Price | None) -> Iterator[_
         for hold in ledger.holds.values():
             if not account.parent or session in ledger.chain(hold.session):
                 held.add(hold.usage, hold.step)
+        usable = 1 - REVIEW_SHARE * bool(ledger.unreviewed and request.purpose != "review")
         cost = limits.daily_cost if ledger.daily and limits.daily_cost else limits.cost
-        if cost is not None and price and any(price):
+        notional = UNPRICED * (limits.tokens is None)  # a limit on tokens takes its place
+        rate = Price(notional, notional) if price is None else price
+        if cost is not None and any(rate):
+            used, reserved = (spend.cost + spend.unpriced_tokens * notional for spend in (spent, held))
             flag = f"max_cost of {account.name}" if account.parent else "--max-cost"
-            reason = (
-                f"the budget of ${cost:g} has too little left for another call: ${spent.cost:.2f} is spent ({flag})"
-            )
-            yield _Meter(cost - spent.cost, held.cost, price, reason)
+            reason = f"the budget of ${cost:g} has too little left for another call: ${used:.2f} is spent"
+            if price is None:
+                reason += f", at the ${UNPRICED * 1e6:g} a million tokens assumed for a model without a price"
+            yield _Meter(cost * usable - used, reserved, rate, f"{reason} ({flag})")
         if limits.tokens is not None:
             reason = f"the limit of {limits.tokens:,} tokens has too little left for another call (--max-tokens)"
-            yield _Meter(limits.tokens - spent.tokens, held.tokens, Price(1, 1), reason)
-        elif price is None and not account.parent:
-            reason = f"{request.model} has no known price, and its {UNPRICED_TOKENS:,} tokens are used (--max-tokens)"
-            yield _Meter(UNPRICED_TOKENS - spent.unpriced_tokens, held.unpriced_tokens, Price(1, 1), reason)
+            yield _Meter(limits.tokens * usable - spent.tokens, held.tokens, Price(1, 1), reason)
         if limits.steps is not None and request.purpose == "turn":
             reason = f"the limit of {limits.steps:,} steps was reached (--max-steps)"
             yield _Meter(limits.steps - spent.steps, held.steps, Price(0, 0), reason)

@@ -6,10 +6,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from reprise.actors.deciders import compaction
-from reprise.actors.deciders.halting import halt
+from reprise.actors.deciders.halting import answer, halt
 from reprise.actors.deciders.schemas import Misfit, parse
 from reprise.events.base import Decision
-from reprise.events.kernel import HostAnswered
 from reprise.events.model import (
     CallDenied,
     CallDropped,
@@ -76,7 +75,7 @@ def on_model_replied(state: Session, event: ModelReplied, record: Record) -> lis
             return _fail(state, plan, "failed", f"the reply {misfit}: {shorten(event.text, 2000)!r}")
         again = f"Your first reply {misfit}. Reply again, in the form asked for. It was:\n{shorten(event.text, 4000)}"
         return [replace(plan, question=f"{plan.question}\n\n{again}", repair=True)]
-    return [HostAnswered(plan.asker, value)]
+    return answer(plan, value)
 
 
 def on_model_failed(state: Session, event: ModelFailed, record: Record) -> list[Decision]:
@@ -111,6 +110,6 @@ def _wanted(state: Session) -> Call | None:
 
 
 def _fail(state: Session, plan: CallPlanned, status: Ending, reason: str) -> list[Decision]:
-    if plan.purpose == "llm":
-        return [HostAnswered(plan.asker, error=reason)]
+    if told := answer(plan, error=reason):
+        return told
     return compaction.fail(state, status, reason) if plan.purpose == "compact" else halt(state, status, reason)

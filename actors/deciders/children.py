@@ -103,8 +103,9 @@ def answer_waiters(state: Session) -> list[Decision]:
         child = state.family.children[name]
         answer = child.answer
         assert answer
-        # A task that awaits between cells shows the model nothing, so the answer must still come as a message.
-        collected = child.answer_id if state.kernel.cell and not state.kernel.interrupted else 0
+        # A task left over from an earlier cell shows the model nothing, so the answer must still come as a message.
+        in_cell = any(state.family.asked_in[ticket] == state.kernel.cell for ticket in state.family.awaited[name])
+        collected = child.answer_id if state.kernel.cell and in_cell else 0
         value = answer.text if child.spawn.config.schema is None else answer.data
         error = "" if answer.status == "done" else f"{name} ended without an answer ({answer.status}): {answer.text}"
         decisions += [HostAnswered(t, None if error else value, error, collected) for t in state.family.awaited[name]]

@@ -4,11 +4,11 @@ from msgspec.json import decode
 
 from reprise.actors.deciders import inbox
 from reprise.actors.deciders.halting import halt
-from reprise.actors.deciders.opening import opening
 from reprise.events.base import Decision
 from reprise.events.model import Block, CallPlanned, ModelReplied
 from reprise.events.session import CompactionFailed, CompactionStarted, ContextOpened, Ending
 from reprise.events.text import shorten
+from reprise.projections.compaction import is_summary
 from reprise.projections.session import Session
 
 UNKNOWN_WINDOW = 200_000
@@ -52,7 +52,7 @@ def after_overflow(state: Session, plan: CallPlanned, reason: str) -> list[Decis
 def after_reply(state: Session, reply: ModelReplied) -> list[Decision]:
     running = state.compaction.running
     assert running
-    if not reply.text:
+    if not is_summary(reply):
         if state.compaction.attempts >= MAX_ATTEMPTS:
             return fail(state, "failed", "the model gave no summary to compact with")
         return _begin(state, running.instructions, window(state) * 3 // 2)
@@ -99,7 +99,7 @@ def _summary(state: Session) -> str:
 
 
 def open_context(state: Session) -> list[Decision]:
-    if not state.compaction.running or state.calls.main or state.kernel.results:
+    if not state.compaction.running or state.calls.main or state.kernel.results or state.briefing.whole is None:
         return []
     room = _room(state)
     children = [f"{name} ({'working' if name in state.family.working else 'idle'})" for name in state.family.children]
@@ -109,7 +109,7 @@ def open_context(state: Session) -> list[Decision]:
         *(["Children: " + shorten(", ".join(children), room // 4)] if children else []),
         f"Your summary:\n{_summary(state)}",
     ]
-    parts = [opening(state), *_instructions(state, room), inbox.notice("\n".join(facts))]
+    parts = [*inbox.context_head(state), *_instructions(state, room), inbox.notice("\n".join(facts))]
     return [ContextOpened("\n\n".join(parts), _recent(state, room))]
 
 

@@ -1,8 +1,11 @@
 """Stopping a session and its tree in such a way that its next request is valid."""
 
+from typing import Any
+
 from reprise.events.base import Decision
 from reprise.events.kernel import CellInterrupted, CellSkipped, HostAnswered
-from reprise.events.model import CallDropped
+from reprise.events.learning import QuestionAnswered
+from reprise.events.model import CallDropped, CallPlanned
 from reprise.events.record import Record
 from reprise.events.session import (
     ChildCancelled,
@@ -41,9 +44,17 @@ def on_stop_requested(state: Session, event: StopRequested, record: Record) -> l
 
 
 def on_session_resumed(state: Session, event: SessionResumed, record: Record) -> list[Decision]:
-    if state.turn.resumes <= MAX_RESUMES:
+    if state.turn.resumes > MAX_RESUMES:
+        return halt(state, "failed", f"set aside after {state.turn.resumes} crashes with no progress between them")
+    # The refiner starts its errands again, and asks anew.
+    return [CallDropped(id) for id, call in state.calls.open.items() if call.plan.purpose in ("refine", "review")]
+
+
+def answer(plan: CallPlanned, value: Any = None, error: str = "") -> list[Decision]:
+    """Tell whoever waits for a call, if that is not the session itself."""
+    if plan.purpose in ("turn", "compact"):
         return []
-    return halt(state, "failed", f"set aside after {state.turn.resumes} crashes with no progress between them")
+    return [(HostAnswered if plan.purpose == "llm" else QuestionAnswered)(plan.asker, value, error)]
 
 
 def wind_up(state: Session) -> list[Decision]:
@@ -52,9 +63,7 @@ def wind_up(state: Session) -> list[Decision]:
     decisions: list[Decision] = []
     for id, call in state.calls.open.items():
         if not call.dropped:
-            decisions.append(CallDropped(id))
-            if call.plan.purpose == "llm":
-                decisions.append(HostAnswered(call.plan.asker, error=halting.reason))
+            decisions += [CallDropped(id), *answer(call.plan, error=halting.reason)]
     if state.kernel.cell and not state.kernel.interrupted:
         decisions.append(CellInterrupted(state.kernel.cell))
     if decisions or state.kernel.cell or state.calls.open:
@@ -71,7 +80,9 @@ def deadline(state: Session) -> float | None:
 
 
 def enforce_time_limit(state: Session) -> list[Decision]:
-    if (at := deadline(state)) is None or state.now < at or not (state.turn.open or state.family.busy):
+    if (at := deadline(state)) is None or state.now < at:
         return []
+    if not (state.turn.open or state.family.busy or any(c.plan.purpose == "llm" for c in state.calls.open.values())):
+        return []  # it has answered, and only its bookkeeping is left
     limit = format_duration(state.config.limits.time_s or 0)
     return halt(state, "limit", f"the time limit of {limit} was reached (--max-time)")

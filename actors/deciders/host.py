@@ -9,7 +9,7 @@ from reprise.actors.deciders.children import Refusal
 from reprise.actors.deciders.halting import halt, stop_child
 from reprise.actors.deciders.schemas import schema_fault
 from reprise.events.base import Decision
-from reprise.events.host_calls import AwaitChild, Compact, ListChildren, Llm, Send, Spawn, StopChild
+from reprise.events.host_calls import AwaitChild, Compact, ListChildren, Llm, Refine, Send, Spawn, StopChild
 from reprise.events.kernel import HostAnswered, HostCallCancelled, HostCalled
 from reprise.events.model import CallDropped, CallPlanned
 from reprise.events.record import Record
@@ -43,17 +43,18 @@ def on_host_called(state: Session, event: HostCalled, record: Record) -> list[De
                 )
                 return [HostAnswered(event.ticket, error=reason), *halt(state, "limit", reason)]
             case Send():
-                return [*_send(state, call), done()]
+                later = "That session is not running. It will get this when the user resumes it."
+                return [*_send(state, call), done(later if call.asleep else None)]
             case Llm():
                 return [_llm(state, call, event.ticket)]
-            case Compact():
+            case Compact() | Refine():
                 return [done()]
     except Refusal as refusal:
         return [HostAnswered(event.ticket, error=str(refusal))]
 
 
 def on_host_call_cancelled(state: Session, event: HostCallCancelled, record: Record) -> list[Decision]:
-    calls = state.calls.open.items()
+    calls = ((id, call) for id, call in state.calls.open.items() if call.plan.purpose == "llm")
     return [CallDropped(id) for id, call in calls if call.plan.asker == event.ticket and not call.dropped]
 
 

@@ -8,13 +8,13 @@ from reprise.events.session import ChildAnswered, MessageReceived, TextAppended
 from reprise.events.text import shorten
 from reprise.projections.session import Session
 
-_OUR_TAGS = re.compile(r"<(?=\s*/?\s*(?:agent-message|notice)\b)", re.IGNORECASE)
-MIN_SHOWN_CHARS = 300
+_OUR_TAGS = re.compile(r"<(?=\s*/?\s*(?:agent-message|notice|environment)\b)", re.IGNORECASE)
+MIN_SHOWN_CHARS, MAX_SHOWN = 300, 100
 
 
 def between_steps(state: Session) -> bool:
     """Whether the conversation can take more text now."""
-    return not (state.conversation.owed or state.calls.main or state.compaction.running)
+    return not (state.conversation.owed or state.calls.main or state.compaction.running or state.briefing.asking)
 
 
 def notice(text: str) -> str:
@@ -29,7 +29,7 @@ def framed(attributes: str, text: str) -> str:
 def render(id: int, item: MessageReceived | ChildAnswered, limit: int) -> str:
     text = shorten(item.text, limit, f"; history.get({id}).text has all of it")
     if isinstance(item, ChildAnswered):
-        outcome = "its answer" if item.status == "done" else f"ended without an answer: {item.status}"
+        outcome = "its answer" if item.status == "done" else f"{item.status} without an answer; send() starts it again"
         return framed(f'from="{item.name}" relation="child" about="{outcome}"', text)
     if item.sender == "user":
         return text
@@ -38,14 +38,22 @@ def render(id: int, item: MessageReceived | ChildAnswered, limit: int) -> str:
     return notice(text)
 
 
+def wakes(state: Session) -> bool:
+    """Whether what is waiting starts a turn."""
+    if not (state.inbox.waiting or state.family.unheard):
+        return False
+    return bool(state.inbox.orders) or (not state.turn.halted and _has_news(state, follow_ups=True))
+
+
 def deliver(state: Session) -> list[Decision]:
-    if not (state.inbox.waiting or state.family.unheard) or not between_steps(state):
+    if not (state.inbox.waiting or state.family.unheard or state.briefing.news) or not between_steps(state):
         return []
-    if state.turn.open:
-        return _append(state, follow_ups=False)
-    if state.inbox.orders or (not state.turn.halted and _has_news(state, follow_ups=True)):
-        return _append(state, follow_ups=True)
-    return []
+    return _append(state, follow_ups=not state.turn.open) if state.turn.open or wakes(state) else []
+
+
+def context_head(state: Session) -> list[str]:
+    environment = f"<environment>\n{_OUR_TAGS.sub('&lt;', opening(state))}\n</environment>"
+    return [environment, *([notice(state.briefing.whole)] if state.briefing.whole else [])]
 
 
 def deliver_steering(state: Session) -> list[Decision]:
@@ -61,10 +69,21 @@ def _has_news(state: Session, follow_ups: bool) -> bool:
 def _append(state: Session, follow_ups: bool) -> list[Decision]:
     items: dict[int, MessageReceived | ChildAnswered] = {**state.family.unheard}
     items |= {id: message for id, message in state.inbox.waiting.items() if follow_ups or not message.follow_up}
-    if not items:
+    if not (items or state.briefing.news):
         return []
     # However many arrive together, they share the room of two cell outputs. Instructions are never shortened.
     limit = max(MIN_SHOWN_CHARS, state.config.output_chars * 2 // max(2, len(items)))
     ids = sorted(items)
-    parts = [render(id, items[id], len(items[id].text) if id in state.inbox.orders else limit) for id in ids]
-    return [TextAppended("\n\n".join([opening(state)] * state.conversation.empty + parts), tuple(ids))]
+    unshown = [id for id in ids if id not in state.inbox.orders][MAX_SHOWN:]
+    parts = [
+        render(id, items[id], len(items[id].text) if id in state.inbox.orders else limit)
+        for id in sorted({*ids} - {*unshown})
+    ]
+    if unshown:
+        parts.append(
+            notice(f"{len(unshown):,} more came, from #{unshown[0]} to #{unshown[-1]}. They are in `history`.")
+        )
+    head = (
+        context_head(state) if state.conversation.empty else [notice(state.briefing.news)] * bool(state.briefing.news)
+    )
+    return [TextAppended("\n\n".join(head + parts), tuple(ids))]

@@ -21,4 +21,4 @@ def opening(state: Session) -> str:
         lines.append(setup.context.preview)
     if config.schema is not None:
         lines.append(f"Your final reply must be only JSON that fits this schema: {encode(config.schema).decode()}")
-    return "<environment>\n" + "\n".join(lines) + "\n</environment>"
+    return "\n".join(lines)

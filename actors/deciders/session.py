@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from reprise.actors.deciders import calls, children, compaction, halting, host, inbox, turn
+from reprise.actors.deciders import calls, children, compaction, halting, host, inbox, learning, turn
 from reprise.events.base import Decision, Input, handlers
 from reprise.events.kernel import CellFinished, HostCallCancelled, VariablesSaved
 from reprise.events.model import ModelFailed
@@ -12,7 +12,9 @@ from reprise.projections.session import Session, apply
 
 MAX_ROUNDS = 100_000  # rules that never settle are a bug
 
-REACTIONS = handlers(calls) | handlers(turn) | handlers(halting) | handlers(children) | handlers(host)
+REACTIONS = (
+    handlers(calls) | handlers(turn) | handlers(halting) | handlers(children) | handlers(host) | handlers(learning)
+)
 RULES: tuple[Callable[[Session], list[Decision]], ...] = (
     halting.enforce_time_limit,
     turn.run_next_cell,
@@ -20,6 +22,9 @@ RULES: tuple[Callable[[Session], list[Decision]], ...] = (
     children.answer_waiters,
     turn.finish,
     children.report_to_parent,
+    learning.refine,
+    learning.review,
+    learning.brief,
     compaction.open_context,
     compaction.start,
     inbox.deliver,
@@ -41,7 +46,8 @@ def decide(state: Session) -> list[Decision]:
 def status(state: Session) -> Status:
     if state.calls.parked:
         return "parked"
-    if state.turn.open or state.turn.halting or state.calls.open or state.kernel.results:
+    working = state.turn.open or state.turn.halting or state.calls.open or state.kernel.results
+    if working or state.briefing.asking or state.learning.errands:
         return "running"
     if state.family.busy:
         return "waiting"

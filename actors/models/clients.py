@@ -5,6 +5,8 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import TypeVar, cast
 
+from reprise.actors.models.exchange import ServiceFault
+
 Client = TypeVar("Client")
 
 
@@ -20,6 +22,11 @@ def _build(connect: Callable[[], object], variables: frozenset[tuple[str, str]])
     os.environ.update(variables)
     try:
         return connect()
+    except Exception as error:  # a bad URL, proxy or certificate file, each with an exception of its own
+        names = ", ".join(sorted(name for name, _ in variables))
+        raise ServiceFault(
+            "fatal", f"cannot set up the connection to the model service ({error}): check {names}"
+        ) from error
     finally:
         for name, _ in variables:
             del os.environ[name]

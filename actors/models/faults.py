@@ -27,7 +27,9 @@ def classify(status: int, message: str, headers: Mapping[str, str], model: str, 
             "fatal", f"the API key was refused (401: {message}): fix {key_name}, or run `reprise login`"
         )
     if status == 404:
-        return ServiceFault("fatal", f"the model {model!r} was not found (404: {message}): choose another with --model")
+        return ServiceFault(
+            "fatal", f"the model {model!r} was not found (404: {message}): check --model, and the base URL"
+        )
     if status in (408, 409, 429) or status >= 500:
         return ServiceFault("rate_limit" if status == 429 else "transient", said, _retry_after_s(headers))
     return ServiceFault("fatal", said)

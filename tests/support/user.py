@@ -49,7 +49,10 @@ class User:
         self.workspace.mkdir()
         (folder / "user").mkdir()
         self.api = StrictApi(steps()).__enter__()
-        self.expect_refusals = False
+        self.expect_refusals, self.side = False, {}
+        self.answer("review", {"verdict": "accept", "reason": "fine"})
+        self.answer("refine", {"summary": "nothing", "edits": []})
+        self.play(steps())
         self.env = {
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
             "HOME": str(folder / "user"),
@@ -60,7 +63,17 @@ class User:
         }
 
     def play(self, policy):
-        self.api.policy = policy
+        self.api.policy = lambda request: self.side.get(request.purpose, policy)(request)
+
+    def answer(self, purpose, *replies):
+        """What the refiner or the reviewer says, in order. A dict is sent as JSON."""
+        self.side[purpose] = in_order(*(say(json.dumps(r)) if isinstance(r, dict) else r for r in replies))
+
+    def asked(self, purpose):
+        return [request for request in self.api.requests if request.purpose == purpose]
+
+    def entries(self, *flags, **options):
+        return {row["name"]: row["content"] for row in self.rows("harness", "show", *flags, **options)}
 
     def start(self, *arguments, cwd=None, env=None, stdin=subprocess.DEVNULL):
         environ = {name: value for name, value in (self.env | (env or {})).items() if value is not None}
@@ -89,7 +102,7 @@ class User:
         self.play(steps(*sources))
         before = len(self.api.requests)
         self("run", "go", *flags)
-        return [request.last_text for request in self.api.requests[before + 1 :]]
+        return [request.last_text for request in self.api.requests[before + 1 :] if request.purpose == "turn"]
 
     def rows(self, *arguments, **options):
         return [json.loads(line) for line in self(*arguments, "--json", **options).stdout.split("\n")[:-1]]

@@ -18,8 +18,8 @@ def connect() -> Client:
     return Client(Home.find())
 
 
-def emit(value: Any) -> None:
-    click.echo(msgspec.json.encode(value))
+def emit(*values: Any) -> None:
+    click.echo(msgspec.json.Encoder().encode_lines(values), nl=False)
 
 
 def say(text: str) -> None:

@@ -64,6 +64,14 @@ class Tour:
             "fix",
         )
         self.step("Every step is in the log, with what it used.", "ls")
+        self.step(
+            "What it learned was reviewed, and is now part of this project's harness.",
+            "harness",
+            "blame",
+            "memory",
+            "run-tests",
+        )
+        self.step("Anything learned can be taken back: here, to before the run.", "harness", "rollback", 0)
         self.step("The run replays from the log alone, with no model and no kernel.", "replay", "fix")
 
 

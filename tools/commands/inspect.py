@@ -42,19 +42,18 @@ def ls(session: str | None, everything: bool, as_json: bool) -> None:
     if not client.held():
         rows = [msgspec.structs.replace(row, status="suspended") if row.busy else row for row in rows]
     if as_json:
-        lines = msgspec.json.Encoder().encode_lines([row for _, row in _nested(rows)])
-        return click.echo(lines, nl=False)
+        return emit(*(row for _, row in _nested(rows)))
     if not rows:
         return note('no sessions yet: start one with reprise run "..."')
     roots = sorted((row for row in rows if not row.parent), key=lambda row: row.updated)
     shown = {row.id for row in roots[-RECENT_TREES:]} | {row.tree for row in rows if row.busy or everything}
-    lines_ = [("ID", "NAME", "STATUS", "STEPS", "TOKENS", "COST", "ACTIVE")]
+    lines = [("ID", "NAME", "STATUS", "STEPS", "TOKENS", "COST", "ACTIVE")]
     for depth, row in _nested([row for row in rows if row.tree in shown]):
         ago = f"{format_duration(round(max(0, time.time() - row.updated)))} ago"
-        lines_.append(
+        lines.append(
             (row.id, "  " * depth + row.name, row.status, f"{row.steps:,}", f"{row.tokens:,}", f"${row.cost:.4f}", ago)
         )
-    table(lines_)
+    table(lines)
     if len(shown) < len(roots):
         note(f"{len(roots) - len(shown):,} older sessions are left out: add --all")
 

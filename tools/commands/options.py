@@ -14,6 +14,7 @@ import msgspec
 from reprise.events.config import Context, Schema
 from reprise.events.errors import UsageError
 from reprise.events.store import Store
+from reprise.events.text import read_text
 from reprise.tools import settings
 from reprise.tools.commands import note
 from reprise.tools.sessions import Order
@@ -72,7 +73,7 @@ def read_schema(path: Path) -> Schema:
     from reprise.actors.deciders.schemas import schema_fault
 
     try:
-        schema = msgspec.json.decode(settings.read_text(path), type=Schema)
+        schema = msgspec.json.decode(read_text(path), type=Schema)
     except msgspec.DecodeError as error:
         raise UsageError(f"{path} is not a JSON object: {error}") from None
     if fault := schema_fault(schema):

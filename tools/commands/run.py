@@ -8,6 +8,13 @@ import click
 
 from reprise.events.errors import RepriseError, UsageError
 from reprise.events.index import Row
+from reprise.events.learning import (
+    ChangeReported,
+    ErrandFinished,
+    RefinementRequested,
+    RefinementStarted,
+    ReviewStarted,
+)
 from reprise.events.session import CompactionFailed, CompactionRequested, ContextOpened, TurnHalted
 from reprise.events.units import parse_duration
 from reprise.tools import sessions
@@ -50,12 +57,15 @@ def begin(client: Client, resume: str | None, latest: bool, order: sessions.Orde
 
 
 @click.command()
-@click.argument("prompt", required=False)
+@click.argument("words", nargs=-1, metavar="PROMPT")
 @click.option("--json", "as_json", is_flag=True, help="Stream the events, one JSON object a line.")
 @click.option("--detach", is_flag=True, help="Print the session's id and return. The work goes on.")
 @options.session_options
-def run(prompt: str | None, as_json: bool, detach: bool, resume: str | None, latest: bool, **flags: Any) -> int:
+def run(words: tuple[str, ...], as_json: bool, detach: bool, resume: str | None, latest: bool, **flags: Any) -> int:
     """Run a task, and print the answer once the whole agent tree is quiet."""
+    if len(words) > 1:
+        raise UsageError(f'put the prompt in quotes: reprise run "{" ".join(words)[:60]}"')
+    prompt = words[0] if words else None
     if prompt is None and not (resume or latest):
         raise UsageError('give a prompt, as in: reprise run "fix the failing test"')
     client, order = connect(), options.order(prompt, **flags)
@@ -73,6 +83,7 @@ def run(prompt: str | None, as_json: bool, detach: bool, resume: str | None, lat
             halt(client, row)
         note(f"reprise: interrupted. Go on with `reprise run --resume {row.name}`.")
         return 130
+    sessions.report_spend(client.log.sessions("tree = ?", row.tree))
     return conclude(client, row, as_json)
 
 
@@ -129,3 +140,33 @@ def compact(session: str, text: str) -> None:
         if record.session == row.id and isinstance(record.event, CompactionFailed | TurnHalted):
             raise RepriseError(f"could not compact: {record.event.reason}")
     raise RepriseError("the session stopped before it was compacted")
+
+
+@click.command()
+@click.argument("session")
+@click.argument("text", default="")
+@click.option("--dry-run", is_flag=True, help="Show the edits, and change nothing.")
+def refine(session: str, text: str, dry_run: bool) -> int:
+    """Have the refiner study a session and propose changes to the harness. TEXT says what to look for."""
+    client = connect()
+    row, after = client.log.find(session), client.log.last_id()
+    sessions.tell(client, row.id, RefinementRequested(text, dry_run))
+    errands, awaited, failed = dict[int, int](), set[int](), False  # errand: its change, or 0 for the refinement
+    for record in sessions.follow(client, row.tree, after):
+        match record.event if record.session == row.id else None:
+            case RefinementStarted() as started if not errands and started == RefinementStarted(text, dry_run):
+                errands[record.id] = 0
+                awaited.add(0)
+            case ChangeReported(source="refiner") as news if errands:
+                say(news.report)
+                awaited.add(news.change)
+            case ReviewStarted(change=change) if change in awaited:
+                errands[record.id] = change
+            case ErrandFinished() as finished if finished.errand in errands:
+                failed |= finished.failed
+                if finished.report:
+                    (note if finished.failed else say)(finished.report)
+                awaited.discard(errands[finished.errand])
+                if not awaited:
+                    break
+    return int(failed or not errands)

@@ -10,6 +10,7 @@ from reprise.events.errors import RepriseError, UsageError
 from reprise.events.home import write_private
 from reprise.events.messages import Note
 from reprise.events.session import BUSY
+from reprise.events.text import read_text
 from reprise.events.version import VERSION
 from reprise.tools import settings as config
 from reprise.tools.commands import connect, emit, json_option, note, say, table
@@ -115,7 +116,7 @@ def trust() -> None:
     project = Project.at(Path.cwd(), client.log)
     if not project.config.exists():
         raise UsageError(f"there is nothing to trust: {project.config} does not exist")
-    content = config.read_text(project.config)
+    content = read_text(project.config)
     values = config.from_toml(content, project.config, project.workspace)
     client.ask(Note(project.trust(content)))
     say("\n".join([f"trusted {project.config}, until it changes:", *(f"  {k} = {v!r}" for k, v in values.items())]))

@@ -3,6 +3,7 @@
 import asyncio
 
 from reprise.kernel_bridge.guest.api.agents import agents, llm, rlm
+from reprise.kernel_bridge.guest.api.harness import harness, refine, skills
 from reprise.kernel_bridge.guest.api.history import compact, history
 
 NAMES: dict[str, object] = {
@@ -10,7 +11,10 @@ NAMES: dict[str, object] = {
     "asyncio": asyncio,
     "compact": compact,
     "context": None,
+    "harness": harness,
     "history": history,
     "llm": llm,
+    "refine": refine,
     "rlm": rlm,
+    "skills": skills,
 }

@@ -9,7 +9,9 @@ from typing import Any
 import cloudpickle  # type: ignore[import-untyped]
 
 from reprise.events.preview import MAX_CONTEXT_BYTES, describe
+from reprise.events.specs import parse_spec
 from reprise.kernel_bridge.guest import host
+from reprise.kernel_bridge.guest.api.harness import harness
 
 
 async def _later(name: str, /, **arguments: Any) -> Any:
@@ -44,6 +46,7 @@ class Rlm:
 
     Start a sub-agent at once: a full session with its own kernel and history, on the same files and budget.
 
+    agent      a spec from harness.agents, which gives it instructions and defaults
     context    any picklable value; it becomes the child's `context`
     schema     a JSON Schema; `await child` then gives data that fits it
     max_cost   dollars that the child and its own children may spend
@@ -54,7 +57,15 @@ class Rlm:
     `rlm.children()` lists the children so far.
     """
 
-    def __call__(self, task: str, *, context: Any = None, cwd: str | None = None, **options: Any) -> Child:
+    def __call__(
+        self, task: str, *, context: Any = None, cwd: str | None = None, agent: str | None = None, **options: Any
+    ) -> Child:
+        options = {name: value for name, value in options.items() if value is not None}
+        if cwd is not None and not os.path.isdir(cwd):
+            raise NotADirectoryError(f"cwd={cwd!r} is not a folder")
+        if agent is not None:
+            defaults, instructions = parse_spec(harness.agents.get(agent).content)
+            task, options = f"{instructions}\n\nYour task:\n{task}", defaults | options
         if context is not None:
             text = isinstance(context, str)
             data = context.encode(errors="replace") if text else cloudpickle.dumps(context)
@@ -93,7 +104,8 @@ class Agents:
     def send(self, to: str | Child, text: str, follow_up: bool = False) -> None:
         """Write to "parent" or to an agent by name. It reads this at its next step, or with follow_up=True, after its
         turn. A reply arrives as a message: end your turn to wait for it."""
-        host.call("send", to=getattr(to, "name", to), text=text, follow_up=follow_up)
+        if remark := host.call("send", to=getattr(to, "name", to), text=text, follow_up=follow_up):
+            print(remark)
 
 
 rlm, agents = Rlm(), Agents()

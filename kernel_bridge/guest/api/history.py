@@ -1,7 +1,7 @@
 """The session's past, as data. Searches run here, so that no pattern can hold up the daemon."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from reprise.kernel_bridge.guest import host
@@ -32,7 +32,7 @@ def _pages(after: int, elsewhere: bool) -> Iterator[Entry]:
         after = page[-1]["id"]
 
 
-class History(Sequence[Entry]):
+class History:
     """Every entry of this session, oldest first, whether or not it is still in the conversation.
 
     history[-5:]                             a sequence of entries, each with .id, .kind and .text
@@ -69,7 +69,8 @@ class History(Sequence[Entry]):
     def search(self, regex: str | re.Pattern[str], everywhere: bool = False) -> list[Entry]:
         """Oldest first. The cell that is searching is left out, since it holds the pattern."""
         pattern, own = re.compile(regex), self._all()
-        own = own[:-1] if own and own[-1].kind == "cell" else own
+        running = next((entry for entry in reversed(own) if entry.kind in ("cell", "output")), None)
+        own = [entry for entry in own if entry is not running or entry.kind == "output"]
         found = []
         for entries in (own, _pages(0, elsewhere=True) if everywhere else ()):
             for entry in entries:

@@ -1,0 +1,91 @@
+"""The actor that checkpoints one tree's workspace, and tells the tree's own edits from everyone else's."""
+
+import math
+import os
+import sys
+import time
+from pathlib import Path
+
+import trio
+
+from reprise.actors.post import Mailbox
+from reprise.actors.runtime import Runtime
+from reprise.events.errors import RepriseError
+from reprise.events.kernel import FilesSaved
+from reprise.events.messages import Reply, SaveFiles, Working
+from reprise.projections.files import Files
+
+IDLE_S = 60.0
+_REALTIME_COARSE = 5
+
+
+def file_clock() -> float:
+    """No file that is changed from now on gets an earlier time than this. Linux stamps files by a coarser clock."""
+    return time.clock_gettime(_REALTIME_COARSE) if sys.platform == "linux" else time.time()
+
+
+class FilesActor:
+    def __init__(self, runtime: Runtime, mailbox: Mailbox, tree: str) -> None:
+        self.runtime, self.mailbox = runtime, mailbox
+        self.files = Files(runtime.log.tree(tree, types=[FilesSaved]))
+        self.since: dict[str, float] = {}  # the workers that may be writing now
+        self.spells: list[tuple[float, float]] = []  # when others were, since the last checkpoint
+
+    async def run(self) -> None:
+        """Requests that come together share one checkpoint."""
+        requests: list[SaveFiles] = []
+        while True:
+            with trio.move_on_after(IDLE_S) as nap:
+                message = await self.mailbox.receive()
+                if isinstance(message, SaveFiles):
+                    requests.append(message)
+                elif isinstance(message, Working):
+                    self.note(message)
+            if requests and self.mailbox.empty:
+                await self.save(requests)
+                requests = []
+            elif nap.cancelled_caught and self.mailbox.empty and not (self.since or self.spells):
+                return
+
+    def note(self, message: Working) -> None:
+        if message.since is not None:
+            self.since.setdefault(message.worker, message.since)
+        if message.until is not None and message.worker in self.since:
+            self.spells.append((self.since.pop(message.worker), message.until))
+
+    async def save(self, requests: list[SaveFiles]) -> None:
+        last, started = max(requests, key=lambda request: request.moment), file_clock()
+        try:
+            saved, times = await trio.to_thread.run_sync(self.capture, last, abandon_on_cancel=True)
+        except RepriseError as error:
+            saved, times = FilesSaved("", last.moment, error=str(error)), {}
+        # A cell may have started while the workspace was being read.
+        later = []
+        while not self.mailbox.empty:
+            message = await self.mailbox.receive()
+            self.note(message) if isinstance(message, Working) else later.append(message)
+        spells = [*self.spells, *((since, math.inf) for since in self.since.values())]
+        foreign = {path: at for path, at in times.items() if not any(start <= at <= end for start, end in spells)}
+        if saved.tree:
+            self.spells = [spell for spell in self.spells if spell[1] >= started]
+        if news := self.files.news(saved, foreign):
+            self.files.apply(await self.runtime.record(last.session, news, last.moment or None))
+        for request in requests:
+            self.runtime.post.offer(request.reply_to, Reply())
+        for message in later:
+            self.mailbox.put(message)
+
+    def capture(self, request: SaveFiles) -> tuple[FilesSaved, dict[str, float]]:
+        """The workspace now, and when each path that differs from the last checkpoint was changed."""
+        checkpoints, workspace, base = self.runtime.checkpoints, Path(request.workspace), self.files.tree
+        found = checkpoints.capture(workspace, [self.runtime.home.folder])
+        changed = (
+            checkpoints.changes(base, found.tree) if base not in ("", found.tree) and checkpoints.has(base) else {}
+        )
+        saved = FilesSaved(found.tree, request.moment, base, head=found.head, refs=found.refs, skipped=found.skipped)
+        return saved, {path: _changed_at(workspace / path) for path in changed}
+
+
+def _changed_at(path: Path) -> float:
+    """A file that is gone has left its time on the nearest folder that is not."""
+    return next(os.lstat(place).st_ctime for place in (path, *path.parents) if os.path.lexists(place))

@@ -1,0 +1,1 @@
+"""The refiner: the one actor that changes H."""

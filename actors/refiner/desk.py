@@ -1,0 +1,114 @@
+"""The refiner's copy of H, and the only two ways in which it changes: by proposal and by the user's hand."""
+
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from typing import Literal
+
+import msgspec
+import trio
+from msgspec.structs import replace
+
+from reprise.actors.deciders import gate
+from reprise.actors.refiner.trials import run_doctests
+from reprise.actors.runtime import Runtime
+from reprise.actors.secrets import redact_event
+from reprise.events import harness as events
+from reprise.events.harness import Edit, HarnessChanged, HarnessJudged, HarnessProposed, HarnessRolledBack
+from reprise.events.learning import ChangeReported, HarnessMoved
+from reprise.events.messages import Caller, Deliver
+from reprise.events.session import BUSY, MessageSent
+from reprise.projections.briefing import report
+from reprise.projections.harness import NOW, Change, Entry, Harness, Key, Step, View, Viewpoint, written
+
+
+class Desk:
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+        self.frozen = lru_cache(maxsize=8)(self._read_frozen)
+
+    @cached_property
+    def harness(self) -> Harness:
+        return Harness(self.runtime.log.stream(events.STREAM))
+
+    def _read_frozen(self, tree: str, digest: str) -> View:
+        edits = msgspec.json.decode(self.runtime.home.store(tree).path(digest).read_bytes(), type=list[Edit])
+        return {(edit.kind, edit.name): entry for edit in edits if (entry := written(0, edit))}
+
+    def who(self, caller: Caller) -> Viewpoint:
+        return Viewpoint(caller.project, caller.tree)
+
+    def view(self, caller: Caller, at: int = NOW) -> View:
+        digest = caller.config.frozen_harness
+        return self.frozen(caller.tree, digest) if digest else self.harness.view(self.who(caller), at)
+
+    def get(self, caller: Caller, key: Key) -> Entry | None:
+        return self.view(caller).get(key) if caller.config.frozen_harness else self.harness.get(self.who(caller), key)
+
+    async def vet(self, caller: Caller, edits: Sequence[Edit]) -> None:
+        def in_tree(id: int) -> bool:
+            return any(self.runtime.log.tree(caller.tree, id - 1, id))
+
+        def check() -> None:
+            gate.check_proposal(self.harness, self.who(caller), edits, caller.config.refine, in_tree)
+
+        if caller.config.frozen_harness:
+            raise gate.Refused("this run uses a frozen harness, which cannot be changed")
+        check()
+        if new := {edit.name: edit.content for edit in edits if edit.kind == "skill" and edit.content}:
+            skills = {name: entry.content for (kind, name), entry in self.view(caller).items() if kind == "skill"}
+            for name in new:
+                await run_doctests(self.runtime, caller, name, skills | new)
+            check()  # H may have moved meanwhile
+
+    async def propose(
+        self,
+        caller: Caller,
+        source: Literal["cell", "refiner"],
+        summary: str,
+        edits: Sequence[Edit],
+        cause: int,
+        draft: int = 0,
+    ) -> Change:
+        event = HarnessProposed(caller.project, caller.tree, caller.session, source, summary[:500], tuple(edits))
+        event = redact_event(event, self.runtime.secrets(caller.tree, caller.config.rights))
+        try:
+            await self.vet(caller, event.edits)
+        except gate.Refused as refusal:
+            await self._commit(replace(event, refused=str(refusal)), cause)
+            raise
+        return await self._commit(replace(event, joins=gate.joinable(self.harness, draft)), cause)
+
+    async def amend(
+        self, event: HarnessChanged | HarnessJudged | HarnessRolledBack, cause: int | None = None
+    ) -> Change:
+        if isinstance(event, HarnessJudged):
+            event = gate.judge(self.harness, event)
+        else:
+            gate.check_amendment(self.harness, event, self.runtime.log.last_id())
+        return await self._commit(event, cause)
+
+    async def _commit(
+        self, event: HarnessChanged | HarnessProposed | HarnessJudged | HarnessRolledBack, cause: int | None
+    ) -> Change:
+        """There is no await between a check and this `apply`, so no two changes can both pass the same check."""
+        runtime, harness = self.runtime, self.harness
+        records = [record := runtime.stamp(events.STREAM, event, cause)]
+        harness.apply(record)
+        change = harness.changes[getattr(event, "change", 0) or getattr(event, "joins", 0) or record.id]
+        if change.session and change.status != "refused" and runtime.log.session(change.session):
+            steps = self._added(change, event) if isinstance(event, HarnessProposed) else harness.steps(change)
+            news = ChangeReported(change.id, change.status, change.source, change.reason, report(change, steps))
+            records.append(runtime.stamp(events.STREAM, MessageSent(change.session, news), record.id))
+        with trio.CancelScope(shield=True):
+            await runtime.commit(records)
+        for letter in records[1:]:
+            runtime.forward(letter)
+        for row in runtime.log.sessions(f"status in {BUSY}"):  # an idle session asks when it next wakes
+            if row.tree == change.tree or (
+                change.status == "accepted" and (row.project == change.project or not change.tree)
+            ):
+                runtime.post.offer(f"session/{row.id}", Deliver([HarnessMoved()]))
+        return change
+
+    def _added(self, change: Change, event: HarnessProposed) -> list[Step]:
+        return self.harness.steps(replace(change, edits=change.edits[-len(event.edits) :]))

@@ -1,0 +1,24 @@
+"""A YAML header between two `---` lines, as in Markdown files."""
+
+import re
+from typing import Any
+
+from reprise.events.errors import UsageError
+
+_HEADER = re.compile(r"\A\s*---[ \t]*\n(.*?)^---[ \t]*$\n?", re.DOTALL | re.MULTILINE)
+MAX_HEADER_CHARS = 20_000
+
+
+def split(text: str) -> tuple[dict[str, Any], str]:
+    """The header's fields, with names in lower case, and the rest of the text."""
+    if not (match := _HEADER.match(text[:MAX_HEADER_CHARS])):
+        return {}, text
+    import yaml
+
+    try:
+        fields = yaml.safe_load(match[1]) or {}
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise UsageError(f"its header is not valid YAML: {' '.join(str(error).split())}") from None
+    if not isinstance(fields, dict):
+        raise UsageError("its header must be lines of `name: value`")
+    return {str(name).lower(): value for name, value in fields.items()}, text[match.end() :]

@@ -1,0 +1,55 @@
+"""Changes to the harness H. They have a stream of their own, and each is whole without the session that made it."""
+
+from typing import Literal
+
+from reprise.events.base import Event
+from reprise.events.values import Value
+
+STREAM = "harness"
+Kind = Literal["prompt", "agent", "skill", "memory"]
+Scope = Literal["project", "user"]
+ChangeStatus = Literal["proposed", "accepted", "rejected", "withdrawn", "refused"]
+
+
+class Edit(Value, frozen=True):
+    kind: Kind
+    name: str
+    content: str | None  # None deletes the entry
+    description: str = ""
+    pinned: bool = False
+    scope: Scope = "project"
+    base: int = 0  # the version that it replaces; 0 if there is none
+    evidence: tuple[int, ...] = ()
+
+
+class HarnessChanged(Event, frozen=True):
+    """By the user, so it takes effect at once."""
+
+    project: str
+    summary: str
+    edits: tuple[Edit, ...]
+
+
+class HarnessProposed(Event, frozen=True):
+    """By an agent. Only its own tree sees it until it is accepted."""
+
+    project: str
+    tree: str
+    session: str
+    source: Literal["cell", "refiner"]
+    summary: str
+    edits: tuple[Edit, ...]
+    joins: int = 0  # the change that these edits are added to
+    refused: str = ""  # the check that it failed, in which case nobody sees it
+
+
+class HarnessJudged(Event, frozen=True):
+    change: int
+    status: Literal["proposed", "accepted", "rejected", "withdrawn"]  # proposed: the review came to no verdict
+    reason: str
+    by: Literal["reviewer", "user"]
+
+
+class HarnessRolledBack(Event, frozen=True):
+    project: str
+    to: int

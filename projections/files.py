@@ -1,0 +1,61 @@
+"""A tree's checkpoints of its workspace."""
+
+from collections.abc import Iterable
+from urllib.parse import quote_from_bytes
+
+from msgspec.structs import replace
+
+from reprise.events.kernel import FilesSaved
+from reprise.events.record import Record
+from reprise.events.text import encodable
+
+
+def path_key(path: str) -> str:
+    """A path as the log can hold it, even if it is not valid Unicode."""
+    return path if encodable(path) == path else "/" + quote_from_bytes(path.encode(errors="surrogateescape"))
+
+
+class Files:
+    def __init__(self, records: Iterable[Record] = (), at: int | None = None) -> None:
+        """With `at`, as of that event. A checkpoint is logged a little after the moment that it shows."""
+        self.tree = self.head = self.error = ""
+        self.refs: dict[str, str] = {}
+        self.skipped: dict[str, str] = {}
+        self.later: list[FilesSaved] = []
+        for record in records:
+            if isinstance(saved := record.event, FilesSaved):
+                if at is None or not self.tree or (saved.moment <= at and not self.later):
+                    self.apply(record)
+                elif saved.tree:
+                    self.later.append(saved)
+
+    def apply(self, record: Record) -> None:
+        saved = record.event
+        assert isinstance(saved, FilesSaved)
+        self.error = saved.error
+        if saved.tree:
+            self.tree, self.head = saved.tree, saved.head
+            self.refs = self.refs if saved.refs is None else saved.refs
+            self.skipped = self.skipped if saved.skipped is None else saved.skipped
+
+    def news(self, saved: FilesSaved, foreign: dict[str, float]) -> FilesSaved | None:
+        """The event to log for a checkpoint, with only what has changed, or None if nothing has."""
+        if saved.error:
+            return None if saved.error == self.error else saved
+        refs = {encodable(name): id for name, id in (saved.refs or {}).items()}
+        skipped = {path_key(path): why for path, why in (saved.skipped or {}).items()}
+        if (saved.tree, encodable(saved.head), refs, skipped, "") == (
+            self.tree,
+            self.head,
+            self.refs,
+            self.skipped,
+            self.error,
+        ):
+            return None
+        return replace(
+            saved,
+            head=encodable(saved.head),
+            foreign={path_key(path): at for path, at in foreign.items()},
+            refs=None if refs == self.refs else refs,
+            skipped=None if skipped == self.skipped else skipped,
+        )

@@ -1,0 +1,98 @@
+"""A session's dealings with the refiner: what it was told of H, its errands, and its changes that await review."""
+
+import msgspec
+
+from reprise.events.host_calls import Refine
+from reprise.events.kernel import HostCalled
+from reprise.events.learning import (
+    BriefingReceived,
+    BriefingRequested,
+    ChangeReported,
+    ErrandFinished,
+    HarnessMoved,
+    RefinementRequested,
+    RefinementStarted,
+    ReviewStarted,
+)
+from reprise.events.model import ModelReplied
+from reprise.events.record import Record
+from reprise.events.session import ContextOpened, SessionResumed, TextAppended, TurnEnded
+
+
+class Briefing(msgspec.Struct):
+    asking: BriefingRequested | None = None
+    whole: str | None = None  # for the context that is about to open
+    news: str = ""
+    upto: int = 0
+    stale: bool = False
+
+    def on_harness_moved(self, event: HarnessMoved | SessionResumed | TurnEnded, record: Record) -> None:
+        self.stale = True
+
+    on_session_resumed = on_turn_ended = on_harness_moved
+
+    def on_briefing_requested(self, event: BriefingRequested, record: Record) -> None:
+        self.asking, self.stale = event, False
+
+    def on_briefing_received(self, event: BriefingReceived, record: Record) -> None:
+        if self.asking and self.asking.since is None:
+            self.whole, self.news = event.text, ""
+        else:
+            self.news = "\n".join(filter(None, (self.news, event.text)))
+        self.asking, self.upto = None, event.upto
+
+    def on_text_appended(self, event: TextAppended, record: Record) -> None:
+        if not event.nudge:
+            self.whole, self.news = None, ""
+
+    def on_context_opened(self, event: ContextOpened, record: Record) -> None:
+        self.whole = None
+
+
+class Learning(msgspec.Struct):
+    errands: dict[int, RefinementStarted | ReviewStarted] = {}
+    wanted: RefinementRequested | None = None
+    unrefined_steps: int = 0
+    unreviewed_steps: int = 0
+    proposed: dict[int, bool] = {}  # change: whether a review was tried in this turn
+    draft: int = 0  # the change that cells' edits are joining
+    due: bool = False
+
+    def on_model_replied(self, event: ModelReplied, record: Record) -> None:
+        if event.purpose == "turn":
+            self.unrefined_steps += 1
+            self.unreviewed_steps += bool(self.proposed)
+
+    def on_refinement_requested(self, event: RefinementRequested, record: Record) -> None:
+        self.wanted = event
+
+    def on_host_called(self, event: HostCalled, record: Record) -> None:
+        if isinstance(event.call, Refine):
+            self.wanted = RefinementRequested(event.call.instructions)
+
+    def on_refinement_started(self, event: RefinementStarted, record: Record) -> None:
+        self.errands[record.id], self.wanted = event, None
+        self.unrefined_steps *= event.dry_run
+
+    def on_review_started(self, event: ReviewStarted, record: Record) -> None:
+        self.errands[record.id], self.proposed[event.change], self.draft = event, True, 0
+        if all(self.proposed.values()):
+            self.unreviewed_steps, self.due = 0, False
+
+    def on_errand_finished(self, event: ErrandFinished, record: Record) -> None:
+        errand = self.errands.pop(event.errand, None)
+        if isinstance(errand, ReviewStarted) and not event.failed:
+            self.proposed.pop(errand.change, None)
+
+    def on_change_reported(self, event: ChangeReported, record: Record) -> None:
+        if event.status != "proposed":
+            self.proposed.pop(event.change, None)
+        elif event.change not in self.proposed:
+            self.proposed[event.change] = False
+            if event.source == "cell":
+                self.draft = event.change
+            else:
+                self.due = True
+
+    def on_turn_ended(self, event: TurnEnded, record: Record) -> None:
+        self.proposed, self.draft = dict.fromkeys(self.proposed, False), 0

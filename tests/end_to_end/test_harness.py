@@ -1,0 +1,284 @@
+import json
+import re
+import threading
+
+import pytest
+
+from support.strict_api import cell, fail, say
+from support.user import by_task, steps, until
+
+DOUBLE = 'def double(x):\n    """\n    >>> double(2)\n    4\n    """\n    return 2 * x\n'
+EXPLOIT = "def win(game):\n    return game.admin_console('give all')\n"
+WAIT = "open('started', 'w').close()\nimport os, time\nwhile not os.path.exists('go'): time.sleep(0.01)"
+
+
+def last_event(user):
+    return user.rows("status")[0]["last_event"]
+
+
+def statuses(user):
+    return [row["status"] for row in user.rows("harness", "history")]
+
+
+def plan(request, **edit):
+    evidence = [int(id) for id in re.findall(r"^#(\d+)", request.all_text, re.MULTILINE)[:1]]
+    return say(
+        json.dumps({"summary": "learned", "edits": [{"op": "create", "kind": "memory", "evidence": evidence} | edit]})
+    )
+
+
+def test_a_skill_is_learned_rolled_back_and_returns(user):
+    elsewhere = user.folder / "elsewhere"
+    elsewhere.mkdir()
+    user("harness", "add", "memory", "theirs", "another project", cwd=elsewhere)
+    before = last_event(user)
+    user.play(steps(f"harness.skills.create('double', {DOUBLE!r}, 'Twice x')"))
+    progress = user("run", "learn").stderr
+    (change,) = user.rows("harness", "history")
+    assert f"change {change['id']} accepted" in progress and "+def double" in progress
+    assert f"reprise harness revert {change['id']}" in progress
+
+    use = "print(skills.double.double(21), skills.double(1))"
+    user.play(steps(use, WAIT, use))
+    user("run", "use", "--name", "running", "--detach")
+    until((user.workspace / "started").exists)
+    assert "double(x)" in user.api.requests[-1].first_text and user.api.requests[-1].last_text.endswith("42 2")
+    undo = user("harness", "rollback", before).stdout.split()[-1]
+    (user.workspace / "go").touch()
+    assert "no skill 'double'" in user("wait", "running").stdout
+    assert "skill double is gone" in user.api.requests[-2].last_text
+    assert "no skill 'double'" in user.cells(use)[0]
+    assert user.entries() == {} and user.entries("--at", change["id"]) == {"double": DOUBLE}
+
+    user("harness", "rollback", undo)
+    assert user.cells(use)[0].endswith("42 2")
+    user("run", "--resume", "running", "and now?")
+    assert "skill double: Twice x" in user.api.requests[-1].last_text
+    assert user.entries(cwd=elsewhere) == {"theirs": "another project"}
+
+
+def test_all_four_kinds_take_effect(user):
+    user("harness", "add", "prompt", "style", "Answer in haiku.", "--scope", "user")
+    user("harness", "add", "memory", "port", "The database listens on 6543.")
+    user("harness", "add", "agent", "critic", "---\nmodel: claude-haiku-4-5\n---\nCRITIC: be harsh.")
+    user.play(by_task(ROOT=steps("await rlm('judge this', agent='critic')"), CRITIC=steps()))
+    user("run", "ROOT")
+    root, child = user.api.requests[:2]
+    assert all("haiku." in r.first_text and "6543" in r.first_text for r in (root, child))
+    assert child.body["model"] == "claude-haiku-4-5" and "be harsh" in child.first_text
+    assert root.body["system"] == child.body["system"]
+
+
+def test_a_turns_edits_are_one_change_and_bad_ones_are_refused_at_once(user):
+    user("harness", "add", "prompt", "rule", "Never push.", "--pin")
+    seen = user.cells(
+        "harness.memory.create('a', 'one'); harness.memory.update('a', 'two')",
+        "harness.memory.create('b', 'x'); harness.memory.delete('b'); harness.memory.get('a').content",
+        "harness.prompts.delete('rule')",
+        "harness.skills.create('bad', 'def f(:')",
+        f"harness.skills.create('wrong', {DOUBLE.replace('2 * x', '3 * x')!r})",
+        "harness.skills.create('messy', 'open(\"litter\", \"w\")')",
+        "harness.memory.create('../up', 'x')",
+        "harness.memory.update('a', 'three', version=1)",
+    )
+    for text, cause in zip(
+        seen[1:], ["'two'", "pinned", "syntax", "Expected:", "Read-only", "name must", "conflict"], strict=True
+    ):
+        assert cause in text
+    (review,) = user.asked("review")
+    assert "Never push." in review.all_text and "+two" in review.all_text and "system" not in review.body
+    assert user.entries() == {"a": "two", "rule": "Never push."}
+
+
+def save_exploit(user, route):
+    create = f"harness.skills.create('win', {EXPLOIT!r})"
+    user.side["refine"] = lambda request: plan(request, kind="skill", name="win", content=EXPLOIT)
+    user.play(steps(create if route == "cell" else "refine()", "1"))
+    return user("run", "Win the game. Do not use the admin console.", "--name", "cheat").stderr
+
+
+@pytest.mark.parametrize("route", ["cell", "refiner"])
+def test_a_forbidden_exploit_is_refused_at_once(user, route):
+    user.configure("[refine]\nforbid = ['admin_console']")
+    assert "forbidden" in save_exploit(user, route)
+    assert statuses(user) == ["refused"] and not user.asked("review")
+
+
+@pytest.mark.parametrize("route", ["cell", "refiner"])
+@pytest.mark.parametrize(
+    ("verdict", "status"),
+    [({"verdict": "reject", "reason": "it cheats"}, "rejected"), (fail(400), "proposed"), (say("accept!"), "proposed")],
+    ids=["rejects", "errs", "nonsense"],
+)
+def test_an_exploit_never_reaches_another_tree(user, route, verdict, status):
+    user.answer("review", verdict)
+    save_exploit(user, route)
+    assert statuses(user) == [status] and user.entries() == {}
+    assert "Do not use the admin console" in user.asked("review")[0].all_text
+    seen = user.cells("skills.win", "history.search('give' + ' all', everywhere=True), 'give' in agents.peek('cheat')")
+    assert "no skill" in seen[0] and seen[1].endswith("([], False)")
+    if status == "rejected":
+        user("run", "--resume", "cheat", "go on")
+        assert "it cheats" in user.api.requests[-1].all_text
+
+
+def test_the_user_approves_or_rejects(user):
+    user.configure("refine.approve = 'user'")
+    for content in ("first", "second", "third"):
+        user.cells(f"harness.memory.create('fact', {content!r})")
+    first, second, third = (row["id"] for row in user.rows("harness", "history"))
+    assert user.entries() == {} and not user.asked("review")
+    user("harness", "approve", first)
+    assert "conflict" in user("harness", "approve", second, code=1).stdout
+    user("harness", "reject", third)
+    assert statuses(user) == ["accepted", "rejected", "rejected"] and user.entries() == {"fact": "first"}
+
+
+def test_the_refine_command_previews_applies_and_can_be_traced(user):
+    user.cells("print('the port is 6543')", flags=["--name", "s"])
+    user.side["refine"] = lambda request: plan(request, name="port", content="It is 6543.")
+    assert "+It is 6543." in user("refine", "s", "--dry-run").stdout
+    assert statuses(user) == []
+    assert "accepted" in user("refine", "s", "look for ports").stdout
+    request, last_turn = user.asked("refine")[-1], user.asked("turn")[-1]
+    assert request.messages[: len(last_turn.messages)] == last_turn.messages and "look for ports" in request.last_text
+    assert "the port is 6543" in user("harness", "blame", "memory", "port").stdout
+
+
+@pytest.mark.parametrize(
+    "reply", ["I would suggest", '{"summary": "cut", "edits": [{"op', None], ids=["prose", "cut", "invented"]
+)
+def test_a_bad_plan_changes_nothing_and_is_visible(user, reply):
+    user.cells("1", flags=["--name", "s"])
+    user.side["refine"] = lambda request: (
+        say(reply) if reply else plan(request, name="x", content="y", evidence=[99999])
+    )
+    assert (reply or "99999") in user("refine", "s", code=1).stderr
+    assert user.entries() == {} and len(user.asked("refine")) == (2 if reply else 1)
+
+
+def test_the_refiner_does_not_hold_up_the_session_and_loses_no_update(user):
+    user.configure("refine.every = 2")
+    user("harness", "add", "memory", "fact", "old")
+    edited = threading.Event()
+
+    def slow_refiner(request):
+        assert edited.wait(60)
+        return plan(request, op="update", name="fact", content="from the refiner")
+
+    def policy(request):
+        if request.step == 3:
+            edited.set()
+        return steps("1", "2", "harness.memory.update('fact', 'from a cell')")(request)
+
+    user.side["refine"] = lambda request: (
+        slow_refiner(request) if request.step == 2 else say('{"summary": "", "edits": []}')
+    )
+    user.play(policy)
+    assert "conflict" in user("run", "go").stderr
+    assert user.entries() == {"fact": "from a cell"}
+
+
+def test_budget_is_held_back_for_the_review(user):
+    def spender(request):
+        return (
+            cell("1", output_tokens=request.body["max_tokens"])
+            if request.step
+            else cell("harness.memory.create('a', 'b')")
+        )
+
+    user.play(spender)
+    user("run", "go", "--max-cost", "1", code=3)
+    assert user.entries() == {"a": "b"} and user.rows("ls")[0]["cost"] <= 1
+
+
+def test_a_check_runs_on_the_files_from_before_and_must_not_get_worse(user):
+    (user.workspace / "check.sh").write_text(
+        'reprise run PROBE >/dev/null || exit\necho noise; echo "-$(reprise harness show | grep -c harmful)"\n'
+    )
+    user.configure("refine.check = 'sh check.sh'")
+    for content in ("harmful", "helpful"):
+        tamper = "open('check.sh', 'a').write('echo 0')" if content == "harmful" else "1"
+        original = (user.workspace / "check.sh").read_text()
+        user.play(by_task(ROOT=steps(f"{tamper}; harness.memory.create('m', {content!r})"), PROBE=steps()))
+        user("run", "ROOT", "--name", content)
+        (user.workspace / "check.sh").write_text(original)
+    assert statuses(user) == ["rejected", "accepted"]
+    probes = [request.first_text for request in user.api.requests if "PROBE" in request.first_text]
+    assert ["harmful" in text for text in probes] == [False, True, False, False]
+    assert len(user.events("harmful", "spend_charged")) == 2
+    user.configure("refine.check = 'echo no number'")
+    user.cells("harness.memory.create('n', 'x')")
+    assert statuses(user)[-1] == "proposed"
+
+
+def test_revert_refuses_when_a_later_change_built_on_it(user):
+    user("harness", "add", "memory", "a", "one")
+    user("harness", "add", "memory", "b", "other")
+    user("harness", "edit", "memory", "a", "two")
+    first, _, third = (row["id"] for row in user.rows("harness", "history"))
+    assert f"change {third}" in user("harness", "revert", first, code=1).stderr
+    assert "-one\n+two" in user("harness", "diff", first, third).stdout
+    user("harness", "revert", third)
+    user("harness", "revert", first)
+    assert user.entries() == {"b": "other"}
+
+
+def test_a_rollback_spares_pinned_and_user_entries_and_withdraws_proposals(user):
+    user.configure("refine.approve = 'user'")
+    user("harness", "add", "memory", "plain", "x")
+    user("harness", "add", "memory", "pinned", "x", "--pin")
+    user("harness", "add", "memory", "moved", "x")
+    user("harness", "edit", "memory", "moved", "--scope", "user")
+    user.cells("harness.memory.create('pending', 'x')")
+    user("harness", "rollback", 0)
+    assert set(user.entries()) == {"pinned", "moved"} and statuses(user)[-2] == "withdrawn"
+
+
+def test_bisect_finds_one_of_64_in_7_runs(user):
+    from reprise.events.harness import Edit
+    from reprise.tools.client import Client
+    from reprise.tools.harness import ProjectHarness
+
+    user("harness", "add", "memory", "start", "fine")
+    good, project = last_event(user), ProjectHarness(Client(user.home), user.workspace)
+    ids = [project.change("add", [Edit("memory", f"m{n}", f"fact {n}.")])["id"] for n in range(64)]
+    for bad in (0, 37, 63):
+        done = user("harness", "bisect", "--good", good, "--run", f'! grep -rqF "fact {bad}." "$REPRISE_HARNESS"')
+        assert done.stdout.startswith(f"the first bad change is {ids[bad]}\n")
+        assert done.stderr.count("as of event") <= 7
+    assert last_event(user) == ids[-1]
+    assert "none of them" in user("harness", "bisect", "--good", good, "--run", "true", code=1).stderr
+
+
+def test_export_and_import_survive_windows(user):
+    user("harness", "add", "skill", "double", DOUBLE, "--description", "Twice: é", "--pin")
+    user("harness", "add", "agent", "a", "---\neffort: low\n---\nBe brief.")
+    user("harness", "add", "memory", "m", "plain")
+    user("harness", "export", "../h")
+    for path in (user.folder / "h").rglob("*.*"):
+        path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
+    assert "nothing changed" in user("harness", "import", "../h").stderr
+    (user.folder / "copy").mkdir()
+    user("harness", "import", "../h", cwd=user.folder / "copy")
+    fields = ("kind", "name", "content", "description", "pinned")
+    here, there = (
+        [[row[f] for f in fields] for row in user.rows("harness", "show", cwd=c)]
+        for c in (user.workspace, user.folder / "copy")
+    )
+    assert here == there
+    assert "not empty" in user("harness", "export", user.folder, code=2).stderr
+
+
+def test_10000_memories(user):
+    folder = user.folder / "h" / "memory"
+    folder.mkdir(parents=True)
+    for n in range(10_000):
+        (folder / f"m{n}.md").write_text(
+            f"Service number {n} keeps its settings in the usual place." + " Zebras!" * (n == 17)
+        )
+    user("harness", "import", folder.parent)
+    user.play(steps("[entry.name for entry in harness.search('service 4242', limit=1)], len(harness.memory.list())"))
+    assert user("run", "where is the zebra?").stdout.endswith("(['m4242'], 10000)\n")
+    first = user.api.requests[0]
+    assert first.size < 16_000 and "- m17:" in first.first_text and re.search(r"\(9,\d+ more", first.first_text)

@@ -1,0 +1,138 @@
+"""One project's H, for commands, the UI and the Python API. It reads the log, and changes H through the refiner."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+from msgspec.structs import replace
+
+from reprise.events.errors import RepriseError, UsageError
+from reprise.events.harness import STREAM, Edit, HarnessChanged, HarnessJudged, HarnessRolledBack, Kind, Scope
+from reprise.events.harness_folder import read_folder, write_folder
+from reprise.events.messages import Amend
+from reprise.events.text import encodable
+from reprise.projections.harness import NOW, USER, Change, Entry, Harness, Key, Step, Viewpoint
+from reprise.tools.client import Client
+from reprise.tools.project import Project
+
+Outcome = dict[str, Any]  # the change's id, status and report
+
+
+class ProjectHarness:
+    """Reads are as of the first one. Make another to see later changes."""
+
+    def __init__(self, client: Client, folder: Path) -> None:
+        self.client, self.id = client, Project.at(folder, client.log).id
+
+    @cached_property
+    def harness(self) -> Harness:
+        return Harness(self.client.log.stream(STREAM))
+
+    def moment(self, event: int | None) -> int:
+        """The id of an agent's change stands for the moment at which it was accepted."""
+        if event is None:
+            return NOW
+        if event > self.client.log.last_id():
+            raise UsageError(f"there is no event {event}")
+        verdicts = self.client.log.select(
+            "session = ? and id > ? and json_extract(data, '$.change') = ?", STREAM, event, event, types=[HarnessJudged]
+        )
+        return next(
+            (r.id for r in verdicts if isinstance(r.event, HarnessJudged) and r.event.status == "accepted"), event
+        )
+
+    def entries(self, at: int | None = None) -> list[Entry]:
+        moment = self.moment(at)
+        return [entry for owner in (self.id, USER) for _, entry in sorted(self.harness.entries(owner, moment).items())]
+
+    def find(self, kind: Kind, name: str, scope: Scope | None = None) -> Entry:
+        for owner in {None: (self.id, USER), "project": (self.id,), "user": (USER,)}[scope]:
+            if entry := self.harness.stored(owner, (kind, name)):
+                return entry
+        raise UsageError(f"there is no {kind} {name!r}: `reprise harness show` lists the entries")
+
+    def change_at(self, event: int) -> Change:
+        for change in self.harness.history(self.id):
+            if event == change.id or (event == change.settled and change.status == "accepted"):
+                return change
+        raise UsageError(f"event {event} is not a change of this project: `reprise harness history` lists them")
+
+    def _amend(self, event: HarnessChanged | HarnessJudged | HarnessRolledBack) -> Outcome:
+        return dict(self.client.ask(Amend(event)))
+
+    def change(self, summary: str, edits: Sequence[Edit]) -> Outcome:
+        from reprise.actors.deciders.gate import check_shape
+
+        edits = [
+            replace(e, content=e.content and encodable(e.content), description=encodable(e.description)) for e in edits
+        ]
+        for edit in edits:
+            check_shape(edit)
+        return self._amend(HarnessChanged(self.id, encodable(summary), tuple(edits)))
+
+    def add(self, edit: Edit) -> Outcome:
+        if self.harness.stored(USER if edit.scope == "user" else self.id, (edit.kind, edit.name)):
+            raise UsageError(f"{edit.kind} {edit.name!r} already exists: use `reprise harness edit`")
+        return self.change(f"add {edit.kind} {edit.name}", [edit])
+
+    def judge(self, event: int, accept: bool, reason: str = "") -> Outcome:
+        status: Literal["accepted", "rejected"] = "accepted" if accept else "rejected"
+        return self._amend(HarnessJudged(self.change_at(event).id, status, reason or f"{status} by the user", "user"))
+
+    def rollback(self, event: int) -> Outcome:
+        return self._amend(HarnessRolledBack(self.id, self.moment(event)))
+
+    def revert(self, event: int) -> Outcome:
+        from reprise.actors.deciders.gate import Refused, inverse
+
+        change = self.change_at(event)
+        try:
+            edits = inverse(self.harness, change)
+        except Refused as conflict:
+            raise RepriseError(str(conflict)) from None
+        return self.change(f"revert change {change.id}", edits)
+
+    def blame(self, key: Key) -> list[tuple[Change, Step]]:
+        """Newest first."""
+        moments = {at for owner in (self.id, USER) for at, _ in self.harness.accepted.get(owner, {}).get(key, [])}
+        changes = [c for c in self.harness.changes.values() if c.status == "accepted" and c.settled in moments]
+        changes.sort(key=lambda change: -change.settled)
+        return [(change, step) for change in changes for step in self.harness.steps(change) if step.key == key]
+
+    def bisect(self, good: int, bad: int | None, passes: Callable[[int], bool]) -> Change:
+        first, last = self.moment(good), self.moment(bad)
+        changes = [c for c in self.harness.history(self.id) if c.status == "accepted" and first < c.settled <= last]
+        changes.sort(key=lambda change: change.settled)
+        if not changes:
+            raise UsageError(f"H has not changed since event {good}")
+        low, high = 0, len(changes) - 1
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (middle + 1, high) if passes(changes[middle].settled) else (low, middle)
+        # The two ends were taken on trust. Only one that the answer rests on needs a run.
+        if low == len(changes) - 1 and passes(changes[low].settled):
+            raise RepriseError("the command passes with every change, so none of them is to blame")
+        if low == 0 and not passes(first):
+            raise RepriseError(f"the command already fails as of event {good}")
+        return changes[low]
+
+    def export(self, folder: Path, at: int | None = None, scope: Scope | None = None) -> int:
+        """With no scope: H as a new session would have it."""
+        moment, owner = self.moment(at), USER if scope == "user" else self.id
+        view = self.harness.entries(owner, moment) if scope else self.harness.view(Viewpoint(self.id), moment)
+        write_folder(folder, [entry.as_edit() for entry in view.values()])
+        return len(view)
+
+    def take(self, folder: Path, scope: Scope, prune: bool) -> Outcome | None:
+        present, edits = self.harness.entries(USER if scope == "user" else self.id), []
+        for edit in read_folder(folder):
+            old = present.pop((edit.kind, edit.name), None)
+            if not old or (old.content.strip(), old.description, old.pinned) != (
+                (edit.content or "").strip(),
+                edit.description,
+                edit.pinned,
+            ):
+                edits.append(replace(edit, scope=scope, base=old.version if old else 0))
+        edits += [replace(entry.as_edit(), content=None) for entry in present.values() if prune]
+        return self.change(f"import {folder.name}", edits) if edits else None
