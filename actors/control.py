@@ -10,12 +10,13 @@ import msgspec
 import trio
 import zmq
 
+from reprise.actors import branching
 from reprise.actors.post import decode, encode
 from reprise.actors.runtime import JOURNAL, REFINER, Runtime
-from reprise.events import home
+from reprise.actors.secrets import secret_values
 from reprise.events.base import handlers
 from reprise.events.errors import RepriseError, UsageError
-from reprise.events.messages import Amend, Deliver, Note, Reply, Tell, Watch
+from reprise.events.messages import Amend, Deliver, Note, Reply, Tell, WantSecrets, Watch
 from reprise.events.session import ConfigChanged, SessionCreated
 from reprise.kernel_bridge.wire import Socket
 
@@ -25,7 +26,7 @@ logger = logging.getLogger(__name__)
 class Control:
     def __init__(self, runtime: Runtime, socket: Socket, token: str, remember: Callable[[str], None]) -> None:
         self.runtime, self.socket, self.token, self.remember = runtime, socket, token.encode(), remember
-        self.scope = trio.CancelScope()
+        self.scope, self.branching = trio.CancelScope(), trio.Lock()
         self.asked_at = trio.current_time()
 
     async def run(self) -> None:
@@ -43,15 +44,19 @@ class Control:
 
     async def leave_when_idle(self) -> None:
         while True:
-            await trio.sleep(min(30.0, self.runtime.idle_s / 2))
+            await trio.sleep(min(30.0, self.runtime.tuning.idle_s / 2))
             sessions = any(address.startswith("session/") for address in self.runtime.post.mailboxes)
-            if not sessions and trio.current_time() - self.asked_at > self.runtime.idle_s:
+            if not sessions and trio.current_time() - self.asked_at > self.runtime.tuning.idle_s:
                 self.scope.cancel()
 
     async def answer(self, client: bytes, payload: bytes) -> None:
         try:
             request = decode(payload)
-            reply = Reply(await REQUESTS[type(request)](self, request))
+            if handler := BRANCHING.get(type(request)):
+                async with self.branching:
+                    reply = Reply(await handler(self.runtime, request))
+            else:
+                reply = Reply(await REQUESTS[type(request)](self, request))
         except RepriseError as error:
             reply = Reply(error=str(error), exit_code=error.exit_code)
         except msgspec.DecodeError as error:
@@ -71,6 +76,9 @@ class Control:
             tree = first.tree
         elif row := runtime.log.session(request.session):
             tree = row.tree
+            if row.imported or row.status in ("abandoned", "removed"):
+                how = "imported" if row.imported else row.status
+                raise UsageError(f"{row.name} was {how}, so it cannot run: `reprise fork` makes a live copy")
         else:
             raise UsageError(f"there is no session {request.session}")
         asleep = tree not in runtime.environs
@@ -92,8 +100,11 @@ class Control:
     async def on_amend(self, request: Amend) -> Any:
         return await self.runtime.post.ask(REFINER, request)
 
+    async def on_want_secrets(self, request: WantSecrets) -> Any:
+        return secret_values(self.runtime.environs.get(request.tree, {}), request.names)
+
     async def on_note(self, request: Note) -> Any:
-        return (await self.runtime.record(home.STREAM, request.event)).id
+        return (await self.runtime.record(request.stream, request.event)).id
 
 
-REQUESTS = handlers(Control)
+REQUESTS, BRANCHING = handlers(Control), handlers(branching)

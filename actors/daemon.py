@@ -20,7 +20,7 @@ from reprise.actors.supervisor import first_cause
 from reprise.actors.system import open_system
 from reprise.events.errors import RepriseError
 from reprise.events.home import Home, write_private
-from reprise.events.messages import Card
+from reprise.events.messages import Card, Tuning
 from reprise.events.version import VERSION
 from reprise.kernel_bridge.wire import Socket
 
@@ -44,12 +44,12 @@ def socket_folder(home: Home) -> Iterator[Path]:
 
 
 async def serve(
-    home: Home, environs: dict[str, dict[str, str]], remember: Callable[[str], None], idle_s: float
+    home: Home, environs: dict[str, dict[str, str]], remember: Callable[[str], None], tuning: Tuning
 ) -> None:
     context = zmq.Context()
     context.set(zmq.MAX_SOCKETS, OPEN_FILES)
     with socket_folder(home) as sockets, trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
-        async with open_system(home, context, sockets, environs, idle_s) as runtime, trio.open_nursery() as tasks:
+        async with open_system(home, context, sockets, environs, tuning) as runtime, trio.open_nursery() as tasks:
             card = Card(os.getpid(), VERSION, f"ipc://{sockets}/control", secrets.token_hex(16))
             socket = Socket(context, zmq.ROUTER)
             socket.raw.bind(card.address)
@@ -66,13 +66,13 @@ async def serve(
             tasks.cancel_scope.cancel()
 
 
-def main(home: Home, environs: dict[str, dict[str, str]], remember: Callable[[str], None], idle_s: float) -> int:
+def main(home: Home, environs: dict[str, dict[str, str]], remember: Callable[[str], None], tuning: Tuning) -> int:
     logging.basicConfig(format="%(asctime)s %(message)s")
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     most = OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, OPEN_FILES)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))
     try:
-        trio.run(serve, home, environs, remember, idle_s)
+        trio.run(serve, home, environs, remember, tuning)
     except Exception as error:
         cause = first_cause(error)
         if not isinstance(cause, RepriseError):

@@ -28,6 +28,7 @@ class FilesActor:
     def __init__(self, runtime: Runtime, mailbox: Mailbox, tree: str) -> None:
         self.runtime, self.mailbox = runtime, mailbox
         self.files = Files(runtime.log.tree(tree, types=[FilesSaved]))
+        self.retry_at = -math.inf
         self.since: dict[str, float] = {}  # the workers that may be writing now
         self.spells: list[tuple[float, float]] = []  # when others were, since the last checkpoint
 
@@ -37,12 +38,15 @@ class FilesActor:
         while True:
             with trio.move_on_after(IDLE_S) as nap:
                 message = await self.mailbox.receive()
-                if isinstance(message, SaveFiles):
+                if isinstance(message, SaveFiles) and message.if_working and not (self.since or self.spells):
+                    self.runtime.post.offer(message.reply_to, Reply(False))
+                elif isinstance(message, SaveFiles):
                     requests.append(message)
                 elif isinstance(message, Working):
                     self.note(message)
             if requests and self.mailbox.empty:
-                await self.save(requests)
+                async with self.runtime.captures:
+                    await self.save(requests)
                 requests = []
             elif nap.cancelled_caught and self.mailbox.empty and not (self.since or self.spells):
                 return
@@ -54,10 +58,14 @@ class FilesActor:
             self.spells.append((self.since.pop(message.worker), message.until))
 
     async def save(self, requests: list[SaveFiles]) -> None:
-        last, started = max(requests, key=lambda request: request.moment), file_clock()
+        last, started = max(requests, key=lambda request: request.moment), time.time()
         try:
+            if trio.current_time() < self.retry_at:
+                raise RepriseError(self.files.error)
             saved, times = await trio.to_thread.run_sync(self.capture, last, abandon_on_cancel=True)
         except RepriseError as error:
+            # A workspace that is too large is slow to refuse, and no step should wait for that again and again.
+            self.retry_at = max(self.retry_at, trio.current_time() + 100 * (time.time() - started))
             saved, times = FilesSaved("", last.moment, error=str(error)), {}
         # A cell may have started while the workspace was being read.
         later = []
@@ -67,11 +75,11 @@ class FilesActor:
         spells = [*self.spells, *((since, math.inf) for since in self.since.values())]
         foreign = {path: at for path, at in times.items() if not any(start <= at <= end for start, end in spells)}
         if saved.tree:
-            self.spells = [spell for spell in self.spells if spell[1] >= started]
+            self.spells = [spell for spell in self.spells if spell[1] > started]
         if news := self.files.news(saved, foreign):
-            self.files.apply(await self.runtime.record(last.session, news, last.moment or None))
+            self.files.apply(await self.runtime.record(last.session, news, None))
         for request in requests:
-            self.runtime.post.offer(request.reply_to, Reply())
+            self.runtime.post.offer(request.reply_to, Reply(True))
         for message in later:
             self.mailbox.put(message)
 

@@ -7,7 +7,7 @@ import trio
 
 from reprise.actors.post import Mailbox, Post
 from reprise.events.errors import RepriseError
-from reprise.events.messages import Append, Reply, Watch
+from reprise.events.messages import Append, Blank, Reply, Watch
 from reprise.events.record import Record
 from reprise.events.session import BUSY, StatusChanged
 from reprise.events.writer import Writer
@@ -34,6 +34,8 @@ class Journal:
                 if isinstance(message, Append):
                     self.batch += message.records
                     self.waiting += [message.reply_to] if message.reply_to else []
+                elif isinstance(message, Blank):
+                    self.blank(message)
                 elif isinstance(message, Watch):
                     self.watchers[message.reply_to] = (message.after, trio.current_time())
             late = trio.current_time() >= self.due
@@ -57,6 +59,14 @@ class Journal:
         for address in self.waiting:
             self.post.offer(address, Reply())
         self.waiting = []
+
+    def blank(self, message: Blank) -> None:
+        self.commit()
+        try:
+            self.writer.blank(message.streams, message.ids)
+        except (RepriseError, sqlite3.Error) as error:
+            return self.post.offer(message.reply_to, Reply(error=str(error)))
+        self.post.offer(message.reply_to, Reply())
 
     def tell_watchers(self, late: bool) -> None:
         """At once if a session has come to rest, since a command may be waiting to exit. Otherwise in batches."""

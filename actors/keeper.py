@@ -15,7 +15,7 @@ STEADY_S = 60.0
 Environs = dict[str, dict[str, str]]
 
 
-def be_daemon(folder: str, idle_s: float, environs: Environs, pipe: int) -> int:
+def be_daemon(folder: str, tuning: str, environs: Environs, pipe: int) -> int:
     gc.disable()
     from pathlib import Path
 
@@ -23,6 +23,7 @@ def be_daemon(folder: str, idle_s: float, environs: Environs, pipe: int) -> int:
     sys.modules.update(numpy=None, pandas=None)  # type: ignore[call-overload]
     from reprise.actors import daemon
     from reprise.events.home import Home
+    from reprise.events.messages import Tuning
 
     del sys.modules["numpy"], sys.modules["pandas"]
     gc.freeze()
@@ -33,7 +34,7 @@ def be_daemon(folder: str, idle_s: float, environs: Environs, pipe: int) -> int:
             with contextlib.suppress(BrokenPipeError):  # the keeper was killed, and the work goes on without it
                 print(json.dumps([tree, environs[tree]]), file=keeper, flush=True)
 
-        os._exit(daemon.main(Home(Path(folder)), environs, remember, idle_s))
+        os._exit(daemon.main(Home(Path(folder)), environs, remember, Tuning(**json.loads(tuning))))
 
 
 def last_reply(folder: str) -> int:
@@ -45,7 +46,7 @@ def last_reply(folder: str) -> int:
     return 0  # the next daemon says what is wrong with the log
 
 
-def keep(folder: str, idle_s: float) -> None:
+def keep(folder: str, tuning: str) -> None:
     environs: Environs = {}
     failures = progress = 0
     while failures < MAX_FAILURES:
@@ -53,7 +54,7 @@ def keep(folder: str, idle_s: float) -> None:
         started, known = time.monotonic(), len(environs)
         if (pid := os.fork()) == 0:
             os.close(reader)
-            be_daemon(folder, idle_s, environs, writer)
+            be_daemon(folder, tuning, environs, writer)
         os.close(writer)
         with open(reader) as lines:
             environs.update(json.loads(line) for line in lines if line.endswith("\n"))
@@ -71,4 +72,4 @@ def keep(folder: str, idle_s: float) -> None:
 
 
 if __name__ == "__main__":
-    keep(sys.argv[1], float(sys.argv[2]))
+    keep(sys.argv[1], sys.argv[2])

@@ -9,7 +9,7 @@ from reprise.actors.deciders.budget import MAX_CALLS, grant
 from reprise.actors.models import prices
 from reprise.actors.post import Mailbox
 from reprise.actors.runtime import Runtime
-from reprise.events.messages import Deliver, Observe, Reserve
+from reprise.events.messages import Deliver, Leave, Observe, Reply, Reserve
 from reprise.events.model import CallDropped, CallGranted
 from reprise.projections.ledger import HANDLERS, Hold, Ledger
 
@@ -37,6 +37,8 @@ class LedgerActor:
                 if isinstance(message, Reserve):
                     (self.maps if message.purpose == "llm" else self.steps)[message.call] = message
                     self.ledger.holds.pop(message.call, None)  # a grant that a crashed session never saw
+                elif isinstance(message, Leave):
+                    return self.runtime.post.offer(message.reply_to, Reply())
                 elif isinstance(message, Observe) and message.record.id > self.loaded:
                     self.ledger.apply(message.record)
                     if isinstance(event := message.record.event, CallDropped):

@@ -12,6 +12,7 @@ from reprise.actors.runtime import REFINER, Runtime
 from reprise.events.errors import RepriseError
 from reprise.events.host_calls import ListAgents, Peek, ReadHistory, Send
 from reprise.events.index import Row
+from reprise.events.lineage import lineage
 from reprise.events.log import Log
 from reprise.events.messages import Caller, WantWithheld
 from reprise.events.record import Record
@@ -31,7 +32,7 @@ async def read(runtime: Runtime, caller: Caller, state: Session, call: Read) -> 
     if isinstance(call, ListAgents):
         return _agents(runtime.log, caller)
     if isinstance(call, ReadHistory) and not call.elsewhere:
-        return _page(filter(None, map(entry, runtime.log.stream(state.id, call.after, types=TYPES))))
+        return _page(filter(None, map(entry, lineage(runtime.log, state.id, call.after, types=TYPES))))
     withheld = msgspec.convert(await runtime.post.ask(REFINER, WantWithheld(caller)), dict[str, Withheld])
     if isinstance(call, ReadHistory):
         others = "+session in (select id from sessions where project = ? and id != ?) and id > ?"
@@ -57,7 +58,7 @@ def _foreign(runtime: Runtime, records: Iterable[Record], withheld: dict[str, Wi
     """Entries of other sessions, less any that would teach a change to H that was not accepted."""
     find = functools.cache(runtime.log.session)
     for record in records:
-        if (item := entry(record)) and (row := find(item.session)):
+        if (item := entry(record)) and (row := find(item.session)) and row.status != "removed":
             if item.whole:  # a kernel can read only its own tree's store
                 item = replace(item, text=runtime.home.store(row.tree).path(item.whole).read_text("utf-8"), whole="")
             if item.kind == "user" or row.tree not in withheld or not withheld[row.tree].covers(record, item.text):
@@ -66,7 +67,7 @@ def _foreign(runtime: Runtime, records: Iterable[Record], withheld: dict[str, Wi
 
 def _agents(log: Log, caller: Caller) -> list[dict[str, Any]]:
     others = log.sessions("project = ? and tree != ? and parent is null", caller.project, caller.tree)
-    rows = log.sessions("tree = ?", caller.tree) + others[-MAX_OTHER_TREES:]
+    rows = log.sessions("tree = ? and status != 'abandoned'", caller.tree) + others[-MAX_OTHER_TREES:]
     names = {row.id: row.name for row in rows}
     return [
         {"name": row.name, "id": row.id, "parent": names.get(row.parent or ""), "status": row.status, "cost": row.cost}
@@ -104,7 +105,10 @@ def _find(log: Log, state: Session, name: str) -> Row:
     if name == "parent" and not setup.parent:
         raise RepriseError("you have no parent: your final reply goes to the user")
     rows = log.sessions(
-        "(name = ? or id = ?) and project = ?", name, setup.parent if name == "parent" else name, setup.project
+        "(name = ? or id = ?) and project = ? and status != 'abandoned'",
+        name,
+        setup.parent if name == "parent" else name,
+        setup.project,
     )
     for nearest in (
         [row for row in rows if row.parent == state.id],

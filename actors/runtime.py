@@ -1,9 +1,12 @@
 """What every actor is given: the post, a reader of the log, the clock, and the ways to reach the outside."""
 
+import contextlib
 import itertools
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
+
+import trio
 
 from reprise.actors.models import Models
 from reprise.actors.post import Post
@@ -12,13 +15,14 @@ from reprise.actors.secrets import secret_values
 from reprise.events.base import Event
 from reprise.events.home import Home
 from reprise.events.log import Log
-from reprise.events.messages import Append, Deliver
+from reprise.events.messages import Append, Deliver, Tuning
 from reprise.events.record import Record
 from reprise.events.session import MessageSent
 from reprise.events.values import Rights
 from reprise.kernel_bridge.files.checkpoints import Checkpoints
 from reprise.kernel_bridge.launcher import Launcher
 
+MAX_CAPTURES = 4
 JOURNAL, REFINER = "journal", "refiner"
 
 
@@ -31,9 +35,11 @@ class Runtime:
     sandboxes: Sandboxes
     models: Models
     environs: dict[str, dict[str, str]]  # by tree. They hold keys, so they are never logged
-    idle_s: float  # how long an idle kernel, and then the daemon, stay
+    tuning: Tuning
     now: Callable[[], float] = time.time
     checkpoints: Checkpoints = field(init=False)
+    captures: trio.Semaphore = field(default_factory=lambda: trio.Semaphore(MAX_CAPTURES))
+    sweeping: trio.Lock = field(default_factory=trio.Lock)
     next_id: Callable[[], int] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -54,6 +60,14 @@ class Runtime:
         await self.commit([record])
         return record
 
+    @contextlib.asynccontextmanager
+    async def no_captures(self) -> AsyncIterator[None]:
+        """A checkpoint that is not in the log yet would look like rubbish."""
+        async with self.sweeping, contextlib.AsyncExitStack() as held:
+            for _ in range(MAX_CAPTURES):
+                await held.enter_async_context(self.captures)
+            yield
+
     def secrets(self, tree: str, rights: Rights) -> dict[str, str]:
         return secret_values(self.environs.get(tree, {}), rights.env)
 
@@ -62,7 +76,7 @@ class Runtime:
         sent = letter.event
         assert isinstance(sent, MessageSent)
         row = None if f"session/{sent.to}" in self.post.mailboxes else self.log.session(sent.to)
-        if row is None or row.tree in self.environs:
+        if row is None or (row.tree in self.environs and row.status != "removed"):
             self.post.send(f"session/{sent.to}", Deliver([sent.body], letter.id))
 
     def revive(self, tree: str) -> None:

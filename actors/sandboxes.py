@@ -60,6 +60,10 @@ class Sandboxes:
                         scratch=self._home.tree(tree) / ("scratch-read-only" if rights.read_only else "scratch"),
                         readable=[self._home.store(tree).folder],
                     )
+                    if rights.python_path:
+                        sandbox.environ["PYTHONPATH"] = ":".join(
+                            filter(None, (*rights.python_path, sandbox.environ.get("PYTHONPATH")))
+                        )
                     self._open[key] = Workplace(sandbox)
             yield self._open[key]
         finally:

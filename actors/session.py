@@ -28,6 +28,7 @@ from reprise.events.learning import (
     RefinementStarted,
     ReviewStarted,
 )
+from reprise.events.lineage import lineage
 from reprise.events.messages import (
     Answer,
     Append,
@@ -37,6 +38,7 @@ from reprise.events.messages import (
     HarnessCalled,
     Interrupt,
     KernelCalled,
+    Leave,
     Message,
     Observe,
     Prepare,
@@ -76,7 +78,7 @@ KEEP_UNSAVED_S = 86_400  # how long an idle kernel is kept for the sake of varia
 
 async def run_session(runtime: Runtime, mailbox: Mailbox, id: str) -> None:
     first: Message | None = None
-    if (state := fold(runtime.log.stream(id))) is None:
+    if (state := fold(lineage(runtime.log, id))) is None:
         first = await mailbox.receive()
         if not (isinstance(first, Deliver) and first.events and isinstance(first.events[0], SessionCreated)):
             raise RepriseError(f"there is no session {id}")
@@ -93,6 +95,7 @@ class SessionActor:
         self.wire: dict[int, trio.CancelScope] = {}
         self.active_at = trio.current_time()
         self.has_kernel = self.resting = False
+        self.leaving = ""  # who asked for that
 
     async def run(self, first: Message | None) -> None:
         state, kernel_box = self.state, self.post.open(self.kernel)
@@ -107,6 +110,7 @@ class SessionActor:
                 self.tasks.cancel_scope.cancel()
         finally:
             self.post.close(kernel_box)
+            self.post.offer(self.leaving, Reply())
 
     async def serve(self) -> bool:
         """Handle one message or one tick. True when the actor has nothing left to exist for."""
@@ -119,11 +123,11 @@ class SessionActor:
             message = await self.mailbox.receive()
             self.active_at = trio.current_time()
             self.handle(message)
-            return False
+            return bool(self.leaving) and not self.uncommitted and self.mailbox.empty
         if due is not None and self.runtime.now() >= due and self.state.now < due:
             self.feed([ClockTicked()])
         idle_s = trio.current_time() - self.active_at
-        if self.idle and self.has_kernel and not self.resting and (crowded or idle_s > self.runtime.idle_s):
+        if self.idle and self.has_kernel and not self.resting and (crowded or idle_s > self.runtime.tuning.idle_s):
             self.has_kernel, self.resting = False, True
             self.tasks.start_soon(self.rest, idle_s > KEEP_UNSAVED_S)
         return self.idle and not self.has_kernel and not self.resting and due is None
@@ -237,6 +241,9 @@ class SessionActor:
         outcome = await self.runtime.models.call(call, exchange, self.wire[call])
         del self.wire[call]
         self.mailbox.put(Deliver([outcome], cause))
+
+    def on_leave(self, message: Leave) -> None:
+        self.leaving = message.reply_to
 
     def on_reply(self, message: Reply) -> None:
         for effect in self.uncommitted.popleft():

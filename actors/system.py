@@ -7,6 +7,7 @@ from pathlib import Path
 import trio
 import zmq
 
+from reprise.actors.janitor import keep_under_cap
 from reprise.actors.journal import Journal
 from reprise.actors.models import Models
 from reprise.actors.post import Post
@@ -15,6 +16,7 @@ from reprise.actors.runtime import JOURNAL, REFINER, Runtime
 from reprise.actors.sandboxes import Sandboxes
 from reprise.actors.supervisor import Supervisor
 from reprise.events.home import Home
+from reprise.events.messages import Tuning
 from reprise.events.session import BUSY, SessionSuspended
 from reprise.events.writer import Writer
 from reprise.kernel_bridge.launcher import open_launcher
@@ -26,7 +28,7 @@ async def open_system(
     context: "zmq.Context[zmq.Socket[bytes]]",
     sockets: Path,
     environs: dict[str, dict[str, str]],
-    idle_s: float,
+    tuning: Tuning,
 ) -> AsyncIterator[Runtime]:
     """The trees in `environs` carry on at once. Other unfinished ones wait for the user."""
     writer = Writer(home.log)
@@ -36,11 +38,12 @@ async def open_system(
             post = Post(context, supervisor.start)
             sandboxes = Sandboxes(home, sockets, environs, services)
             runtime = supervisor.runtime = Runtime(
-                home, writer.log, post, launcher, sandboxes, Models(), environs, idle_s
+                home, writer.log, post, launcher, sandboxes, Models(), environs, tuning
             )
             journal = Journal(writer, post, post.open(JOURNAL))
             services.start_soon(journal.run)
             actors.start_soon(Refiner(runtime, post.open(REFINER)).run)
+            actors.start_soon(keep_under_cap, runtime)
             await _suspend(runtime)
             for tree in environs:
                 runtime.revive(tree)

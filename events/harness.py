@@ -28,6 +28,14 @@ class HarnessChanged(Event, frozen=True):
     project: str
     summary: str
     edits: tuple[Edit, ...]
+    tree: str = ""  # the one whose rewind this is part of
+
+
+class HarnessForked(Event, frozen=True):
+    """The H that a fork starts from. Each edit's `base` is the version of its entry."""
+
+    tree: str
+    entries: tuple[Edit, ...]
 
 
 class HarnessProposed(Event, frozen=True):
@@ -53,3 +61,6 @@ class HarnessJudged(Event, frozen=True):
 class HarnessRolledBack(Event, frozen=True):
     project: str
     to: int
+
+
+Amendment = HarnessChanged | HarnessForked | HarnessProposed | HarnessJudged | HarnessRolledBack

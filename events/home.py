@@ -14,6 +14,13 @@ class ProjectTrusted(Event, frozen=True):
     digest: str  # of the settings file's content
 
 
+class Blanked(Event, frozen=True):
+    """What `reprise rm` leaves of an event. The row keeps its id, type and cause."""
+
+    was: str
+    cost: float = 0.0
+
+
 class Home:
     def __init__(self, folder: Path) -> None:
         self.folder = folder

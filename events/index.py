@@ -13,11 +13,14 @@ from reprise.events.session import (
     BUSY,
     Letter,
     MessageSent,
+    SessionAbandoned,
     SessionCreated,
+    SessionRemoved,
     SessionRenamed,
     SessionSetAside,
     SessionSuspended,
     StatusChanged,
+    TreeImported,
 )
 from reprise.events.values import Value
 
@@ -25,9 +28,11 @@ TABLES = ("sessions", "outbox")
 _SCHEMA = """
 create table {0}.sessions (
     id text primary key, name text, parent text, tree text, project text, workspace text, first integer,
-    updated real, status text default 'new', tokens integer default 0, cost real default 0, steps integer default 0);
+    updated real, status text default 'idle', tokens integer default 0, cost real default 0, steps integer default 0,
+    imported integer default 0);
 create index {0}.sessions_tree on sessions (tree);
 create index {0}.sessions_name on sessions (name);
+create index {0}.sessions_workspace on sessions (workspace);
 create table {0}.outbox (id integer primary key, recipient text)
 """
 TYPES: tuple[type[Event], ...] = (
@@ -42,7 +47,11 @@ TYPES: tuple[type[Event], ...] = (
         SpendCharged,
         StatusChanged,
     ),
+    *(SessionAbandoned, SessionRemoved, TreeImported),
 )
+
+
+_LAST_STATUS = {SessionSetAside: "failed", SessionAbandoned: "abandoned", SessionRemoved: "removed"}
 
 
 class Row(Value, frozen=True):
@@ -58,6 +67,7 @@ class Row(Value, frozen=True):
     tokens: int
     cost: float
     steps: int
+    imported: int  # 1 for a session from a bundle, which can be read and forked but not run
 
     @property
     def busy(self) -> bool:
@@ -81,10 +91,10 @@ def update(db: sqlite3.Connection, record: Record) -> None:
     def change(columns: str, *values: object) -> None:
         db.execute(f"update sessions set {columns}, updated = ? where id = ?", (*values, record.time, record.session))
 
-    if not isinstance(event := record.event, TYPES):
+    if not isinstance(event := record.event, TYPES) or "@" in record.session:
         return
     if isinstance(event, Letter):
-        db.execute("delete from outbox where id = ?", (record.cause,))
+        db.execute("delete from outbox where id = ? and recipient = ?", (record.cause, record.session))
     match event:
         case ModelReplied(usage=usage) | ModelFailed(usage=usage) | SpendCharged(usage=usage):
             step = isinstance(event, ModelReplied) and event.purpose == "turn"
@@ -92,15 +102,23 @@ def update(db: sqlite3.Connection, record: Record) -> None:
         case SessionCreated():
             row = (record.session, event.name, event.parent, event.tree, event.project, event.config.rights.workspace)
             db.execute(
-                "insert into sessions values (?, ?, ?, ?, ?, ?, ?, ?, 'new', 0, 0, 0)", (*row, record.id, record.time)
+                "insert into sessions values (?, ?, ?, ?, ?, ?, ?, ?, 'idle', 0, 0, 0, 0)",
+                (*row, record.id, record.time),
             )
         case StatusChanged():
             change("status = ?", event.status)
-        case SessionSetAside():
-            change("status = 'failed'")
+        case SessionSetAside() | SessionAbandoned() | SessionRemoved():
+            change("status = ?", _LAST_STATUS[type(event)])
             db.execute("delete from outbox where recipient = ?", (record.session,))
         case SessionSuspended():
             change("status = 'suspended'")
+        case TreeImported():
+            db.execute("delete from outbox where id between ? and ?", (event.first, record.id))
+            db.execute(
+                "update sessions set imported = 1, project = '', workspace = '',"
+                f" status = iif(status in {BUSY}, 'stopped', status) where tree = ?",
+                (record.session,),
+            )
         case SessionRenamed():
             change("name = ?", event.name)
         case MessageSent():

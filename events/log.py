@@ -11,7 +11,7 @@ from reprise.events.base import Tagged
 from reprise.events.errors import RepriseError, UsageError
 from reprise.events.index import Row
 from reprise.events.record import AnyEvent, Record
-from reprise.events.session import BUSY
+from reprise.events.session import BUSY, TreeImported
 
 FORMAT = 1
 END = 2**62
@@ -42,6 +42,8 @@ def check_format(db: sqlite3.Connection, path: Path) -> int:
 class Log:
     def __init__(self, db: sqlite3.Connection, path: Path) -> None:
         self.db, self.path = db, path
+        self.empty_stand_in = False  # there was no log yet, so this one will never grow
+        self.imported, self.offset = "", 0  # of an archive
 
     @classmethod
     def open(cls, path: Path) -> "Log":
@@ -49,9 +51,27 @@ class Log:
         db = sqlite3.connect(f"{path.as_uri()}?mode=ro" if path.exists() else "", uri=True, isolation_level=None)
         log = cls(db, path)
         if not check_format(db, path):
+            log.empty_stand_in = True
             db.execute("create temp table events (id integer primary key, session, type, time, cause, data)")
         if index.missing(db):
             index.rebuild(db, "temp", log.select("1", types=index.TYPES))
+        return log
+
+    def archive(self, tree: str) -> "Log":
+        """An imported tree as a log of its own, with its original ids. For any other tree, this log."""
+        mark = self.last(tree, TreeImported) if tree else None
+        if not (mark and isinstance(event := mark.event, TreeImported)):
+            return self
+        log = Log.open(self.path)
+        log.imported, log.offset = tree, event.offset
+        log.db.execute("create temp table events (id integer primary key, session, type, time, cause, data)")
+        log.db.execute("create index temp.events_session on events (session)")
+        log.db.execute(
+            "insert into temp.events select id - ?1, replace(session, '@' || ?2, ''), type, time, cause - ?1, data"
+            " from main.events where id >= ?3 and id < ?4",
+            (event.offset, tree, event.first, mark.id),
+        )
+        index.rebuild(log.db, "temp", log.select("1", types=index.TYPES))
         return log
 
     def close(self) -> None:
@@ -62,6 +82,7 @@ class Log:
     ) -> Iterator[Record]:
         if tags := ", ".join(f"'{kind.tag()}'" for kind in types):
             where = f"({where}) and type in ({tags})"
+            order = "+id" if order == "id" and where.startswith("(session") else order  # so that the type index is used
         query = f"select id, session, time, cause, data from events where {where} order by {order}"
         for id, session, time, cause, data in self.db.execute(query, values):
             try:
@@ -85,7 +106,10 @@ class Log:
         return self.select(where, tree, after, upto, types=types)
 
     def last(self, session: str, *types: type[Tagged], upto: int = END) -> Record | None:
-        return next(self.select("session = ? and id <= ?", session, upto, types=types, order="id desc limit 1"), None)
+        query = "select coalesce(max(id), 0) from events where session = ? and id <= ?"
+        queries = [f"{query} and type = '{kind.tag()}'" for kind in types] or [query]  # each is one step in an index
+        id = max(self.db.execute(each, (session, upto)).fetchone()[0] for each in queries)
+        return self.get(id) if id else None
 
     def get(self, id: int) -> Record:
         for record in self.select("id = ?", min(id, END)):
@@ -96,15 +120,16 @@ class Log:
         return int(self.db.execute("select coalesce(max(id), 0) from events").fetchone()[0])
 
     def sessions(self, where: str = "1", *values: object) -> list[Row]:
-        return [Row(*row) for row in self.db.execute(f"select * from sessions where {where} order by first", values)]
+        query = f"select * from sessions where ({where}) and status != 'removed' order by first"
+        return [Row(*row) for row in self.db.execute(query, values)]
 
     def session(self, id: str) -> Row | None:
-        return next(iter(self.sessions("id = ?", id)), None)
+        return next((Row(*row) for row in self.db.execute("select * from sessions where id = ?", (id,))), None)
 
     def find(self, name: str) -> Row:
         """The session with this name, or with an id that starts so. A root wins over sub-agents of the same name."""
         named = self.sessions("name = ?", name)
-        found = [row for row in named if not row.parent] or named
+        found = [row for row in named if not row.parent] or [row for row in named if row.status != "abandoned"] or named
         found = found or (self.sessions("id >= ? and id < ?", name, name + "~") if name else [])
         if not found:
             raise UsageError(f"there is no session {name!r}: `reprise ls` lists them")

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Union
 from reprise.events.base import Tagged, kinds
 from reprise.events.config import Config, Context
 from reprise.events.errors import RepriseError, UsageError
-from reprise.events.harness import HarnessChanged, HarnessJudged, HarnessRolledBack
+from reprise.events.harness import Amendment
 from reprise.events.host_calls import AnyCall, EditHarness, ReadHarness
 from reprise.events.model import Purpose
 from reprise.events.record import AnyEvent, Record
@@ -42,7 +42,16 @@ class Watch(Message, frozen=True):
     after: int
 
 
+class Blank(Message, frozen=True):
+    streams: dict[str, int]
+    ids: list[int]
+
+
 # To a session
+
+
+class Leave(Message, frozen=True):
+    """Answered once the actor, and anything that it ran, is gone."""
 
 
 class Deliver(Message, frozen=True):
@@ -142,6 +151,7 @@ class SaveFiles(Message, frozen=True):
     moment: int = 0
     session: str = ""
     workspace: str = ""
+    if_working: bool = False
 
 
 # To the refiner
@@ -178,7 +188,12 @@ class WantWithheld(Message, frozen=True):
 class Amend(Message, frozen=True):
     """The user's own change to H. Answered with its report."""
 
-    event: HarnessChanged | HarnessJudged | HarnessRolledBack
+    event: Amendment
+    tell: bool = True  # whether the session that proposed it hears at once
+
+
+class Reload(Message, frozen=True):
+    """Part of the harness stream has been blanked."""
 
 
 # From a client to the daemon
@@ -193,10 +208,49 @@ class Tell(Message, frozen=True):
     adopt: bool = False
 
 
+class Settle(Message, frozen=True):
+    """Take a checkpoint of a tree's files. Answered with the tree's last event."""
+
+    tree: str
+    evict: bool = False  # first end its kernels
+    if_working: bool = False  # unless something of the tree may be writing files, do nothing and answer 0
+
+
+class Branch(Message, frozen=True):
+    """A fork, or with `since` a rewind: the events for each session, and the changes to H and to the files."""
+
+    tree: str
+    sessions: dict[str, list[AnyEvent]]
+    amendments: list[Amendment]
+    since: int = 0  # the tree's last event when this was planned
+    files: dict[str, tuple[int, str] | None] = {}
+
+
+class Import(Message, frozen=True):
+    tree: str
+    records: list[Record]
+
+
+class Remove(Message, frozen=True):
+    tree: str
+
+
+class Collect(Message, frozen=True):
+    """Answered with the bytes freed."""
+
+
+class WantSecrets(Message, frozen=True):
+    """Answered with the values that an export of this tree must not hold, as far as the daemon knows them."""
+
+    tree: str
+    names: list[str]
+
+
 class Note(Message, frozen=True):
-    """An event of the home's own stream."""
+    """An event that sets no session to work."""
 
     event: AnyEvent
+    stream: str = "home"
 
 
 if TYPE_CHECKING:
@@ -212,3 +266,10 @@ class Card(Value, frozen=True):
     version: str
     address: str
     token: str
+
+
+class Tuning(Value, frozen=True):
+    """The home's settings that the daemon itself goes by."""
+
+    idle_s: float = 900.0
+    store_bytes: int = 20 << 30

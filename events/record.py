@@ -24,4 +24,5 @@ class Record(Value, frozen=True):
     def as_json(self) -> dict[str, Any]:
         data = msgspec.to_builtins(self.event)
         head = {"id": self.id, "session": self.session, "type": data.pop("type")}
+        head["type"] = data.pop("was", head["type"])
         return {**head, "time": self.time, "cause": self.cause, "data": data}

@@ -4,12 +4,20 @@ from typing import Any, Literal
 
 from reprise.events.base import Decision, Event, Input
 from reprise.events.config import Config, Context
+from reprise.events.kernel import VariablesSaved
 from reprise.events.learning import ChangeReported
+from reprise.events.values import Value
 
 Ending = Literal["done", "failed", "stopped", "limit"]
-Status = Literal["new", "running", "waiting", "parked", "suspended"] | Ending
+Status = Literal["idle", "running", "waiting", "parked", "suspended"] | Ending
 BUSY = ("running", "waiting", "parked")
 Sender = Literal["user", "parent", "agent", "harness"]
+
+
+class Origin(Value, frozen=True):
+    session: str
+    at: int
+    archive: str = ""  # the imported tree that it is in, whose own ids these are
 
 
 class SessionCreated(Input, frozen=True):
@@ -23,6 +31,7 @@ class SessionCreated(Input, frozen=True):
     parent: str | None = None
     depth: int = 0
     context: Context | None = None
+    origin: Origin | None = None  # a fork's past is that session's, up to that event
 
 
 class ConfigChanged(Input, frozen=True):
@@ -33,7 +42,9 @@ class ContextReplaced(Input, frozen=True):
     context: Context
 
 
-class SessionRenamed(Input, frozen=True):
+class SessionRenamed(Event, frozen=True):
+    """For users and other trees. Within its own tree a session keeps the name that the model was told."""
+
     name: str
 
 
@@ -149,3 +160,33 @@ class ContextOpened(Decision, frozen=True):
 
     text: str
     kept: int
+
+
+class SessionRewound(Event, frozen=True):
+    """The session's state is again what it was after that event. What came between stays in the log."""
+
+    to: int
+
+
+class SessionAbandoned(Event, frozen=True):
+    """Its tree was rewound to before it began."""
+
+
+class BranchStarted(Input, frozen=True):
+    """After a fork or a rewind: whatever was under way is dropped, and the session waits for a prompt."""
+
+    notice: str
+    config: Config
+    saved: tuple[VariablesSaved, ...] = ()  # of cells from before the cut, but logged after it
+    ids: dict[str, str] = {}  # of a fork's children
+
+
+class TreeImported(Event, frozen=True):
+    """The events from `first` up to this one came from a bundle. Each one's original id is its id less `offset`."""
+
+    offset: int
+    first: int
+
+
+class SessionRemoved(Event, frozen=True):
+    pass

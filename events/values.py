@@ -19,6 +19,7 @@ class Rights(Value, frozen=True):
     allow_gpu: bool = False
     allow_write: tuple[str, ...] = ()
     allow_read: tuple[str, ...] = ()
+    python_path: tuple[str, ...] = ()  # in a fork: its own code, ahead of an editable install of the origin's
     env: tuple[str, ...] = ()  # names only: values are never logged
 
 

@@ -1,12 +1,14 @@
 """Creating, migrating and appending to the log. One process at a time does this: the one that holds the home's lock."""
 
+import re
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from sqlite_utils import Database, Migrations
 
 from reprise.events import blobs, index
+from reprise.events.errors import RepriseError
 from reprise.events.log import Log, check_format
 from reprise.events.record import Record
 
@@ -18,6 +20,7 @@ def format_1(db: Database) -> None:
     columns = {"id": int, "session": str, "type": str, "time": float, "cause": int, "data": str}
     db.table("events").create(columns, pk="id", not_null=("session", "type", "time", "data"))
     db.table("events").create_index(["session"])
+    db.table("events").create_index(["session", "type"])
     db.table("blobs").create({"digest": str, "text": str}, pk="digest")
     db.execute("pragma user_version = 1")
 
@@ -30,6 +33,7 @@ class Writer:
         self.db.enable_wal()
         self.db.execute("pragma synchronous = full")
         self.db.execute("pragma fullfsync = on")  # macOS needs it to reach the disk
+        self.db.execute("pragma secure_delete = on")  # so that `blank` leaves no copy in a free page
         migrations.apply(self.db)
         self.log = Log(connection, path)
         if index.missing(connection):
@@ -46,3 +50,32 @@ class Writer:
                 connection.executemany("insert or ignore into blobs values (?, ?)", long.items())
             for record in records:
                 index.update(connection, record)
+
+    def blank(self, streams: Mapping[str, int], ids: Iterable[int]) -> None:
+        """The one rewrite: these streams after these events, and these single events, lose their payloads."""
+        blanked = (
+            "update events set data = json_object('type', 'blanked', 'was', type,"
+            " 'cost', coalesce(json_extract(data, '$.usage.cost'), 0.0)) where "
+        )
+        with self.db.conn as connection:
+            connection.executemany(blanked + "id = ?", [(id,) for id in ids])
+            for stream, needed in streams.items():
+                connection.execute(
+                    blanked + "session = ? and id > ? and data not like ?", (stream, needed, '{"type":"blanked"%')
+                )
+                if needed:  # a fork still reads the start of it, so it must stay marked as removed
+                    connection.execute(
+                        "update events set data = json_object('type', type) where session = ? and type = 'session_removed'",
+                        (stream,),
+                    )
+                else:
+                    connection.execute("update events set session = 'removed/' || session where session = ?", (stream,))
+                    connection.execute("delete from sessions where id = ?", (stream,))
+            rows = connection.execute("select data from events where instr(data, ?)", (blobs.MARK,))
+            used = {digest for (data,) in rows for digest in re.findall(blobs.MARK + "([0-9a-f]{64})", data)}
+            unused = [row for row in connection.execute("select digest from blobs") if row[0] not in used]
+            connection.executemany("delete from blobs where digest = ?", unused)
+        if self.db.execute("pragma wal_checkpoint(truncate)").fetchone()[0]:
+            raise RepriseError(
+                "another program is reading the log, so a copy remains in its WAL: close it, and run `reprise gc`"
+            )

@@ -14,6 +14,7 @@ from reprise.events.model import (
     Usage,
 )
 from reprise.events.record import Record
+from reprise.events.session import BranchStarted
 
 
 class Call(msgspec.Struct):
@@ -63,6 +64,9 @@ class Calls(msgspec.Struct):
             call.dropped = True  # it stays until the actor reports what it cost
         else:
             self._end(event.call)
+
+    def on_branch_started(self, event: BranchStarted, record: Record) -> None:
+        self.open, self.main, self.parked = {}, None, False
 
     def _open(self, id: int, call: Call) -> None:
         self.open[id] = call

@@ -3,7 +3,7 @@
 import msgspec
 
 from reprise.events.record import Record
-from reprise.events.session import BUSY, MessageReceived, StatusChanged
+from reprise.events.session import BUSY, BranchStarted, MessageReceived, StatusChanged
 
 
 class Stopwatch(msgspec.Struct):
@@ -14,6 +14,9 @@ class Stopwatch(msgspec.Struct):
         if self.since is not None:
             self.banked_s += record.time - self.since
         self.since = record.time if event.status in BUSY else None
+
+    def on_branch_started(self, event: BranchStarted, record: Record) -> None:
+        self.banked_s, self.since = 0.0, None
 
     def on_message_received(self, event: MessageReceived, record: Record) -> None:
         if event.sender == "user":

@@ -6,7 +6,14 @@ from reprise.events.host_calls import Compact
 from reprise.events.kernel import HostCalled
 from reprise.events.model import ModelReplied
 from reprise.events.record import Record
-from reprise.events.session import CompactionFailed, CompactionRequested, CompactionStarted, ContextOpened, TurnHalted
+from reprise.events.session import (
+    BranchStarted,
+    CompactionFailed,
+    CompactionRequested,
+    CompactionStarted,
+    ContextOpened,
+    TurnHalted,
+)
 
 
 def is_summary(reply: ModelReplied) -> bool:
@@ -36,6 +43,9 @@ class Compaction(msgspec.Struct):
             self.attempts = 0
         elif event.purpose == "compact" and is_summary(event):
             self.summary, self.pieces = event.text, self.pieces + 1
+
+    def on_branch_started(self, event: BranchStarted, record: Record) -> None:
+        self.wanted, self.running, self.attempts = None, None, 0
 
     def on_context_opened(self, event: ContextOpened, record: Record) -> None:
         self.running = None

@@ -106,6 +106,8 @@ class Conversation(msgspec.Struct):
         self.gathering.append(self._count({**block, "is_error": True} if failed else block))
 
     def on_session_created(self, event: SessionCreated, record: Record) -> None:
+        if event.origin:
+            return
         # This cache mark is shared by every session; the one in a request's options follows the conversation.
         system = {**text_block(event.system), "cache_control": {"type": "ephemeral"}}
         self.prompt = b',"tools":[%b],"system":[%b]' % (encode(event.tool), encode(system))

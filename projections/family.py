@@ -7,6 +7,7 @@ from reprise.events.host_calls import AwaitChild
 from reprise.events.kernel import CellFinished, HostAnswered, HostCallCancelled, HostCalled
 from reprise.events.record import Record
 from reprise.events.session import (
+    BranchStarted,
     ChildAnswered,
     ChildCancelled,
     ChildSpawned,
@@ -37,11 +38,12 @@ class Family(msgspec.Struct):
     awaited: dict[str, list[int]] = {}  # name: tickets
     asked_in: dict[int, int | None] = {}  # ticket: cell
     ready: dict[str, None] = {}  # awaited children that have nothing left to do
+    paused: bool = False
     owes_answer: bool = False
 
     @property
     def busy(self) -> bool:
-        return bool(self.working or self.queued)
+        return bool(self.working or (self.queued and not self.paused))
 
     def on_child_spawned(self, event: ChildSpawned, record: Record) -> None:
         self.children[event.name], self.names[event.id] = Child(event), event.name
@@ -55,10 +57,10 @@ class Family(msgspec.Struct):
             child = self.children[name]
             if isinstance(body, SessionCreated):
                 child.started = True
-                self.queued.pop(name, None)
             elif isinstance(body, MessageReceived):
                 child.asked = record.id
                 self.working.add(name)
+                self.queued.pop(name, None)
             elif isinstance(body, ConfigChanged):
                 child.spawn = replace(child.spawn, config=body.config)
 
@@ -105,8 +107,19 @@ class Family(msgspec.Struct):
                 self.ready.pop(name, None)
 
     def on_text_appended(self, event: TextAppended, record: Record) -> None:
+        self.paused = False
         for id in event.delivered:
             self.unheard.pop(id, None)
+
+    def on_branch_started(self, event: BranchStarted, record: Record) -> None:
+        """Children that were at work wait, and carry on when their parent next does."""
+        self.queued = dict.fromkeys(name for name in self.children if name in self.working or name in self.queued)
+        self.paused, self.working, self.owes_answer = True, set(), False
+        self.unheard |= self.collected
+        self.awaited, self.asked_in, self.ready, self.collected = {}, {}, {}, {}
+        self.names = {event.ids.get(id, id): name for id, name in self.names.items()}
+        for id, name in self.names.items():
+            self.children[name].spawn = replace(self.children[name].spawn, id=id)
 
     def on_turn_ended(self, event: TurnEnded, record: Record) -> None:
         self.owes_answer = True

@@ -1,7 +1,7 @@
 """A tree's checkpoints of its workspace."""
 
 from collections.abc import Iterable
-from urllib.parse import quote_from_bytes
+from urllib.parse import quote_from_bytes, unquote_to_bytes
 
 from msgspec.structs import replace
 
@@ -13,6 +13,10 @@ from reprise.events.text import encodable
 def path_key(path: str) -> str:
     """A path as the log can hold it, even if it is not valid Unicode."""
     return path if encodable(path) == path else "/" + quote_from_bytes(path.encode(errors="surrogateescape"))
+
+
+def path_of(key: str) -> str:
+    return unquote_to_bytes(key[1:]).decode(errors="surrogateescape") if key.startswith("/") else key
 
 
 class Files:

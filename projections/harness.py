@@ -11,6 +11,7 @@ from reprise.events.harness import (
     ChangeStatus,
     Edit,
     HarnessChanged,
+    HarnessForked,
     HarnessJudged,
     HarnessProposed,
     HarnessRolledBack,
@@ -67,12 +68,10 @@ class Change(msgspec.Struct):
 
 
 class Viewpoint(msgspec.Struct, frozen=True):
-    """Whose H. A fork keeps that of its origin at the forking event."""
+    """Whose H: that of one agent tree, or with no tree, what the project has accepted."""
 
     project: str
     tree: str = ""
-    origin: "Viewpoint | None" = None
-    forked_at: int = 0
 
 
 def written(version: int, edit: Edit) -> Entry | None:
@@ -91,6 +90,7 @@ class Harness:
         self.accepted: dict[str, dict[Key, list[tuple[int, Entry | None]]]] = {}  # by project
         self.changes: dict[int, Change] = {}
         self.by_tree: dict[str, list[Change]] = {}
+        self.forks: dict[str, View] = {}
         self.last = 0
         for record in records:
             self.apply(record)
@@ -111,12 +111,12 @@ class Harness:
         """The tree's changes that lie over its base, oldest first."""
         for change in self.by_tree.get(who.tree, ()):
             pending = change.id <= at and not 0 < change.settled <= at
-            if pending or (who.origin and change.id <= at and change.status == "accepted"):
+            if pending or (who.tree in self.forks and change.id <= at and change.status == "accepted"):
                 yield change
 
     def view(self, who: Viewpoint, at: int = NOW) -> View:
-        if who.origin:
-            view = self.view(who.origin, who.forked_at)
+        if who.tree in self.forks:
+            view = dict(self.forks[who.tree])
         else:
             own = self.entries(USER, at)
             view = own | self.entries(who.project, at) | {key: entry for key, entry in own.items() if entry.pinned}
@@ -130,8 +130,8 @@ class Harness:
 
     def get(self, who: Viewpoint, key: Key, at: int = NOW) -> Entry | None:
         """The same as `view(who, at).get(key)`, without the cost of the rest."""
-        if who.origin:
-            entry = self.get(who.origin, key, who.forked_at)
+        if who.tree in self.forks:
+            entry = self.forks[who.tree].get(key)
         else:
             own = self.stored(USER, key, at)
             entry = own if own and own.pinned else self.stored(who.project, key, at) or own
@@ -171,25 +171,32 @@ class Harness:
             versions = self.accepted.setdefault(USER if edit.scope == "user" else change.project, {})
             versions.setdefault((edit.kind, edit.name), []).append((at, written(version, edit)))
 
+    def _add(self, change: Change, edits: Iterable[Edit], version: int) -> None:
+        if change.id not in self.changes:
+            self.changes[change.id] = change
+            if change.tree:
+                self.by_tree.setdefault(change.tree, []).append(change)
+        for edit in edits:
+            change.edits.append((version, edit))
+            if change.tree:
+                change.overlay.setdefault((edit.kind, edit.name), []).append((version, written(version, edit)))
+
     def on_harness_changed(self, event: HarnessChanged, record: Record) -> None:
-        edits = [(record.id, edit) for edit in event.edits]
-        change = self.changes[record.id] = Change(
-            record.id, record.time, event.project, "user", event.summary, edits=edits
-        )
+        change = Change(record.id, record.time, event.project, "user", event.summary, tree=event.tree)
+        self._add(change, event.edits, record.id)
         self._accept(change, record.id)
+
+    def on_harness_forked(self, event: HarnessForked, record: Record) -> None:
+        self.forks[event.tree] = {(e.kind, e.name): entry for e in event.entries if (entry := written(e.base, e))}
 
     def on_harness_proposed(self, event: HarnessProposed, record: Record) -> None:
         if not (change := self.changes.get(event.joins)):
             change = Change(
                 record.id, record.time, event.project, event.source, "", "proposed", event.tree, event.session
             )
-            self.changes[record.id] = change
-            self.by_tree.setdefault(event.tree, []).append(change)
         if len(change.summary) < 200:
             change.summary = "; ".join(filter(None, (change.summary, event.summary)))
-        for edit in event.edits:
-            change.edits.append((record.id, edit))
-            change.overlay.setdefault((edit.kind, edit.name), []).append((record.id, written(record.id, edit)))
+        self._add(change, event.edits, record.id)
         if event.refused:
             change.status, change.reason, change.settled = "refused", event.refused, record.id
 

@@ -5,6 +5,7 @@ import msgspec
 from reprise.events.learning import ChangeReported
 from reprise.events.record import Record
 from reprise.events.session import (
+    BranchStarted,
     ChildAnswered,
     ConfigChanged,
     ContextReplaced,
@@ -58,6 +59,10 @@ class Inbox(msgspec.Struct):
                 if message.sender in ("user", "parent"):
                     self.instructions[id] = message
         self.hops = max(hops, default=self.hops)
+
+    def on_branch_started(self, event: BranchStarted, record: Record) -> None:
+        self.orders, self.from_parent = set(), 0
+        self.waiting[record.id] = MessageReceived("harness", event.notice)
 
     def on_turn_halted(self, event: TurnHalted, record: Record) -> None:
         self.orders = set()

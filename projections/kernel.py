@@ -4,7 +4,7 @@ import msgspec
 
 from reprise.events.kernel import CellFinished, CellInterrupted, CellStarted, VariablesSaved
 from reprise.events.record import Record
-from reprise.events.session import ContextReplaced
+from reprise.events.session import BranchStarted, ContextReplaced
 from reprise.events.values import Snapshot, Variable
 
 
@@ -36,6 +36,11 @@ class Kernel(msgspec.Struct):
     def on_context_replaced(self, event: ContextReplaced, record: Record) -> None:
         self.context_since = record.id
 
+    def on_branch_started(self, event: BranchStarted, record: Record) -> None:
+        for saved in event.saved:
+            self.absorb(saved)
+        self.cell, self.results = None, {}
+
     def on_cell_started(self, event: CellStarted, record: Record) -> None:
         self.cell, self.interrupted, self.started_at = record.id, False, record.time
 
@@ -48,6 +53,9 @@ class Kernel(msgspec.Struct):
             self.results[event.cell] = record.id
 
     def on_variables_saved(self, event: VariablesSaved, record: Record) -> None:
+        self.absorb(event)
+
+    def absorb(self, event: VariablesSaved) -> None:
         result = self.results.get(event.cell, 0)
         self.results = {cell: id for cell, id in self.results.items() if cell > event.cell}
         if not event.error:

@@ -16,7 +16,7 @@ from reprise.events.learning import (
 )
 from reprise.events.model import ModelReplied
 from reprise.events.record import Record
-from reprise.events.session import ContextOpened, SessionResumed, TextAppended, TurnEnded
+from reprise.events.session import BranchStarted, ContextOpened, SessionResumed, TextAppended, TurnEnded
 
 
 class Briefing(msgspec.Struct):
@@ -30,6 +30,9 @@ class Briefing(msgspec.Struct):
         self.stale = True
 
     on_session_resumed = on_turn_ended = on_harness_moved
+
+    def on_branch_started(self, event: BranchStarted, record: Record) -> None:
+        self.asking, self.whole, self.stale = None, None, True
 
     def on_briefing_requested(self, event: BriefingRequested, record: Record) -> None:
         self.asking, self.stale = event, False
@@ -83,6 +86,10 @@ class Learning(msgspec.Struct):
         errand = self.errands.pop(event.errand, None)
         if isinstance(errand, ReviewStarted) and not event.failed:
             self.proposed.pop(errand.change, None)
+
+    def on_branch_started(self, event: BranchStarted, record: Record) -> None:
+        self.errands, self.wanted, self.draft, self.due = {}, None, 0, False
+        self.proposed = {} if event.ids else self.proposed  # a fork starts with its origin's proposals as part of its H
 
     def on_change_reported(self, event: ChangeReported, record: Record) -> None:
         if event.status != "proposed":

@@ -18,7 +18,7 @@ from reprise.events.model import (
     Usage,
 )
 from reprise.events.record import Record
-from reprise.events.session import ConfigChanged, ContinueRequested, MessageReceived, SessionCreated
+from reprise.events.session import BranchStarted, ConfigChanged, ContinueRequested, MessageReceived, SessionCreated
 
 DAY_S = 86_400
 
@@ -111,6 +111,11 @@ class Ledger(msgspec.Struct):
             self.accounts[session].spent.add(event.usage, step)
 
     on_model_failed = on_model_replied
+
+    def on_branch_started(self, event: BranchStarted, record: Record) -> None:
+        """Calls that a suspended session had on the wire have no outcome, and now never will."""
+        for call in [call for call, hold in self.holds.items() if hold.session == record.session]:
+            self.on_spend_charged(SpendCharged(self.holds.pop(call).usage), record)
 
     def on_spend_charged(self, event: SpendCharged, record: Record) -> None:
         for session in self.chain(record.session):

@@ -14,7 +14,13 @@ from reprise.events.base import Input, Tagged, handlers
 from reprise.events.config import Config
 from reprise.events.model import ModelRequested
 from reprise.events.record import Record
-from reprise.events.session import ConfigChanged, ContextReplaced, SessionCreated, SessionRenamed, SessionResumed
+from reprise.events.session import (
+    BranchStarted,
+    ConfigChanged,
+    ContextReplaced,
+    SessionCreated,
+    SessionResumed,
+)
 from reprise.projections.calls import Calls
 from reprise.projections.clock import Stopwatch
 from reprise.projections.compaction import Compaction
@@ -24,6 +30,10 @@ from reprise.projections.inbox import Inbox
 from reprise.projections.kernel import Kernel
 from reprise.projections.learning import Briefing, Learning
 from reprise.projections.turn import Turn
+
+
+def moved(path: str, old: str, new: str) -> str:
+    return new + path.removeprefix(old) if f"{path}/".startswith(f"{old}/") else path
 
 
 class Session(msgspec.Struct):
@@ -50,6 +60,24 @@ class Session(msgspec.Struct):
         plan = self.calls.open[event.call].plan
         return self.conversation.request(event.options, plan.question, plan.fresh)
 
+    def on_session_created(self, event: SessionCreated, record: Record) -> None:
+        """In a fork, the state so far is the origin's, and its paths move to the new workspace."""
+        old, new = self.config.rights.workspace, event.config.rights.workspace
+        self.kernel.cwd, self.kernel.path = (
+            moved(self.kernel.cwd, old, new),
+            tuple(moved(p, old, new) for p in self.kernel.path),
+        )
+        for child in self.family.children.values():
+            config = replace(
+                child.spawn.config, cwd=moved(child.spawn.config.cwd, old, new), script=event.config.script
+            )
+            child.spawn = replace(child.spawn, config=config)
+        self.on_config_changed(ConfigChanged(event.config), record)
+        self.id, self.setup = record.session, event
+
+    def on_branch_started(self, event: BranchStarted, record: Record) -> None:
+        self.setup = replace(self.setup, config=event.config)
+
     def on_config_changed(self, event: ConfigChanged, record: Record) -> None:
         if event.config.model != self.config.model:
             self.conversation.window = 0
@@ -57,9 +85,6 @@ class Session(msgspec.Struct):
 
     def on_context_replaced(self, event: ContextReplaced, record: Record) -> None:
         self.setup = replace(self.setup, context=event.context)
-
-    def on_session_renamed(self, event: SessionRenamed, record: Record) -> None:
-        self.setup = replace(self.setup, name=event.name)
 
     def on_session_resumed(self, event: SessionResumed, record: Record) -> None:
         if self.stopwatch.since is not None:

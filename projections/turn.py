@@ -6,6 +6,7 @@ from reprise.events.model import ModelReplied
 from reprise.events.record import Record
 from reprise.events.session import (
     BUSY,
+    BranchStarted,
     SessionResumed,
     SessionSetAside,
     SessionSuspended,
@@ -26,7 +27,7 @@ class Turn(msgspec.Struct):
     halting: TurnHalted | None = None
     stopped: bool = False  # even if it was idle then, since a task in its kernel may still call the host
     ended: TurnEnded | None = None
-    status: Status = "new"
+    status: Status = "idle"
     steps: int = 0
     resumes: int = 0  # since the model last replied
 
@@ -60,6 +61,10 @@ class Turn(msgspec.Struct):
 
     def on_turn_ended(self, event: TurnEnded, record: Record) -> None:
         self.open, self.reply, self.halting, self.ended, self.resumes = False, None, None, event, 0
+
+    def on_branch_started(self, event: BranchStarted, record: Record) -> None:
+        self.open, self.reply, self.halting, self.ended, self.stopped, self.resumes = False, None, None, None, True, 0
+        self.status = "suspended"  # whatever it was then, the next status is logged anew
 
     def on_status_changed(self, event: StatusChanged, record: Record) -> None:
         self.status = event.status

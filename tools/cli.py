@@ -14,7 +14,9 @@ from reprise.events.version import VERSION
 MODULES = {
     "run": ("run", "wait", "stop", "send", "compact", "refine"),
     "harness": ("harness",),
-    "inspect": ("ls", "log", "show", "replay"),
+    "inspect": ("ls", "log", "show"),
+    "travel": ("replay", "fork", "rewind", "diff"),
+    "storage": ("export", "import", "rename", "rm", "gc"),
     "setup": ("status", "shutdown", "doctor", "login", "trust", "settings"),
     "demo": ("demo",),
 }
@@ -28,7 +30,10 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command = getattr(importlib.import_module(f"reprise.tools.commands.{COMMANDS[cmd_name]}"), cmd_name)
+        command = getattr(
+            importlib.import_module(f"reprise.tools.commands.{COMMANDS[cmd_name]}"),
+            cmd_name.replace("import", "import_"),
+        )
         assert isinstance(command, click.Command)
         return command
 

@@ -50,7 +50,6 @@ class Client:
 
     @cached_property
     def log(self) -> Log:
-        """For use once there is a daemon, or to read a home as it is."""
         return Log.open(self.home.log)
 
     @contextlib.contextmanager
@@ -87,7 +86,7 @@ class Client:
         with self._lock() as lock:
             if lock is None:
                 return None
-            from reprise.tools.settings import home_settings
+            from reprise.tools.settings import tuning
 
             self.home.card.unlink(missing_ok=True)
             notes = self.home.diagnostics
@@ -100,7 +99,7 @@ class Client:
                         "-m",
                         "reprise.actors.keeper",
                         self.home.folder,
-                        str(home_settings(self.home)["idle_exit"]),
+                        msgspec.json.encode(tuning(self.home)),
                     ],
                     stdin=subprocess.DEVNULL,
                     stdout=diagnostics,
@@ -121,6 +120,8 @@ class Client:
         while time.monotonic() < deadline:
             if card := self.card():
                 if card.version == VERSION:
+                    if "log" in vars(self) and self.log.empty_stand_in:
+                        del self.log
                     return card
                 self._retire(card)
             elif started and self._keeper.poll() is not None:

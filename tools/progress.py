@@ -9,6 +9,7 @@ from reprise.events.log import Log
 from reprise.events.model import ModelFailed, ModelReplied, RetryScheduled
 from reprise.events.record import Record
 from reprise.events.session import (
+    BranchStarted,
     ChildAnswered,
     ChildSpawned,
     CompactionFailed,
@@ -70,6 +71,8 @@ def describe(record: Record, most: int | None = 8) -> str:
         case FilesSaved() if event.error or event.skipped:
             skipped = "".join(f"\n  {path}: {why}" for path, why in (event.skipped or {}).items())
             return excerpt(f"not in the checkpoint, so a rewind will not restore it: {event.error}{skipped}", most)
+        case BranchStarted():
+            return excerpt(event.notice, most)
         case CompactionStarted():
             return "compacting the conversation"
         case CompactionFailed():

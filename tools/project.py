@@ -28,7 +28,9 @@ class Project:
         if workspace in refused or refused[0].is_relative_to(workspace):
             raise UsageError(f"{workspace} is too wide to be a workspace: change to a project's folder first")
         main = str(_main_checkout(workspace))
-        known = log.db.execute("select project from sessions where workspace = ? limit 1", (main,)).fetchone()
+        known = log.db.execute(
+            "select project from sessions where workspace = ? order by first desc limit 1", (main,)
+        ).fetchone()
         return cls(known[0] if known else hashlib.sha256(main.encode(errors="replace")).hexdigest()[:12], workspace)
 
     @property

@@ -17,15 +17,17 @@ from reprise.events.errors import RepriseError, UsageError
 from reprise.events.home import Home
 from reprise.events.index import Row
 from reprise.events.log import Log
-from reprise.events.messages import Tell, Watch
+from reprise.events.messages import Note, Tell, Watch
 from reprise.events.model import Usage
 from reprise.events.record import Record
 from reprise.events.session import (
+    BranchStarted,
     ConfigChanged,
     ContextReplaced,
     ContinueRequested,
     MessageReceived,
     SessionCreated,
+    SessionRenamed,
     SessionSetAside,
     StopRequested,
     TurnEnded,
@@ -89,11 +91,10 @@ def _name_for(log: Log, text: str, id: str) -> str:
 
 def start(client: Client, folder: Path, order: Order) -> str:
     id, first = os.urandom(6).hex(), [] if order.prompt is None else [prompt(order.prompt)]
-    log = Log.open(client.home.log)  # the client's own reader is opened once the log is sure to exist
+    log = client.log
     project = Project.at(folder, log)
     name = check_name(log, order.name) if order.name else _name_for(log, order.prompt or "", id)
     values, held = project.settings(client.home, log)
-    log.close()
     if held := {name: value for name, value in held.items() if name not in order.flags}:
         order.warn(f"ignoring {', '.join(held)} in {project.config} until you run `reprise trust`")
     if "model" in order.flags:
@@ -135,7 +136,9 @@ def resume(client: Client, row: Row, order: Order) -> None:
         events.append(ContextReplaced(context))
     if order.prompt is not None:
         events.append(prompt(order.prompt))
-    elif row.status in ("failed", "stopped", "limit"):
+    elif row.status in ("failed", "stopped", "limit") or (
+        row.status == "idle" and client.log.last(row.id, BranchStarted)
+    ):
         events.append(ContinueRequested())
     tell(client, row.id, *events, adopt=True)
 
@@ -149,6 +152,18 @@ def latest(log: Log, folder: Path) -> Row:
 
 def stop(client: Client, session: str) -> None:
     tell(client, session, StopRequested("the user stopped it"))
+
+
+def halt(client: Client, row: Row) -> None:
+    """Stop it, and wait until it has stopped."""
+    stop(client, row.id)
+    for _ in follow(client, row.tree, client.log.last_id(), timeout_s=60):
+        if row.parent and (now := client.log.session(row.id)) and not now.busy:
+            return
+
+
+def rename(client: Client, row: Row, name: str) -> None:
+    client.ask(Note(SessionRenamed(check_name(client.log, name)), row.id))
 
 
 def follow(
@@ -176,7 +191,7 @@ def follow(
 
 
 def outcome(log: Log, session: str) -> TurnEnded:
-    row, record = log.session(session), log.last(session, TurnEnded, SessionSetAside)
+    row, record = log.session(session), log.last(session, TurnEnded, SessionSetAside, BranchStarted)
     if row and row.status == "suspended":
         return TurnEnded("stopped", "the daemon was shut down")
     if record and isinstance(record.event, SessionSetAside):

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from reprise.events.config import Config, Effort
 from reprise.events.errors import UsageError
 from reprise.events.home import Home, write_private
+from reprise.events.messages import Tuning
 from reprise.events.text import read_text
 from reprise.events.units import parse_duration
 
@@ -206,6 +207,15 @@ TABLE = (
         "The reviewer's model, if not the session's.",
     ),
     Setting(
+        "store_gb",
+        "",
+        number(float, 0.001),
+        20.0,
+        operator.ne,
+        None,
+        "Past this size, old variables and checkpoints are dropped.",
+    ),
+    Setting(
         "idle_exit", "", parse_duration, 900.0, operator.ne, None, "How long idle kernels and an idle daemon stay."
     ),
 )
@@ -260,6 +270,11 @@ def from_toml(content: str, path: Path, folder: Path) -> Values:
 
 def home_settings(home: Home) -> Values:
     return DEFAULTS | (from_toml(read_text(home.config), home.config, home.folder) if home.config.exists() else {})
+
+
+def tuning(home: Home) -> Tuning:
+    values = home_settings(home)
+    return Tuning(values["idle_exit"], int(values["store_gb"] * 2**30))
 
 
 def store(home: Home, name: str, raw: Any) -> None:

@@ -80,6 +80,7 @@ def start(state: Session, child: Child) -> list[Decision]:
         parent=state.id,
         depth=state.setup.depth + 1,
         context=spawned.context,
+        origin=None,
     )
     task = MessageReceived("parent", spawned.task, state.setup.name)
     return [MessageSent(spawned.id, created), MessageSent(spawned.id, task)]
@@ -87,9 +88,12 @@ def start(state: Session, child: Child) -> list[Decision]:
 
 def start_queued(state: Session) -> list[Decision]:
     family = state.family
-    if not family.queued or len(family.working) >= MAX_WORKING:
+    if not family.queued or family.paused or len(family.working) >= MAX_WORKING:
         return []
-    return start(state, family.children[next(iter(family.queued))])
+    child = family.children[next(iter(family.queued))]
+    return start(state, child) or [
+        MessageSent(child.spawn.id, MessageReceived("parent", "Carry on with your task.", state.setup.name))
+    ]
 
 
 def on_config_changed(state: Session, event: ConfigChanged, record: Record) -> list[Decision]:

@@ -139,7 +139,7 @@ def inverse(harness: Harness, change: Change) -> list[Edit]:
     for step in harness.steps(change):
         owner = USER if step.scope == "user" else change.project
         now, old = harness.stored(owner, step.key), step.before
-        if _unversioned(now) != _unversioned(step.after):
+        if unversioned(now) != unversioned(step.after):
             at = harness.accepted[owner][step.key][-1][0]
             later = next(
                 other.id for other in harness.changes.values() if other.settled == at and other.status == "accepted"
@@ -148,15 +148,15 @@ def inverse(harness: Harness, change: Change) -> list[Edit]:
                 f"conflict: {' '.join(step.key)} was changed again by change {later}: revert that first, or roll back"
             )
         if now or old:
-            edits.append(_restore(step.key, step.scope, old, now))
+            edits.append(restore(step.key, step.scope, old, now))
     return edits
 
 
-def _restore(key: Key, scope: Scope, old: Entry | None, now: Entry | None) -> Edit:
+def restore(key: Key, scope: Scope, old: Entry | None, now: Entry | None) -> Edit:
     return replace(old.as_edit() if old else Edit(key[0], key[1], None, scope=scope), base=now.version if now else 0)
 
 
-def _unversioned(entry: Entry | None) -> Entry | None:
+def unversioned(entry: Entry | None) -> Entry | None:
     return entry and replace(entry, version=0)
 
 

@@ -8,6 +8,7 @@ from reprise.events.learning import QuestionAnswered
 from reprise.events.model import CallDropped, CallPlanned
 from reprise.events.record import Record
 from reprise.events.session import (
+    BranchStarted,
     ChildCancelled,
     Ending,
     MessageSent,
@@ -34,9 +35,9 @@ def stop_children(state: Session, reason: str) -> list[Decision]:
 
 
 def stop_child(state: Session, child: Child, reason: str) -> list[Decision]:
-    if child.started:
-        return [MessageSent(child.spawn.id, StopRequested(reason))]
-    return [ChildCancelled(child.spawn.name)] if child.spawn.name in state.family.queued else []
+    if child.spawn.name in state.family.queued:
+        return [] if state.family.paused else [ChildCancelled(child.spawn.name)]
+    return [MessageSent(child.spawn.id, StopRequested(reason))] if child.started else []
 
 
 def on_stop_requested(state: Session, event: StopRequested, record: Record) -> list[Decision]:
@@ -48,6 +49,12 @@ def on_session_resumed(state: Session, event: SessionResumed, record: Record) ->
         return halt(state, "failed", f"set aside after {state.turn.resumes} crashes with no progress between them")
     # The refiner starts its errands again, and asks anew.
     return [CallDropped(id) for id, call in state.calls.open.items() if call.plan.purpose in ("refine", "review")]
+
+
+def on_branch_started(state: Session, event: BranchStarted, record: Record) -> list[Decision]:
+    return [
+        CellSkipped(call["id"], "Not run: the user went back to before this cell.") for call in state.conversation.owed
+    ]
 
 
 def answer(plan: CallPlanned, value: Any = None, error: str = "") -> list[Decision]:

@@ -41,7 +41,7 @@ def review(state: Session) -> list[Decision]:
     learning, turn = state.learning, state.turn
     if not learning.proposed or _running(state, ReviewStarted):
         return []
-    ended = not turn.open and not (turn.ended and turn.ended.status == "stopped")
+    ended = not turn.open and not turn.stopped
     if not (ended or learning.due or learning.unreviewed_steps >= REVIEW_STEPS):
         return []
     untried = [change for change, tried in learning.proposed.items() if not tried]

@@ -51,7 +51,7 @@ def status(state: Session) -> Status:
         return "running"
     if state.family.busy:
         return "waiting"
-    return state.turn.ended.status if state.turn.ended else "new"
+    return state.turn.ended.status if state.turn.ended else "idle"
 
 
 def advance(state: Session, record: Record, next_id: Callable[[], int]) -> Iterator[Record]:

@@ -1,5 +1,6 @@
 """The refiner's mailbox: briefings and reads for sessions, edits from cells and users, refinements and reviews."""
 
+import functools
 import logging
 from typing import Any
 
@@ -26,7 +27,8 @@ from reprise.events.learning import (
     RefinementStarted,
     ReviewStarted,
 )
-from reprise.events.messages import Amend, Caller, Deliver, Errand, HarnessCalled, Message, Reply, WantWithheld
+from reprise.events.lineage import spans
+from reprise.events.messages import Amend, Caller, Deliver, Errand, HarnessCalled, Message, Reload, Reply, WantWithheld
 from reprise.events.session import MessageReceived
 from reprise.projections import briefing, history
 from reprise.projections.harness import Change, Entry, Step, Viewpoint, written
@@ -84,12 +86,19 @@ class Refiner:
         self.runtime.post.send(f"session/{caller.session}", Deliver([event], cause))
 
     async def on_amend(self, message: Amend) -> dict[str, Any]:
-        change = await self.desk.amend(message.event)
+        if isinstance(message.event, events.HarnessForked):
+            await self.desk.fork(message.event)
+            return {}
+        change = await self.desk.amend(message.event, tell=message.tell)
         return {
             "id": change.id,
             "status": change.status,
             "report": briefing.report(change, self.desk.harness.steps(change)),
         }
+
+    async def on_reload(self, message: Reload) -> None:
+        await self.runtime.commit([])
+        vars(self.desk).pop("harness", None)
 
     async def on_want_withheld(self, message: WantWithheld) -> dict[str, gate.Withheld]:
         return gate.withheld(self.desk.harness, self.desk.who(message.caller))
@@ -156,7 +165,15 @@ class Refiner:
         return answer.value
 
     def said_by_user(self, tree: str) -> list[str]:
-        messages = (record.event for record in self.runtime.log.tree(tree, types=[MessageReceived]))
+        log = self.runtime.log
+        inherited = (
+            r
+            for span in spans(log, tree)[:-1]
+            for r in span.log.stream(span.session, span.after, span.upto, [MessageReceived])
+        )
+        messages = {
+            record.id: record.event for record in (*inherited, *log.tree(tree, types=[MessageReceived]))
+        }.values()
         return [event.text for event in messages if isinstance(event, MessageReceived) and event.sender == "user"]
 
     async def refine(self, caller: Caller, errand: int, order: RefinementStarted) -> str:
@@ -185,11 +202,11 @@ class Refiner:
             return f"change {change.id} waits for you: reprise harness approve {change.id}"
         size, steps = len(change.edits), self.desk.harness.steps(change)
         # Both halves of each cited step: the cell, and its result.
-        records = [
-            self.runtime.log.get(id)
-            for id in sorted({id for step in steps for id in step.evidence})[: questions.MAX_QUOTED]
-        ]
-        records += [self.runtime.log.get(r.cause) for r in records if r.cause]
+        cite = functools.partial(self.desk.cited, caller)
+        records = list(
+            filter(None, map(cite, sorted({id for step in steps for id in step.evidence})[: questions.MAX_QUOTED]))
+        )
+        records += list(filter(None, (cite(record.cause) for record in records if record.cause)))
         cited = sorted(filter(None, map(history.entry, records)), key=lambda entry: entry.id)
         question = questions.review(self.said_by_user(caller.tree), self.desk.view(caller), steps, cited)
         try:
@@ -202,7 +219,10 @@ class Refiner:
             verdict = HarnessJudged(change.id, "accepted" if accepted else "rejected", reason, "reviewer")
         except RepriseError as error:
             verdict = HarnessJudged(change.id, "proposed", str(error), "reviewer")
-        if change.status == "proposed" and (await self.desk.amend(verdict, errand)).status == "proposed":
+        if (
+            self.desk.harness.changes[change.id].status == "proposed"
+            and (await self.desk.amend(verdict, errand)).status == "proposed"
+        ):
             raise RepriseError(
                 f"it stays proposed until the next turn's review, or `reprise harness approve {change.id}`"
             )

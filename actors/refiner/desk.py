@@ -13,9 +13,19 @@ from reprise.actors.refiner.trials import run_doctests
 from reprise.actors.runtime import Runtime
 from reprise.actors.secrets import redact_event
 from reprise.events import harness as events
-from reprise.events.harness import Edit, HarnessChanged, HarnessJudged, HarnessProposed, HarnessRolledBack
+from reprise.events.harness import (
+    Amendment,
+    Edit,
+    HarnessChanged,
+    HarnessForked,
+    HarnessJudged,
+    HarnessProposed,
+    HarnessRolledBack,
+)
 from reprise.events.learning import ChangeReported, HarnessMoved
+from reprise.events.lineage import lineage
 from reprise.events.messages import Caller, Deliver
+from reprise.events.record import Record
 from reprise.events.session import BUSY, MessageSent
 from reprise.projections.briefing import report
 from reprise.projections.harness import NOW, Change, Entry, Harness, Key, Step, View, Viewpoint, written
@@ -44,9 +54,20 @@ class Desk:
     def get(self, caller: Caller, key: Key) -> Entry | None:
         return self.view(caller).get(key) if caller.config.frozen_harness else self.harness.get(self.who(caller), key)
 
+    def cited(self, caller: Caller, id: int) -> Record | None:
+        """That event, if it is one of this tree or of the past that the caller was forked from."""
+        log = self.runtime.log
+        found = [
+            record
+            for record in log.select("id = ?", id)
+            if (row := log.session(record.session)) and row.tree == caller.tree
+        ]
+        first = found[0] if found else next(lineage(log, caller.session, after=id - 1), None)
+        return first if first and first.id == id else None
+
     async def vet(self, caller: Caller, edits: Sequence[Edit]) -> None:
         def in_tree(id: int) -> bool:
-            return any(self.runtime.log.tree(caller.tree, id - 1, id))
+            return self.cited(caller, id) is not None
 
         def check() -> None:
             gate.check_proposal(self.harness, self.who(caller), edits, caller.config.refine, in_tree)
@@ -78,30 +99,31 @@ class Desk:
             raise
         return await self._commit(replace(event, joins=gate.joinable(self.harness, draft)), cause)
 
-    async def amend(
-        self, event: HarnessChanged | HarnessJudged | HarnessRolledBack, cause: int | None = None
-    ) -> Change:
+    async def amend(self, event: Amendment, cause: int | None = None, tell: bool = True) -> Change:
+        """Without `tell`, the letter to the change's session waits in the outbox."""
         if isinstance(event, HarnessJudged):
             event = gate.judge(self.harness, event)
-        else:
+        elif isinstance(event, HarnessChanged | HarnessRolledBack):
             gate.check_amendment(self.harness, event, self.runtime.log.last_id())
-        return await self._commit(event, cause)
+        return await self._commit(event, cause, tell)
 
-    async def _commit(
-        self, event: HarnessChanged | HarnessProposed | HarnessJudged | HarnessRolledBack, cause: int | None
-    ) -> Change:
+    async def fork(self, event: HarnessForked) -> None:
+        self.harness.apply(record := self.runtime.stamp(events.STREAM, event))
+        await self.runtime.commit([record])
+
+    async def _commit(self, event: Amendment, cause: int | None, tell: bool = True) -> Change:
         """There is no await between a check and this `apply`, so no two changes can both pass the same check."""
         runtime, harness = self.runtime, self.harness
         records = [record := runtime.stamp(events.STREAM, event, cause)]
         harness.apply(record)
         change = harness.changes[getattr(event, "change", 0) or getattr(event, "joins", 0) or record.id]
-        if change.session and change.status != "refused" and runtime.log.session(change.session):
+        if change.session and change.status != "refused" and runtime.log.sessions("id = ?", change.session):
             steps = self._added(change, event) if isinstance(event, HarnessProposed) else harness.steps(change)
             news = ChangeReported(change.id, change.status, change.source, change.reason, report(change, steps))
             records.append(runtime.stamp(events.STREAM, MessageSent(change.session, news), record.id))
         with trio.CancelScope(shield=True):
             await runtime.commit(records)
-        for letter in records[1:]:
+        for letter in records[1:] if tell else ():
             runtime.forward(letter)
         for row in runtime.log.sessions(f"status in {BUSY}"):  # an idle session asks when it next wakes
             if row.tree == change.tree or (

@@ -12,7 +12,7 @@ from reprise.actors.prompt import SYSTEM, TOOL
 from reprise.actors.system import open_system
 from reprise.events.config import Config
 from reprise.events.home import Home
-from reprise.events.messages import Deliver
+from reprise.events.messages import Deliver, Tuning
 from reprise.events.model import ModelReplied
 from reprise.events.session import MessageReceived, SessionCreated
 from reprise.events.values import Rights
@@ -34,7 +34,7 @@ async def test_a_session_that_keeps_failing_is_set_aside_and_harms_no_other(tmp_
     config = Config("script:test", Rights(str(workspace)), str(workspace), script=script)
     environs = {id: dict(os.environ) for id in ("bad", "good")}
     with tempfile.TemporaryDirectory() as sockets:
-        async with open_system(home, zmq.Context(), Path(sockets), environs, 60) as runtime:
+        async with open_system(home, zmq.Context(), Path(sockets), environs, Tuning()) as runtime:
             for id in environs:
                 created = SessionCreated(id, "project", id, config, SYSTEM, TOOL, "0")
                 await runtime.post.ask(f"session/{id}", Deliver([created, MessageReceived("user", "go")]))

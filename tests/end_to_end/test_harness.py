@@ -60,7 +60,15 @@ def test_a_skill_is_learned_rolled_back_and_returns(user):
 def test_all_four_kinds_take_effect(user):
     user("harness", "add", "prompt", "style", "Answer in haiku.", "--scope", "user")
     user("harness", "add", "memory", "port", "The database listens on 6543.")
-    user("harness", "add", "agent", "critic", "---\nmodel: claude-haiku-4-5\n---\nCRITIC: be harsh.")
+    user(
+        "harness",
+        "add",
+        "agent",
+        "critic",
+        "---\nmodel: claude-haiku-4-5\n---\nCRITIC: be harsh.",
+        "--description",
+        "Judges",
+    )
     user.play(by_task(ROOT=steps("await rlm('judge this', agent='critic')"), CRITIC=steps()))
     user("run", "ROOT")
     root, child = user.api.requests[:2]

@@ -10,7 +10,7 @@ from pathlib import Path
 from reprise.events.home import Home
 from reprise.events.log import Log
 from reprise.tools.client import Client
-from reprise.tools.replay import replay_tree
+from reprise.tools.travel.replay import replay_tree
 from support.strict_api import Reply, StrictApi, cell, say
 
 COMMAND = str(Path(sys.executable).with_name("reprise"))

@@ -11,6 +11,7 @@ import click
 
 from reprise.events.errors import RepriseError
 from reprise.events.home import Home
+from reprise.events.kernel import CellFinished
 from reprise.tools.client import Client
 
 FILES = {
@@ -73,6 +74,19 @@ class Tour:
         )
         self.step("Anything learned can be taken back: here, to before the run.", "harness", "rollback", 0)
         self.step("The run replays from the log alone, with no model and no kernel.", "replay", "fix")
+        first_result = next(self.client.log.stream(self.client.log.find("fix").id, types=[CellFinished])).id
+        self.step(
+            "Any event can be forked: here, to before the fix, into a new folder.",
+            "fork",
+            "fix",
+            "--at",
+            first_result,
+            "--into",
+            "../before",
+            "--name",
+            "before",
+        )
+        self.step("And any two can be compared.", "diff", "before", "fix")
 
 
 @click.command()

@@ -12,7 +12,6 @@ from reprise.events.index import Row
 from reprise.events.model import ModelRequested
 from reprise.events.record import Record
 from reprise.events.units import format_duration
-from reprise.events.version import VERSION
 from reprise.tools.commands import connect, emit, json_option, note, say, table
 
 RECENT_TREES = 30
@@ -100,24 +99,6 @@ def show(event: int, request: bool, as_json: bool) -> None:
         nearest = log.last(record.session, ModelRequested, upto=event)
         advice = f": the request before it is {nearest.id}" if nearest else ""
         raise UsageError(f"event {event} is {record.event.tag()}, not model_requested{advice}")
-    from reprise.projections.session import fold
+    from reprise.tools.travel.moments import Moment
 
-    state = fold(log.stream(record.session, upto=event))
-    assert state
-    click.echo(state.request(record.event).body())
-
-
-@click.command()
-@click.argument("session")
-def replay(session: str) -> int:
-    """Run a tree's deciders again on its recorded inputs, and check every decision and request."""
-    from reprise.tools.replay import replay_tree
-
-    log = connect().log
-    result = replay_tree(log, log.find(session).tree)
-    if result.recorded_by:
-        note(
-            f"this run was recorded by Reprise {result.recorded_by}, and this is {VERSION}, whose decisions may differ"
-        )
-    say(str(result.divergence or f"ok: {result.events:,} events of {result.sessions:,} session(s) replayed exactly"))
-    return 0 if result.ok else 4
+    click.echo(Moment.of(log, event).state().request(record.event).body())

@@ -80,18 +80,11 @@ def run(words: tuple[str, ...], as_json: bool, detach: bool, resume: str | None,
     except KeyboardInterrupt:
         with contextlib.suppress(KeyboardInterrupt):
             note("\nstopping...")
-            halt(client, row)
+            sessions.halt(client, row)
         note(f"reprise: interrupted. Go on with `reprise run --resume {row.name}`.")
         return 130
     sessions.report_spend(client.log.sessions("tree = ?", row.tree))
     return conclude(client, row, as_json)
-
-
-def halt(client: Client, row: Row) -> None:
-    sessions.stop(client, row.id)
-    for _ in sessions.follow(client, row.tree, client.log.last_id(), timeout_s=60):
-        if row.parent and (now := client.log.session(row.id)) and not now.busy:
-            return
 
 
 @click.command()
@@ -112,7 +105,7 @@ def wait(session: str, timeout: str | None) -> int:
 def stop(session: str) -> None:
     """Stop a session and everything below it. It can be resumed."""
     client = connect()
-    halt(client, row := client.log.find(session))
+    sessions.halt(client, row := client.log.find(session))
     note(f"{row.name} is {client.log.find(row.id).status}")
 
 

@@ -2,17 +2,18 @@
 
 import difflib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 
 from reprise.actors.deciders.session import advance
 from reprise.events.base import Decision, Event, Input
+from reprise.events.lineage import lineage
 from reprise.events.log import END, Log
 from reprise.events.record import Record
-from reprise.events.session import SessionCreated
+from reprise.events.session import SessionCreated, SessionRewound
 from reprise.events.version import VERSION
-from reprise.projections.session import Session, apply, begin
+from reprise.projections.session import apply, begin, fold
 
 
 @dataclass(frozen=True)
@@ -46,9 +47,14 @@ def _diverged(record: Record, recorded: Event | None, replayed: Event | None) ->
     return Divergence(record.id, record.session, "\n".join(diff))
 
 
-def check(records: list[Record]) -> Divergence | None:
+def check(log: Log, records: list[Record]) -> Divergence | None:
     """One session's stream. Its decisions must be exactly those that its inputs lead to."""
-    state: Session = begin(records[0])
+    if not isinstance(created := records[0].event, SessionCreated):
+        return Divergence(records[0].id, records[0].session, "the session does not start with session_created")
+    past = created.origin and fold(
+        lineage(log.archive(created.origin.archive), created.origin.session, upto=created.origin.at)
+    )
+    state = past or begin(records[0])
     position = 0
 
     def next_id() -> int:
@@ -59,7 +65,9 @@ def check(records: list[Record]) -> Divergence | None:
         if isinstance(record.event, Decision):
             return _diverged(record, record.event, None)
         try:
-            if not isinstance(record.event, Input):
+            if isinstance(record.event, SessionRewound):
+                state = fold(lineage(log, record.session, upto=record.id)) or state
+            if not isinstance(record.event, Input) or (past and position == 0):
                 apply(state, record)
                 position += 1
                 continue
@@ -76,13 +84,16 @@ def check(records: list[Record]) -> Divergence | None:
     return None
 
 
-def replay_tree(log: Log, tree: str) -> Replay:
+def replay_tree(log: Log, tree: str, upto: int = END) -> Replay:
+    """Divergences carry the ids that `log` shows. One after `upto` is not reported."""
+    log = log.archive(tree)
     rows, events, found, versions = log.sessions("tree = ?", tree), 0, [], set()
     for row in rows:
         records = list(log.stream(row.id))
         events += len(records)
-        found.append(check(records))
+        if (divergence := check(log, records)) and divergence.event + log.offset <= upto:
+            found.append(replace(divergence, event=divergence.event + log.offset))
         if isinstance(created := records[0].event, SessionCreated):
             versions.add(created.version)
-    first = min(filter(None, found), key=lambda divergence: divergence.event, default=None)
+    first = min(found, key=lambda divergence: divergence.event, default=None)
     return Replay(len(rows), events, first, ", ".join(sorted(versions - {VERSION})))

@@ -1,0 +1,113 @@
+"""Commands that move sessions in and out of a home."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from reprise.events.errors import UsageError
+from reprise.events.index import Row
+from reprise.events.messages import Collect, Import, Remove, WantSecrets
+from reprise.events.session import ConfigChanged, SessionCreated
+from reprise.tools import sessions
+from reprise.tools.client import Client
+from reprise.tools.commands import connect, note, say
+
+FORMATS = ("bundle", "jsonl", "ipynb")
+MAX_LISTED = 200
+
+
+def known_secrets(client: Client, row: Row) -> dict[str, str]:
+    from reprise.actors.secrets import secret_values
+
+    setups = (record.event for record in client.log.tree(row.tree, types=[SessionCreated, ConfigChanged]))
+    names = sorted(
+        {name for e in setups if isinstance(e, SessionCreated | ConfigChanged) for name in e.config.rights.env}
+    )
+    then = client.ask(WantSecrets(row.tree, names)) if client.card() else {}
+    return secret_values(sessions.environment(client.home), names) | {
+        f"{name} (as the session had it)": v for name, v in then.items()
+    }
+
+
+@click.command()
+@click.argument("session")
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(FORMATS, case_sensitive=False),
+    help="[default: by FILE's ending, else bundle]",
+)
+@click.option("-o", "--output", type=Path, required=True, metavar="FILE")
+def export(session: str, form: str | None, output: Path) -> None:
+    """Write a tree to a file. A bundle holds its events, files and variables, and replays anywhere."""
+    from reprise.tools.travel import bundle
+
+    client = connect()
+    row = client.log.find(session)
+    log, secrets = client.log.archive(row.tree), known_secrets(client, row)
+    form = form or next((name for name in FORMATS if output.suffix.lower() == f".{name}"), "bundle")
+    if not output.resolve().parent.is_dir() or output.is_dir():
+        raise UsageError(
+            f"cannot write {output}: {'it is a folder' if output.is_dir() else 'its folder does not exist'}"
+        )
+    if form == "bundle":
+        held = bundle.write(client.home, log, row.tree, output.resolve(), secrets)
+        more = [f"and {len(held) - MAX_LISTED:,} more"] * (len(held) > MAX_LISTED)
+        return note("\n  ".join([f"wrote {output}, which holds the events and:", *held[:MAX_LISTED], *more]))
+    if form == "jsonl":
+        data = bundle.as_lines(bundle.records_of(log, row.tree))
+    else:
+        from reprise.tools.travel.notebook import notebook
+
+        data = notebook(log, row.id)
+    bundle.refuse_secrets("an event", data, secrets)
+    output.write_bytes(data)
+    note(f"wrote {output}")
+
+
+@click.command("import")
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+def import_(file: Path) -> None:
+    """Add an exported tree to this home, to read, replay and fork."""
+    from reprise.tools.travel import bundle
+
+    client = connect()
+    client.connect()
+    tree, records = bundle.read(file, client.home)
+    client.ask(Import(tree, records), timeout_s=None)
+    say(tree)
+    note(f"imported {(name := client.log.find(tree).name)}: `reprise fork {name} --into DIR` makes it live")
+
+
+@click.command()
+@click.argument("session")
+@click.argument("name")
+def rename(session: str, name: str) -> None:
+    """Give a session another name."""
+    client = connect()
+    if (row := client.log.find(session)).parent:
+        raise UsageError(f"{row.name} is a sub-agent, and its parent knows it by that name")
+    sessions.rename(client, row, name)
+
+
+@click.command()
+@click.argument("session")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+def rm(session: str, yes: bool) -> None:
+    """Delete a tree's content for good. Its workspace, its forks and its accepted changes to H stay."""
+    client = connect()
+    if (row := client.log.find(session)).parent:
+        raise UsageError(f"{row.name} is a sub-agent: remove its whole tree, {client.log.find(row.tree).name}")
+    if not yes and sys.stdin.isatty() and not click.confirm(f"Delete {row.name} for good?", err=True):
+        return note("nothing was deleted")
+    if not client.log.quiet(row.tree):
+        sessions.halt(client, row)
+    client.ask(Remove(row.tree), timeout_s=None)
+    note(f"removed {row.name}")
+
+
+@click.command()
+def gc() -> None:
+    """Free the stored files and variables that nothing refers to, and old ones past the size cap."""
+    say(f"freed {connect().ask(Collect(), timeout_s=None) / 1e6:,.1f} MB")

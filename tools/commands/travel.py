@@ -1,0 +1,120 @@
+"""Commands that go back in time."""
+
+import contextlib
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from reprise.events.errors import UsageError
+from reprise.events.log import END, Log
+from reprise.events.version import VERSION
+from reprise.tools.commands import connect, emit, json_option, note, options, say
+
+if TYPE_CHECKING:
+    from reprise.tools.travel.moments import Moment
+
+event_type = click.IntRange(1, END - 1)
+
+
+@click.command()
+@click.argument("source", metavar="SESSION|FILE")
+@click.option("--to", type=event_type, metavar="EVENT", help="Stop at this event, and print the state there.")
+def replay(source: str, to: int | None) -> int:
+    """Run a tree's deciders again on its recorded inputs, and check every decision and request."""
+    from reprise.tools.travel.replay import replay_tree
+
+    client = connect()
+    with contextlib.ExitStack() as stack:
+        if Path(source).is_file() and not client.log.sessions("name = ?", source):
+            from reprise.tools.travel import bundle
+
+            _, log, tree = stack.enter_context(bundle.opened(Path(source), stores=False))
+            row = log.find(tree)
+        else:
+            log, row = client.log, client.log.find(source)
+        result = replay_tree(log, row.tree, to or END)
+        if result.recorded_by:
+            note(
+                f"this run was recorded by Reprise {result.recorded_by}, and this is {VERSION}, whose decisions may differ"
+            )
+        if result.divergence:
+            say(str(result.divergence))
+            return 4
+        if to:
+            from reprise.tools.travel.compare import summary
+            from reprise.tools.travel.moments import Moment
+
+            say(json.dumps(summary(Moment.of(log, to, row)), indent=2, ensure_ascii=False))
+        else:
+            say(f"ok: {result.events:,} events of {result.sessions:,} session(s) replayed exactly")
+    return 0
+
+
+@click.command()
+@click.argument("session")
+@click.option("--at", type=event_type, metavar="EVENT", help="[default: its latest]")
+@click.option("--into", type=Path, required=True, metavar="DIR", help="A new folder for the fork's files.")
+@click.option("--name", metavar="N", help="Name the fork.")
+@json_option
+@options.setting_options
+def fork(session: str, at: int | None, into: Path, name: str | None, as_json: bool, **flags: Any) -> None:
+    """Make a new session with the conversation, files, variables, children and H of one event."""
+    from reprise.tools.travel import fork as forking
+
+    client = connect()
+    row, notes = forking.fork(client, client.log.find(session), at, into, name, options.given(flags))
+    emit(row) if as_json else say(row.id)
+    note("\n".join([*notes, f'{row.name} waits in {row.workspace}: reprise run --resume {row.name} "..."']))
+
+
+@click.command()
+@click.argument("session")
+@click.option("--to", type=event_type, required=True, metavar="EVENT", help="It may lie on an abandoned branch.")
+@click.option("--dry-run", is_flag=True, help="Show what would change.")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+def rewind(session: str, to: int, dry_run: bool, yes: bool) -> None:
+    """Take a whole tree back in place. Edits by anyone else stay, and the rewind can be undone."""
+    from reprise.tools.travel import rewind as rewinding
+
+    client = connect()
+    row = client.log.find(session)
+    preview = rewinding.plan(client, row, to)
+    if dry_run or not yes or preview.conflicts:
+        say("\n".join(preview.lines))
+    preview.check()
+    if dry_run:
+        return
+    if not yes and not sys.stdin.isatty():
+        raise UsageError("there is no terminal to ask on: add --yes to rewind")
+    if not yes and not click.confirm("Rewind?", err=True):
+        return note("nothing was changed")
+    done, undo = rewinding.rewind(client, row, to)
+    say("\n".join([*done.lines * (yes or done.lines != preview.lines), f"rewound to event {done.to}"]))
+    say(f"undo with: reprise rewind {row.name} --to {undo}")
+
+
+def _moment(log: Log, name: str) -> "Moment":
+    from reprise.tools.travel.moments import Moment
+
+    if name.isascii() and name.isdigit() and int(name) <= log.last_id() and not log.sessions("name = ?", name):
+        return Moment.of(log, int(name))
+    return Moment.of(log, None, log.find(name))
+
+
+@click.command()
+@click.argument("a")
+@click.argument("b")
+@json_option
+def diff(a: str, b: str, as_json: bool) -> None:
+    """Compare two sessions or two events: conversation, files, variables and H."""
+    from reprise.kernel_bridge.files.checkpoints import Checkpoints
+    from reprise.tools.travel.compare import differences
+
+    client = connect()
+    parts = differences(_moment(client.log, a), _moment(client.log, b), Checkpoints(client.home.checkpoints))
+    emit(parts) if as_json else say(
+        "\n\n".join(f"== {title} ==\n{text or 'the same'}" for title, text in parts.items())
+    )

@@ -1,0 +1,153 @@
+"""A new live tree, in a new folder, from any event of another."""
+
+import contextlib
+import os
+import shutil
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from reprise.events.base import Event
+from reprise.events.config import Config
+from reprise.events.errors import RepriseError, UsageError
+from reprise.events.harness import HarnessForked
+from reprise.events.index import Row
+from reprise.events.kernel import FilesSaved
+from reprise.events.lineage import lineage
+from reprise.events.messages import Branch, Settle
+from reprise.events.session import BranchStarted, Origin
+from reprise.events.values import Rights
+from reprise.events.version import VERSION
+from reprise.kernel_bridge.files.checkpoints import Checkpoints
+from reprise.kernel_bridge.files.forks import furnish
+from reprise.projections.holdings import TYPES, Holdings
+from reprise.projections.session import Session, moved
+from reprise.tools import sessions
+from reprise.tools.client import Client
+from reprise.tools.project import Project
+from reprise.tools.settings import Values, configure, home_settings
+from reprise.tools.travel.moments import Moment
+
+
+def fork(
+    client: Client, row: Row, event: int | None, into: Path, name: str | None, flags: Values
+) -> tuple[Row, list[str]]:
+    """The new root, and what the user should know about it."""
+    into, tree = into.resolve(), os.urandom(6).hex()
+    name = sessions.check_name(client.log, name) if name else f"{row.name[:50]}-fork-{tree[:4]}"
+    if into.exists() and (not into.is_dir() or any(into.iterdir())):
+        raise UsageError(f"{into} is not an empty folder: a fork needs a new one")
+    if row.workspace and into.is_relative_to(row.workspace):
+        raise UsageError(
+            f"{into} is inside the session's own workspace, which a fork must not change: choose a folder outside it"
+        )
+    asked = Moment.of(client.log, event, row)
+    if not asked.files().tree and not row.imported:
+        client.ask(Settle(row.tree))
+    family = list(asked.family())
+    moment, root = family[0]
+    notes = [f"event {asked.event} is in the middle of a cell, so the fork starts from event {moment.event}"] * (
+        moment != asked
+    )
+    existed = into.exists()
+    try:
+        config = configure(_furnish(client, moment, root, into, notes), flags)
+        project = Project.at(into, client.log).id if row.imported else row.project
+        plans = _plan(family, tree, name, project, config)
+        files = moment.files()
+        plans[tree].append(FilesSaved(files.tree, 0, head=files.head, refs=files.refs))
+        _share_store(client, family, tree)
+        entries = tuple(entry.as_edit() for entry in moment.harness().values())
+        client.ask(Branch(tree, plans, [HarnessForked(tree, entries)]))
+    except RepriseError:
+        shutil.rmtree(into, ignore_errors=True)
+        if existed:
+            into.mkdir()
+        raise
+    return client.log.find(tree), notes + moment.caveats(root)
+
+
+def _furnish(client: Client, moment: Moment, state: Session, into: Path, notes: list[str]) -> Config:
+    files, checkpoints, old = moment.files(), Checkpoints(client.home.checkpoints), state.config.rights.workspace
+    if not files.tree or not checkpoints.has(files.tree):
+        raise RepriseError(
+            f"the files of that moment are not stored: {files.error or 'they were dropped, or never imported'}"
+        )
+    checkpoints.checkout(files.tree, into)
+    cwd = moved(state.config.cwd, old, str(into))
+    if not Path(cwd).resolve().is_relative_to(into):
+        cwd = str(into)
+    Path(cwd).mkdir(parents=True, exist_ok=True)
+    if moment.log.imported:
+        # A bundle's rights, commands and scripts are a stranger's. Only this machine's settings count.
+        notes.append("an imported session has no git history here, and takes this machine's settings")
+        return configure(Config("", Rights(str(into)), cwd, schema=state.config.schema), home_settings(client.home))
+    lent = furnish(Path(old), into, files.head, files.refs, [client.home.folder])
+    notes += [*lent.notes, *(f"{path} is shared with the origin, read-only" for path in lent.borrowed)]
+    present = sessions.config_of(client.log, moment.row.id)
+    rights = replace(
+        present.rights,
+        workspace=str(into),
+        allow_write=tuple(
+            path
+            for path in present.rights.allow_write
+            if not Path(old).is_relative_to(path) and not Path(path).is_relative_to(old)
+        ),
+        allow_read=(*present.rights.allow_read, *map(str, lent.borrowed)),
+        python_path=tuple(map(str, lent.python_path))
+        or tuple(moved(p, old, str(into)) for p in present.rights.python_path),
+    )
+    return replace(present, rights=rights, cwd=cwd, limits=sessions.config_of(client.log, moment.row.tree).limits)
+
+
+def _plan(
+    family: list[tuple[Moment, Session]], tree: str, name: str, project: str, config: Config
+) -> dict[str, list[Event]]:
+    (first, root), workspace = family[0], config.rights.workspace
+    ids = {id: os.urandom(6).hex() for _, state in family for id in state.family.names} | {root.id: tree}
+    old, plans = root.config.rights.workspace, {}
+    notice = f"The user forked this session from event {first.at}. The workspace is now {workspace}: use it in place of {old}."
+    for moment, state in family:
+        own = config
+        if state is not root:
+            same = state.config.model == root.config.model or bool(state.config.script)
+            own = replace(
+                config,
+                model=config.model if same else state.config.model,
+                rights=replace(config.rights, read_only=config.rights.read_only or state.config.rights.read_only),
+                cwd=moved(state.config.cwd, old, workspace),
+                limits=state.config.limits,
+                schema=state.config.schema,
+            )
+        created = replace(
+            state.setup,
+            name=name if state is root else state.setup.name,
+            project=project,
+            tree=tree,
+            config=own,
+            version=VERSION,
+            parent=None if state is root else ids[state.setup.parent or ""],
+            depth=state.setup.depth - root.setup.depth,
+            origin=Origin(state.id, moment.at, moment.log.imported),
+        )
+        saves = tuple(
+            replace(s, cwd=moved(s.cwd, old, workspace), path=tuple(moved(p, old, workspace) for p in s.path))
+            for s in moment.late_saves(state)
+        )
+        children = {id: ids[id] for id in (state.id, *state.family.names)}
+        plans[ids[state.id]] = list[Event]([created, BranchStarted(notice, own, saves, children)])
+    return plans
+
+
+def _share_store(client: Client, family: list[tuple[Moment, Session]], tree: str) -> None:
+    source, target, held = client.home.store(family[0][0].row.tree), client.home.store(tree), Holdings()
+    for moment, state in family:
+        for record in lineage(
+            moment.log, state.id, upto=moment.at, types=[kind for kind in TYPES if kind.tag() != "variables_saved"]
+        ):
+            held.add(record)
+        held.needed.update(variable.digest for variable in moment.variables(state)[0].values())
+    target.folder.mkdir(parents=True)
+    for digest in held.needed:
+        with contextlib.suppress(FileNotFoundError):  # dropped for the size cap; the restore names what is missing
+            os.link(source.path(digest), target.path(digest))

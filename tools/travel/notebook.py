@@ -1,0 +1,37 @@
+"""A session as a Jupyter notebook: its cells with their outputs, and what was said between them."""
+
+import json
+from typing import Any
+
+from reprise.events.kernel import CellFinished, CellStarted
+from reprise.events.lineage import lineage
+from reprise.events.log import Log
+from reprise.projections import history
+
+
+def notebook(log: Log, session: str) -> bytes:
+    cells: list[dict[str, Any]] = []
+    outputs: dict[int, list[dict[str, Any]]] = {}
+    for record in lineage(log, session, types=history.TYPES):
+        head = {"id": f"event-{record.id}", "metadata": {}}
+        if isinstance(event := record.event, CellStarted):
+            body = {
+                "source": event.code,
+                "execution_count": len(outputs) + 1,
+                "outputs": outputs.setdefault(record.id, []),
+            }
+            cells.append({"cell_type": "code", **head, **body})
+        elif isinstance(event, CellFinished):
+            streams = {"stdout": event.output, "stderr": event.note}
+            outputs[event.cell] += [
+                {"output_type": "stream", "name": k, "text": text} for k, text in streams.items() if text
+            ]
+            outputs[event.cell] += [
+                {"output_type": "display_data", "metadata": {}, "data": {i.media_type: i.data}} for i in event.images
+            ]
+        elif entry := history.entry(record):
+            # Indented, so that no HTML or image link in it is rendered.
+            text = entry.text.replace("\r", "\n").replace("\n", "\n    ")
+            cells.append({"cell_type": "markdown", **head, "source": f"**{entry.kind}** (#{entry.id})\n\n    {text}"})
+    metadata = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
+    return json.dumps({"nbformat": 4, "nbformat_minor": 5, "metadata": metadata, "cells": cells}, indent=1).encode()
