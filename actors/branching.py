@@ -4,7 +4,6 @@ import itertools
 import time
 from pathlib import Path
 
-import trio
 from msgspec.structs import replace
 
 from reprise.actors import janitor
@@ -43,9 +42,8 @@ async def on_settle(runtime: Runtime, request: Settle) -> int:
     log, tree = runtime.log, request.tree
     if request.evict:
         await evict(runtime, tree)
-    if not await runtime.post.ask(
-        f"files/{tree}", SaveFiles(log.last_id(), tree, log.find(tree).workspace, request.if_working)
-    ):
+    save = SaveFiles(log.last_id(), tree, log.find(tree).workspace, request.if_working)
+    if await runtime.post.ask(f"files/{tree}", save) is None:
         return 0
     return max(record.id for row in log.sessions("tree = ?", tree) if (record := log.last(row.id)))
 
@@ -92,7 +90,7 @@ async def _restore_files(runtime: Runtime, request: Branch) -> None:
     workspace, files = Path(runtime.log.find(request.tree).workspace), f"files/{request.tree}"
     runtime.post.send(files, Working("rewind", since=file_clock()))
     try:
-        await trio.to_thread.run_sync(runtime.checkpoints.apply, workspace, changes)
+        await runtime.blocking(runtime.checkpoints.apply, workspace, changes)
     finally:
         runtime.post.send(files, Working("rewind", until=time.time()))
         await runtime.post.ask(files, SaveFiles(runtime.log.last_id() + 1, request.tree, str(workspace)))

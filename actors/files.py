@@ -39,7 +39,7 @@ class FilesActor:
             with trio.move_on_after(IDLE_S) as nap:
                 message = await self.mailbox.receive()
                 if isinstance(message, SaveFiles) and message.if_working and not (self.since or self.spells):
-                    self.runtime.post.offer(message.reply_to, Reply(False))
+                    self.runtime.post.offer(message.reply_to, Reply())
                 elif isinstance(message, SaveFiles):
                     requests.append(message)
                 elif isinstance(message, Working):
@@ -62,7 +62,7 @@ class FilesActor:
         try:
             if trio.current_time() < self.retry_at:
                 raise RepriseError(self.files.error)
-            saved, times = await trio.to_thread.run_sync(self.capture, last, abandon_on_cancel=True)
+            saved, times = await self.runtime.blocking(self.capture, last)
         except RepriseError as error:
             # A workspace that is too large is slow to refuse, and no step should wait for that again and again.
             self.retry_at = max(self.retry_at, trio.current_time() + 100 * (time.time() - started))
@@ -79,7 +79,7 @@ class FilesActor:
         if news := self.files.news(saved, foreign):
             self.files.apply(await self.runtime.record(last.session, news, None))
         for request in requests:
-            self.runtime.post.offer(request.reply_to, Reply(True))
+            self.runtime.post.offer(request.reply_to, Reply(saved.tree))
         for message in later:
             self.mailbox.put(message)
 

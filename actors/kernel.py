@@ -14,7 +14,6 @@ from reprise.actors.files import file_clock
 from reprise.actors.post import Mailbox
 from reprise.actors.runtime import Runtime
 from reprise.actors.sandboxes import Workplace
-from reprise.actors.secrets import redact
 from reprise.events.base import Input, handlers
 from reprise.events.errors import RepriseError
 from reprise.events.host_calls import AnyCall, AwaitChild, Llm
@@ -131,10 +130,7 @@ class KernelActor:
             result = CellResult("died")
             self.notes.append(str(error))
         self.unsaved = message.cell, time.time()
-        output = redact(result.output, self.runtime.secrets(self.tree, self.setup.config.rights))
-        shown, whole = shorten(output, self.setup.config.output_chars, "; history.get(ID).text has more"), ""
-        if shown != output:
-            whole = await trio.to_thread.run_sync(self.store.put, [output.encode()])
+        shown, whole = await self.runtime.keep_output(self.tree, self.setup.config, result.output)
         note, self.notes = " ".join(filter(None, self.notes)), []
         self.report(CellFinished(message.cell, result.status, shown, note, whole, result.images), message.cell)
         if result.death:

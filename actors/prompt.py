@@ -19,6 +19,10 @@ window: slice it, search it, and hand out pieces
 history  all of this session, even what was shortened or compacted away. Each result opens with its #ID: \
 history.get(ID).text; history.search(regex, everywhere=False), where everywhere adds the project's other sessions
 compact(instructions="")  swap the conversation for a summary after this cell; also happens by itself
+job = background("make test")  for commands that take minutes: await it for .code and .output, or end your turn and be \
+woken when it ends; wait=False for a server
+heartbeat.create(text, every="5m"), .list(), .cancel(id)  reminders that wake you
+goal.get(), goal.complete(summary), goal.blocked(reason)  if the user has set a lasting goal
 
 text = await llm(prompt, schema=None, model=None)  one completion with no tools: the cheap way to map over pieces
 child = rlm(task, context=None, name=None, schema=None, model=None, max_cost=None, read_only=False)  starts a \

@@ -3,21 +3,25 @@
 import contextlib
 import itertools
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
 import trio
 
 from reprise.actors.models import Models
 from reprise.actors.post import Post
 from reprise.actors.sandboxes import Sandboxes
-from reprise.actors.secrets import secret_values
+from reprise.actors.secrets import redact, secret_values
 from reprise.events.base import Event
+from reprise.events.config import Config
 from reprise.events.home import Home
 from reprise.events.log import Log
 from reprise.events.messages import Append, Deliver, Tuning
 from reprise.events.record import Record
-from reprise.events.session import MessageSent
+from reprise.events.session import ALIVE, MessageSent
+from reprise.events.text import shorten
 from reprise.events.values import Rights
 from reprise.kernel_bridge.files.checkpoints import Checkpoints
 from reprise.kernel_bridge.launcher import Launcher
@@ -37,6 +41,7 @@ class Runtime:
     environs: dict[str, dict[str, str]]  # by tree. They hold keys, so they are never logged
     tuning: Tuning
     now: Callable[[], float] = time.time
+    blocking: Callable[..., Awaitable[Any]] = partial(trio.to_thread.run_sync, abandon_on_cancel=True)  # noqa: RUF009
     checkpoints: Checkpoints = field(init=False)
     captures: trio.Semaphore = field(default_factory=lambda: trio.Semaphore(MAX_CAPTURES))
     sweeping: trio.Lock = field(default_factory=trio.Lock)
@@ -71,6 +76,12 @@ class Runtime:
     def secrets(self, tree: str, rights: Rights) -> dict[str, str]:
         return secret_values(self.environs.get(tree, {}), rights.env)
 
+    async def keep_output(self, tree: str, config: Config, output: str) -> tuple[str, str]:
+        """What the model is shown of it, and if that is not all, where the store has the rest."""
+        output = redact(output, self.secrets(tree, config.rights))
+        shown = shorten(output, config.output_chars, "; history.get(ID).text has more")
+        return shown, "" if shown == output else await self.blocking(self.home.store(tree).put, [output.encode()])
+
     def forward(self, letter: Record) -> None:
         """A letter for a tree that is not awake stays in the outbox until the user resumes that tree."""
         sent = letter.event
@@ -82,7 +93,7 @@ class Runtime:
     def revive(self, tree: str) -> None:
         """Have a tree carry on from wherever its log ends."""
         for row in self.log.sessions("tree = ?", tree):
-            if row.busy or row.status == "suspended":
+            if row.status in (*ALIVE, "suspended"):
                 self.post.wake(f"session/{row.id}")
         for letter in self.log.letters(tree):
             self.forward(letter)

@@ -10,12 +10,14 @@ from msgspec.structs import replace
 from reprise.actors import reads
 from reprise.actors.deciders.budget import reservation
 from reprise.actors.deciders.session import advance, recovery, wake_at
+from reprise.actors.jobs import run_job
 from reprise.actors.kernel import KernelActor
 from reprise.actors.models.exchange import Exchange
 from reprise.actors.post import Mailbox
 from reprise.actors.runtime import JOURNAL, REFINER, Runtime
 from reprise.actors.secrets import redact_event
 from reprise.events import host_calls
+from reprise.events.autonomy import GoalSet, JobKilled, JobStarted, TimerRequested
 from reprise.events.base import Event, handlers
 from reprise.events.errors import RepriseError
 from reprise.events.kernel import CellInterrupted, CellStarted, HostAnswered, HostCalled, HostRead
@@ -70,7 +72,16 @@ from reprise.projections import ledger
 from reprise.projections.session import Session, fold
 
 Effect = Callable[[], object]
-FROM_OUTSIDE = (MessageReceived, HostCalled, HostRead, ModelFailed, BriefingReceived, ErrandFinished)
+FROM_OUTSIDE = (
+    MessageReceived,
+    GoalSet,
+    TimerRequested,
+    HostCalled,
+    HostRead,
+    ModelFailed,
+    BriefingReceived,
+    ErrandFinished,
+)
 NAP_S = 5.0  # the wall clock is read at least this often, because a laptop may have slept
 CROWD = 48  # with more kernels than this, idle ones are put away at once
 KEEP_UNSAVED_S = 86_400  # how long an idle kernel is kept for the sake of variables that cannot be saved
@@ -92,7 +103,7 @@ class SessionActor:
         self.ledger, self.kernel = f"ledger/{state.setup.tree}", f"kernel/{state.id}"
         self.files = f"files/{state.setup.tree}"
         self.uncommitted: deque[list[Effect]] = deque()
-        self.wire: dict[int, trio.CancelScope] = {}
+        self.under_way: dict[int, trio.CancelScope] = {}  # model calls and jobs
         self.active_at = trio.current_time()
         self.has_kernel = self.resting = False
         self.leaving = ""  # who asked for that
@@ -130,7 +141,7 @@ class SessionActor:
         if self.idle and self.has_kernel and not self.resting and (crowded or idle_s > self.runtime.tuning.idle_s):
             self.has_kernel, self.resting = False, True
             self.tasks.start_soon(self.rest, idle_s > KEEP_UNSAVED_S)
-        return self.idle and not self.has_kernel and not self.resting and due is None
+        return self.idle and not self.has_kernel and not self.resting and not self.under_way and due is None
 
     async def rest(self, force: bool) -> None:
         put_away = await self.post.ask(self.kernel, Rest(force))
@@ -201,10 +212,15 @@ class SessionActor:
             case ModelRequested():
                 environ = self.runtime.environs.get(state.setup.tree, {})
                 exchange = Exchange(state.id, event.purpose, state.request(event), environ, state.config.script)
-                self.wire[event.call] = trio.CancelScope()
+                self.under_way[event.call] = trio.CancelScope()
                 return partial(self.tasks.start_soon, self.call_model, event.call, record.id, exchange)
-            case CallDropped() if event.call in self.wire:
-                return self.wire[event.call].cancel
+            case CallDropped() if event.call in self.under_way:
+                return self.under_way[event.call].cancel
+            case JobStarted():
+                self.under_way[record.id] = trio.CancelScope()
+                return partial(self.tasks.start_soon, self.job, record.id, event)
+            case JobKilled() if event.job in self.under_way:
+                return self.under_way[event.job].cancel
             case BriefingRequested():
                 self.post.send(REFINER, Errand(self.caller(), record))
             case RefinementStarted() | ReviewStarted() | QuestionAnswered():
@@ -238,9 +254,14 @@ class SessionActor:
         return Prepare(self.state.config, self.state.setup.context)
 
     async def call_model(self, call: int, cause: int, exchange: Exchange) -> None:
-        outcome = await self.runtime.models.call(call, exchange, self.wire[call])
-        del self.wire[call]
+        outcome = await self.runtime.models.call(call, exchange, self.under_way[call])
+        del self.under_way[call]
         self.mailbox.put(Deliver([outcome], cause))
+
+    async def job(self, id: int, job: JobStarted) -> None:
+        outcome = await run_job(self.runtime, self.caller(), id, job, self.under_way[id])
+        del self.under_way[id]
+        self.mailbox.put(Deliver([outcome], id))
 
     def on_leave(self, message: Leave) -> None:
         self.leaving = message.reply_to
@@ -252,7 +273,7 @@ class SessionActor:
     def on_deliver(self, message: Deliver) -> None:
         """A letter or a client's prompt may come twice after a crash. It is acknowledged again, and applied once."""
         receipts, events = self.state.inbox.receipts, message.events
-        marks = [getattr(event, "key", "") or message.cause for event in events if isinstance(event, Letter)]
+        marks = [getattr(event, "key", "") or (isinstance(event, Letter) and message.cause) for event in events]
         repeated = any(mark and mark in receipts for mark in marks)
         if events == [HarnessMoved()] and self.state.briefing.stale:
             return

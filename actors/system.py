@@ -17,7 +17,7 @@ from reprise.actors.sandboxes import Sandboxes
 from reprise.actors.supervisor import Supervisor
 from reprise.events.home import Home
 from reprise.events.messages import Tuning
-from reprise.events.session import BUSY, SessionSuspended
+from reprise.events.session import ALIVE, SessionSuspended
 from reprise.events.writer import Writer
 from reprise.kernel_bridge.launcher import open_launcher
 
@@ -57,5 +57,5 @@ async def open_system(
 
 async def _suspend(runtime: Runtime) -> None:
     await runtime.commit([])
-    rows = [row for row in runtime.log.sessions(f"status in {BUSY}") if row.tree not in runtime.environs]
+    rows = [row for row in runtime.log.sessions(f"status in {ALIVE}") if row.tree not in runtime.environs]
     await runtime.commit([runtime.stamp(row.id, SessionSuspended()) for row in rows])

@@ -42,6 +42,9 @@ class Config(Value, frozen=True):
     output_chars: int = 16_000
     max_wait_s: float = 600.0
     detached: bool = False
+    gates: tuple[str, ...] = ()
+    gate_timeout_s: float = 3600.0
+    progress_guard: bool = True
     refine: Refining = Refining()
     frozen_harness: str = ""  # where the store has an H that is used in place of the project's, and cannot change
 

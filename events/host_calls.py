@@ -61,7 +61,44 @@ class Refine(Call, frozen=True):
     instructions: str = ""
 
 
-Decided = Refine | Spawn | AwaitChild | StopChild | ListChildren | Send | Llm | Compact
+class GetGoal(Call, frozen=True):
+    pass
+
+
+class EndGoal(Call, frozen=True):
+    text: Text
+    blocked: bool = False
+
+
+class CreateHeartbeat(Call, frozen=True):
+    text: Annotated[str, Meta(pattern=r"\S", max_length=4000)]
+    every_s: Annotated[float, Meta(ge=0.1, le=1e9)]
+
+
+class ListTimers(Call, frozen=True):
+    pass
+
+
+class CancelHeartbeat(Call, frozen=True):
+    timer: int
+
+
+class StartJob(Call, frozen=True):
+    command: Annotated[str, Meta(pattern=r"\S", max_length=100_000)]
+    cwd: str
+    wait: bool = True
+
+
+class AwaitJob(Call, frozen=True):
+    job: int
+
+
+class StopJob(Call, frozen=True):
+    job: int
+
+
+Autonomous = GetGoal | EndGoal | CreateHeartbeat | ListTimers | CancelHeartbeat | StartJob | AwaitJob | StopJob
+Decided = Autonomous | Refine | Spawn | AwaitChild | StopChild | ListChildren | Send | Llm | Compact
 """Calls that a decider answers."""
 
 

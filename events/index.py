@@ -10,6 +10,7 @@ from reprise.events.base import Event
 from reprise.events.model import ModelFailed, ModelReplied, SpendCharged
 from reprise.events.record import Record
 from reprise.events.session import (
+    ALIVE,
     BUSY,
     Letter,
     MessageSent,
@@ -116,7 +117,7 @@ def update(db: sqlite3.Connection, record: Record) -> None:
             db.execute("delete from outbox where id between ? and ?", (event.first, record.id))
             db.execute(
                 "update sessions set imported = 1, project = '', workspace = '',"
-                f" status = iif(status in {BUSY}, 'stopped', status) where tree = ?",
+                f" status = iif(status in {ALIVE}, 'stopped', status) where tree = ?",
                 (record.session,),
             )
         case SessionRenamed():

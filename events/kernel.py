@@ -75,7 +75,7 @@ class HostAnswered(Decision, frozen=True):
     ticket: int
     value: Any = None
     error: str = ""
-    collected: int = 0  # the `child_answered` event that a cell has now seen
+    collected: int = 0  # the child's answer or the job's result that a cell has now seen
 
 
 class HostRead(Input, frozen=True):

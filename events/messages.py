@@ -146,7 +146,7 @@ class Working(Message, frozen=True):
 
 
 class SaveFiles(Message, frozen=True):
-    """Sent by way of the session, which fills it in."""
+    """Sent by way of the session, which fills it in. Answered with the checkpoint."""
 
     moment: int = 0
     session: str = ""

@@ -8,10 +8,11 @@ from reprise.events.kernel import VariablesSaved
 from reprise.events.learning import ChangeReported
 from reprise.events.values import Value
 
-Ending = Literal["done", "failed", "stopped", "limit"]
-Status = Literal["idle", "running", "waiting", "parked", "suspended"] | Ending
+Ending = Literal["done", "failed", "stopped", "limit", "blocked"]
+Status = Literal["idle", "running", "waiting", "parked", "scheduled", "suspended"] | Ending
 BUSY = ("running", "waiting", "parked")
-Sender = Literal["user", "parent", "agent", "harness"]
+ALIVE = (*BUSY, "scheduled")  # a session that needs the daemon
+Sender = Literal["user", "parent", "agent", "harness", "event"]  # the last two are Reprise; only an event wakes
 
 
 class Origin(Value, frozen=True):
@@ -136,6 +137,7 @@ class TurnEnded(Decision, frozen=True):
     status: Ending
     text: str  # the answer, or the reason
     data: Any = None  # the answer, if there is a schema
+    interim: bool = False  # a child, a job or a timer will start another turn
 
 
 class StatusChanged(Decision, frozen=True):

@@ -19,7 +19,7 @@ from reprise.events.session import BranchStarted
 
 class Call(msgspec.Struct):
     plan: CallPlanned
-    planned_at: float
+    failing_since: float = 0.0
     attempts: int = 0
     reserved: Usage = Usage()
     request: int | None = None  # the `model_requested` event, while it is on the wire
@@ -34,7 +34,7 @@ class Calls(msgspec.Struct):
     answered: bool = False  # the service has worked at least once
 
     def on_call_planned(self, event: CallPlanned, record: Record) -> None:
-        self._open(record.id, Call(event, record.time))
+        self._open(record.id, Call(event))
 
     def on_call_granted(self, event: CallGranted, record: Record) -> None:
         if call := self.open.get(event.call):
@@ -56,7 +56,8 @@ class Calls(msgspec.Struct):
 
     def on_retry_scheduled(self, event: RetryScheduled, record: Record) -> None:
         assert self.ended
-        self._open(event.call, Call(self.ended.plan, self.ended.planned_at, event.attempt))
+        since = self.ended.failing_since if self.ended.attempts and event.at > record.time else record.time
+        self._open(event.call, Call(self.ended.plan, since, event.attempt))
         self.parked = event.at - record.time > 60
 
     def on_call_dropped(self, event: CallDropped, record: Record) -> None:

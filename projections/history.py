@@ -2,12 +2,23 @@
 
 import msgspec
 
+from reprise.events.autonomy import JobFinished, TimerFired
 from reprise.events.kernel import CellFinished, CellSkipped, CellStarted
 from reprise.events.model import ModelReplied
 from reprise.events.record import Record
 from reprise.events.session import ChildAnswered, ContextOpened, MessageReceived
 
-TYPES = (MessageReceived, ChildAnswered, ModelReplied, CellStarted, CellFinished, CellSkipped, ContextOpened)
+TYPES = (
+    MessageReceived,
+    ChildAnswered,
+    ModelReplied,
+    CellStarted,
+    CellFinished,
+    CellSkipped,
+    ContextOpened,
+    JobFinished,
+    TimerFired,
+)
 
 
 class Entry(msgspec.Struct, frozen=True):
@@ -31,6 +42,10 @@ def entry(record: Record) -> Entry | None:
             kind, text = "cell", event.code
         case CellFinished():
             kind, text, whole = "output", event.output or event.note, event.whole
+        case JobFinished() if event.output:
+            kind, text, whole = "job", event.output, event.whole
+        case TimerFired():
+            kind, text = "message", event.text
         case CellSkipped():
             kind, text = "output", event.reason
         case ContextOpened():

@@ -2,6 +2,7 @@
 
 import msgspec
 
+from reprise.events.autonomy import GoalSet, TimerFired, TimerRequested
 from reprise.events.learning import ChangeReported
 from reprise.events.record import Record
 from reprise.events.session import (
@@ -45,6 +46,17 @@ class Inbox(msgspec.Struct):
         if event.status == "rejected":
             text = f"Your change {event.change} to the harness was rejected, and is withdrawn: {event.reason}"
             self.waiting[record.id] = MessageReceived("harness", text)
+
+    def on_timer_requested(self, event: TimerRequested, record: Record) -> None:
+        self.receipts.add(event.key)
+
+    def on_timer_fired(self, event: TimerFired, record: Record) -> None:
+        self.waiting[record.id] = MessageReceived("event", event.text)
+        self.orders.add(record.id)
+
+    def on_goal_set(self, event: GoalSet, record: Record) -> None:
+        text = "What the user asks next is a lasting goal: work on it until you call goal.complete(summary) or goal.blocked(reason)."
+        self.waiting[record.id] = MessageReceived("harness", text if event.text else "The user has dropped your goal.")
 
     def on_continue_requested(self, event: ContinueRequested, record: Record) -> None:
         self.waiting[record.id] = MessageReceived("harness", "The user asks you to carry on from where you stopped.")

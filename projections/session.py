@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import field
@@ -21,6 +21,7 @@ from reprise.events.session import (
     SessionCreated,
     SessionResumed,
 )
+from reprise.projections.autonomy import Gates, Goal, Jobs, Progress, Timers
 from reprise.projections.calls import Calls
 from reprise.projections.clock import Stopwatch
 from reprise.projections.compaction import Compaction
@@ -30,6 +31,8 @@ from reprise.projections.inbox import Inbox
 from reprise.projections.kernel import Kernel
 from reprise.projections.learning import Briefing, Learning
 from reprise.projections.turn import Turn
+
+Part = TypeVar("Part")
 
 
 def moved(path: str, old: str, new: str) -> str:
@@ -49,6 +52,11 @@ class Session(msgspec.Struct):
     compaction: Compaction = field(default_factory=Compaction)
     briefing: Briefing = field(default_factory=Briefing)
     learning: Learning = field(default_factory=Learning)
+    goal: Goal = field(default_factory=Goal)
+    timers: Timers = field(default_factory=Timers)
+    jobs: Jobs = field(default_factory=Jobs)
+    gates: Gates = field(default_factory=Gates)
+    progress: Progress = field(default_factory=Progress)
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
 
     @property
@@ -122,3 +130,11 @@ def fold(records: Iterable[Record]) -> Session | None:
         state = state or begin(record)
         apply(state, record)
     return state
+
+
+def fold_part(part: Part, read: Callable[[Iterable[type[Tagged]]], Iterable[Record]]) -> Part:
+    """One part of a session's state, from only the events that it handles."""
+    table = handlers(part)
+    for record in read(table):
+        table[type(record.event)](record.event, record)
+    return part

@@ -70,7 +70,7 @@ class Turn(msgspec.Struct):
         self.status = event.status
 
     def on_session_resumed(self, event: SessionResumed, record: Record) -> None:
-        self.resumes += 1
+        self.resumes += self.open and self.status == "running"  # one that was only waiting is not to blame
 
     def on_session_set_aside(self, event: SessionSetAside, record: Record) -> None:
         self.status, self.ended = "suspended", TurnEnded("failed", event.reason)

@@ -13,6 +13,7 @@ from reprise.events.version import VERSION
 
 MODULES = {
     "run": ("run", "wait", "stop", "send", "compact", "refine"),
+    "autonomy": ("goal", "schedule"),
     "harness": ("harness",),
     "inspect": ("ls", "log", "show"),
     "travel": ("replay", "fork", "rewind", "diff"),

@@ -16,7 +16,7 @@ from reprise.events.errors import RepriseError
 from reprise.events.home import Home
 from reprise.events.log import Log
 from reprise.events.messages import Card, Message, Reply
-from reprise.events.session import BUSY
+from reprise.events.session import ALIVE
 from reprise.events.version import VERSION
 
 if TYPE_CHECKING:
@@ -136,7 +136,7 @@ class Client:
         )
 
     def _retire(self, card: Card) -> None:
-        if self.log.sessions(f"status in {BUSY}"):
+        if self.log.sessions(f"status in {ALIVE}"):
             raise RepriseError(
                 f"a daemon of version {card.version} is still at work, and this is {VERSION}: "
                 "wait for it, or run `reprise shutdown` and resume its sessions"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from reprise.events.autonomy import JobFinished, JobStarted, TimerFired
 from reprise.events.index import Row
 from reprise.events.kernel import CellFinished, CellSkipped, CellStarted, FilesSaved
 from reprise.events.learning import ChangeReported, ErrandFinished
@@ -21,6 +22,7 @@ from reprise.events.session import (
     SessionResumed,
     SessionSetAside,
     SessionSuspended,
+    TextAppended,
     TurnEnded,
 )
 from reprise.events.text import clean
@@ -59,7 +61,12 @@ def describe(record: Record, most: int | None = 8) -> str:
         case ModelFailed() if event.kind not in ("cancelled", "fatal"):
             return clean(event.message)
         case RetryScheduled():
-            return f"retry {event.attempt} in {format_duration(event.at - record.time)}"
+            wait_s = event.at - record.time
+            return (
+                f"{'parked: ' * (wait_s > 60)}retry {event.attempt} in {format_duration(wait_s)}"
+                if wait_s
+                else "sending it again"
+            )
         case ChildSpawned():
             return excerpt(f"started {event.name}: {event.task}", most and 2)
         case ChildAnswered():
@@ -73,6 +80,21 @@ def describe(record: Record, most: int | None = 8) -> str:
             return excerpt(f"not in the checkpoint, so a rewind will not restore it: {event.error}{skipped}", most)
         case BranchStarted():
             return excerpt(event.notice, most)
+        case JobStarted():
+            return excerpt(f"{'gate' if event.gate else f'job {record.id}'}: {event.command}", most and 2)
+        case JobFinished():
+            how = (
+                "not run again: no file has changed"
+                if event.unchanged
+                else "ended"
+                if event.code is None
+                else f"exit {event.code}"
+            )
+            return excerpt(f"job {event.job}: {how}\n{event.output}", most, "    ")
+        case TimerFired():
+            return excerpt(event.text, most)
+        case TextAppended(nudge="goal" | "repeat" | "cut" | "empty" | "schema"):
+            return excerpt(event.text.removeprefix("<notice>").removesuffix("</notice>"), most)
         case CompactionStarted():
             return "compacting the conversation"
         case CompactionFailed():

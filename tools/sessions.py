@@ -6,16 +6,19 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec.structs import replace
 
 from reprise.actors.prompt import SYSTEM, TOOL
+from reprise.events.autonomy import GoalSet, Timer, TimerRequested, TimerSet
 from reprise.events.base import Event
 from reprise.events.config import Config, Context, Schema
 from reprise.events.errors import RepriseError, UsageError
 from reprise.events.home import Home
 from reprise.events.index import Row
+from reprise.events.lineage import lineage
 from reprise.events.log import Log
 from reprise.events.messages import Note, Tell, Watch
 from reprise.events.model import Usage
@@ -40,8 +43,11 @@ from reprise.tools.client import Client, DaemonGone
 from reprise.tools.project import Project
 from reprise.tools.settings import Values, configure
 
+if TYPE_CHECKING:
+    from reprise.projections.autonomy import Goal
+
 MAX_PROMPT_CHARS = 2_000_000
-EXIT_CODES = {"done": 0, "failed": 1, "stopped": 1, "limit": 3}
+EXIT_CODES = {"done": 0, "failed": 1, "stopped": 1, "blocked": 1, "limit": 3}
 
 
 @dataclass
@@ -53,6 +59,8 @@ class Order:
     flags: Values = field(default_factory=dict)
     schema: Schema | None = None
     context: Callable[[Store], Context | None] = lambda store: None
+    goal: bool = False  # the prompt is a lasting objective
+    timers: tuple[Timer, ...] = ()
     detached: bool = False
     harness: Path | None = None  # an exported H to use, frozen
     warn: Callable[[str], None] = lambda warning: None
@@ -76,6 +84,33 @@ def prompt(text: str, follow_up: bool = False) -> MessageReceived:
     return MessageReceived("user", encodable(text), follow_up=follow_up, key=os.urandom(8).hex())
 
 
+def timer_request(timer: Timer) -> TimerRequested:
+    return TimerRequested(timer, os.urandom(8).hex())
+
+
+def _asked(order: Order) -> list[Event]:
+    if order.goal and order.prompt is None:
+        raise UsageError("--goal needs a prompt")
+    said = [] if order.prompt is None else [prompt(order.prompt)]
+    return [*(GoalSet(message.text) for message in said if order.goal), *map(timer_request, order.timers), *said]
+
+
+def timers_of(log: Log, session: str) -> dict[int, Timer]:
+    from reprise.projections.autonomy import Timers
+    from reprise.projections.session import fold_part
+
+    if not log.last(session, TimerSet, BranchStarted):
+        return {}
+    return fold_part(Timers(), lambda types: lineage(log, session, types=types)).all
+
+
+def goal_of(log: Log, session: str) -> "Goal":
+    from reprise.projections.autonomy import Goal
+    from reprise.projections.session import fold_part
+
+    return fold_part(Goal(), lambda types: lineage(log, session, types=types))
+
+
 def check_name(log: Log, name: str) -> str:
     if not re.fullmatch(r"\w[\w.-]{0,63}", name) or name in ("parent", "user"):
         raise UsageError(f"{name!r} cannot be a name: use up to 64 letters, digits, dots and dashes")
@@ -90,7 +125,7 @@ def _name_for(log: Log, text: str, id: str) -> str:
 
 
 def start(client: Client, folder: Path, order: Order) -> str:
-    id, first = os.urandom(6).hex(), [] if order.prompt is None else [prompt(order.prompt)]
+    id, first = os.urandom(6).hex(), _asked(order)
     log = client.log
     project = Project.at(folder, log)
     name = check_name(log, order.name) if order.name else _name_for(log, order.prompt or "", id)
@@ -134,11 +169,9 @@ def resume(client: Client, row: Row, order: Order) -> None:
     events: list[Event] = [ConfigChanged(new)] if new != old and not row.parent else []
     if context := order.context(client.home.store(row.tree)):
         events.append(ContextReplaced(context))
-    if order.prompt is not None:
-        events.append(prompt(order.prompt))
-    elif row.status in ("failed", "stopped", "limit") or (
-        row.status == "idle" and client.log.last(row.id, BranchStarted)
-    ):
+    events += _asked(order)
+    halted = not row.busy and row.status != "suspended" and outcome(client.log, row.id).status != "done"
+    if order.prompt is None and (halted or (row.status == "idle" and client.log.last(row.id, BranchStarted))):
         events.append(ContinueRequested())
     tell(client, row.id, *events, adopt=True)
 

@@ -88,10 +88,11 @@ def on_model_failed(state: Session, event: ModelFailed, record: Record) -> list[
     attempt, config = call.attempts + 1, state.config
     jitter = 1 + (event.call * 7 + attempt * 3) % 10 / 40  # so that trees that failed together do not retry together
     backoff_s = min(0.25 * 2 ** min(attempt, 20), 300 if config.detached else 30) * jitter
-    wait_s = 0 if event.kind == "lost" else event.retry_after_s or backoff_s
-    if (
-        state.now + wait_s - call.planned_at > (DETACHED_PATIENCE_S if config.detached else config.max_wait_s)
-        and wait_s
+    if event.kind == "lost":
+        return [RetryScheduled(event.call, call.plan.model, call.attempts, state.now)]
+    wait_s = event.retry_after_s or backoff_s
+    if state.now + wait_s - (call.failing_since if call.attempts else state.now) > (
+        DETACHED_PATIENCE_S if config.detached else config.max_wait_s
     ):
         reason = (
             f"{event.message}; the next try would be in {format_duration(wait_s)}, which is longer than this run waits"

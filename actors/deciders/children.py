@@ -56,6 +56,7 @@ def spawn(state: Session, call: Spawn, event_id: int) -> ChildSpawned:
         effort=call.effort or (config.effort if model == config.model else ""),
         cwd=str(cwd),
         schema=call.schema,
+        gates=(),
         limits=Limits(cost=call.max_cost),
         rights=replace(config.rights, read_only=config.rights.read_only or call.read_only),
     )
@@ -118,11 +119,13 @@ def answer_waiters(state: Session) -> list[Decision]:
 
 def report_to_parent(state: Session) -> list[Decision]:
     family, turn, parent = state.family, state.turn, state.setup.parent
-    if not (parent and family.owes_answer and turn.ended) or turn.open or family.busy:
+    if not (parent and family.owes_answer and turn.ended) or turn.open or family.busy or state.jobs.busy:
         return []
-    if family.unheard and not turn.halted:
+    if (family.unheard or any(job.wait for job in state.jobs.unheard.values())) and not turn.halted:
         return []
-    upto = 0 if state.inbox.orders else state.inbox.from_parent
+    upto = (
+        0 if any(state.inbox.waiting[id].sender == "parent" for id in state.inbox.orders) else state.inbox.from_parent
+    )
     answer = ChildAnswered(
         state.setup.name, turn.ended.status, turn.ended.text, upto, turn.ended.data, state.inbox.hops
     )

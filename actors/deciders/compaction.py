@@ -107,6 +107,12 @@ def open_context(state: Session) -> list[Decision]:
         "The conversation was compacted. `history` still has all of it, and the kernel was not touched.",
         "Variables: " + shorten(", ".join(state.kernel.names()) or "none", room // 4),
         *(["Children: " + shorten(", ".join(children), room // 4)] if children else []),
+        *(
+            [f"Your goal, until goal.complete() or goal.blocked(): {shorten(state.goal.text, room // 2)}"]
+            if state.goal.text
+            else []
+        ),
+        *(f"Job {id} is running: {shorten(job.command, 200)}" for id, job in state.jobs.running.items()),
         f"Your summary:\n{_summary(state)}",
     ]
     parts = [*inbox.context_head(state), *_instructions(state, room), inbox.notice("\n".join(facts))]

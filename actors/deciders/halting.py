@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from reprise.events.autonomy import JobKilled
 from reprise.events.base import Decision
 from reprise.events.kernel import CellInterrupted, CellSkipped, HostAnswered
 from reprise.events.learning import QuestionAnswered
@@ -21,17 +22,21 @@ from reprise.events.units import format_duration
 from reprise.projections.family import Child
 from reprise.projections.session import Session
 
-MAX_RESUMES = 5
+MAX_RESUMES = 7
 
 
 def halt(state: Session, status: Ending, reason: str) -> list[Decision]:
     if state.turn.halting:
         return []
-    return [TurnHalted(status, reason), *stop_children(state, reason)]
+    return [TurnHalted(status, reason), *stop_all_below(state, reason)]
 
 
-def stop_children(state: Session, reason: str) -> list[Decision]:
-    return [decision for child in state.family.children.values() for decision in stop_child(state, child, reason)]
+def stop_all_below(state: Session, reason: str) -> list[Decision]:
+    jobs = [JobKilled(id) for id in state.jobs.running if id not in state.jobs.killed]
+    return [
+        *jobs,
+        *(decision for child in state.family.children.values() for decision in stop_child(state, child, reason)),
+    ]
 
 
 def stop_child(state: Session, child: Child, reason: str) -> list[Decision]:
@@ -41,7 +46,7 @@ def stop_child(state: Session, child: Child, reason: str) -> list[Decision]:
 
 
 def on_stop_requested(state: Session, event: StopRequested, record: Record) -> list[Decision]:
-    return halt(state, "stopped", event.reason) if state.turn.busy else stop_children(state, event.reason)
+    return halt(state, "stopped", event.reason) if state.turn.busy else stop_all_below(state, event.reason)
 
 
 def on_session_resumed(state: Session, event: SessionResumed, record: Record) -> list[Decision]:
@@ -73,7 +78,7 @@ def wind_up(state: Session) -> list[Decision]:
             decisions += [CallDropped(id), *answer(call.plan, error=halting.reason)]
     if state.kernel.cell and not state.kernel.interrupted:
         decisions.append(CellInterrupted(state.kernel.cell))
-    if decisions or state.kernel.cell or state.calls.open:
+    if decisions or state.kernel.cell or state.calls.open or state.jobs.running:
         return decisions
     skipped = [CellSkipped(call["id"], f"Not run: {halting.reason}.") for call in state.conversation.owed]
     return [*skipped, TurnEnded(halting.status, halting.reason)]
@@ -89,7 +94,8 @@ def deadline(state: Session) -> float | None:
 def enforce_time_limit(state: Session) -> list[Decision]:
     if (at := deadline(state)) is None or state.now < at:
         return []
-    if not (state.turn.open or state.family.busy or any(c.plan.purpose == "llm" for c in state.calls.open.values())):
+    waiting = state.family.busy or state.jobs.busy or state.turn.status == "waiting"
+    if not (state.turn.open or waiting or any(c.plan.purpose == "llm" for c in state.calls.open.values())):
         return []  # it has answered, and only its bookkeeping is left
     limit = format_duration(state.config.limits.time_s or 0)
     return halt(state, "limit", f"the time limit of {limit} was reached (--max-time)")

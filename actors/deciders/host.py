@@ -4,12 +4,23 @@ from typing import Any
 
 from msgspec.json import encode
 
-from reprise.actors.deciders import children
+from reprise.actors.deciders import autonomous, children
 from reprise.actors.deciders.children import Refusal
 from reprise.actors.deciders.halting import halt, stop_child
 from reprise.actors.deciders.schemas import schema_fault
 from reprise.events.base import Decision
-from reprise.events.host_calls import AwaitChild, Compact, ListChildren, Llm, Refine, Send, Spawn, StopChild
+from reprise.events.host_calls import (
+    AwaitChild,
+    Compact,
+    CreateHeartbeat,
+    ListChildren,
+    Llm,
+    Refine,
+    Send,
+    Spawn,
+    StartJob,
+    StopChild,
+)
 from reprise.events.kernel import HostAnswered, HostCallCancelled, HostCalled
 from reprise.events.model import CallDropped, CallPlanned
 from reprise.events.record import Record
@@ -24,7 +35,7 @@ def on_host_called(state: Session, event: HostCalled, record: Record) -> list[De
         return HostAnswered(event.ticket, value)
 
     try:
-        if state.turn.halted and isinstance(event.call, Spawn | Send | Llm):
+        if state.turn.halted and isinstance(event.call, Spawn | Send | Llm | StartJob | CreateHeartbeat):
             raise Refusal("this session has been stopped")
         match call := event.call:
             case Spawn():
@@ -49,6 +60,8 @@ def on_host_called(state: Session, event: HostCalled, record: Record) -> list[De
                 return [_llm(state, call, event.ticket)]
             case Compact() | Refine():
                 return [done()]
+            case _:
+                return autonomous.answer(state, call, event.ticket)
     except Refusal as refusal:
         return [HostAnswered(event.ticket, error=str(refusal))]
 

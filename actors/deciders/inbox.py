@@ -14,7 +14,8 @@ MIN_SHOWN_CHARS, MAX_SHOWN = 300, 100
 
 def between_steps(state: Session) -> bool:
     """Whether the conversation can take more text now."""
-    return not (state.conversation.owed or state.calls.main or state.compaction.running or state.briefing.asking)
+    asking = state.calls.main or state.compaction.running or state.briefing.asking
+    return not (state.conversation.owed or asking or state.gates.running)
 
 
 def notice(text: str) -> str:
@@ -40,13 +41,14 @@ def render(id: int, item: MessageReceived | ChildAnswered, limit: int) -> str:
 
 def wakes(state: Session) -> bool:
     """Whether what is waiting starts a turn."""
-    if not (state.inbox.waiting or state.family.unheard):
+    if not (state.inbox.waiting or state.family.unheard or state.jobs.unheard):
         return False
     return bool(state.inbox.orders) or (not state.turn.halted and _has_news(state, follow_ups=True))
 
 
 def deliver(state: Session) -> list[Decision]:
-    if not (state.inbox.waiting or state.family.unheard or state.briefing.news) or not between_steps(state):
+    anything = state.inbox.waiting or state.family.unheard or state.jobs.unheard or state.briefing.news
+    if not anything or not between_steps(state):
         return []
     return _append(state, follow_ups=not state.turn.open) if state.turn.open or wakes(state) else []
 
@@ -63,22 +65,24 @@ def deliver_steering(state: Session) -> list[Decision]:
 
 def _has_news(state: Session, follow_ups: bool) -> bool:
     waking = (m for m in state.inbox.waiting.values() if m.sender != "harness" and (follow_ups or not m.follow_up))
-    return bool(state.family.unheard) or any(waking)
+    return bool(state.family.unheard) or any(waking) or any(job.wait for job in state.jobs.unheard.values())
 
 
 def _append(state: Session, follow_ups: bool) -> list[Decision]:
     items: dict[int, MessageReceived | ChildAnswered] = {**state.family.unheard}
     items |= {id: message for id, message in state.inbox.waiting.items() if follow_ups or not message.follow_up}
+    for job, started in state.jobs.unheard.items():
+        id, result = state.jobs.ended[job]
+        how = "ended" if result.code is None else f"exited with {result.code}"
+        items[id] = MessageReceived("event", f"Job {job} (`{shorten(started.command, 200)}`) {how}.\n{result.output}")
     if not (items or state.briefing.news):
         return []
     # However many arrive together, they share the room of two cell outputs. Instructions are never shortened.
     limit = max(MIN_SHOWN_CHARS, state.config.output_chars * 2 // max(2, len(items)))
     ids = sorted(items)
-    unshown = [id for id in ids if id not in state.inbox.orders][MAX_SHOWN:]
-    parts = [
-        render(id, items[id], len(items[id].text) if id in state.inbox.orders else limit)
-        for id in sorted({*ids} - {*unshown})
-    ]
+    whole = {id for id in ids if getattr(items[id], "sender", "") in ("user", "parent")}
+    unshown = [id for id in ids if id not in whole][MAX_SHOWN:]
+    parts = [render(id, items[id], len(items[id].text) if id in whole else limit) for id in sorted({*ids} - {*unshown})]
     if unshown:
         parts.append(
             notice(f"{len(unshown):,} more came, from #{unshown[0]} to #{unshown[-1]}. They are in `history`.")

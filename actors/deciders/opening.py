@@ -17,6 +17,8 @@ def opening(state: Session) -> str:
         lines.append(
             f"Sandbox: you can write to {', '.join(writable)}. Network: {'on' if rights.allow_net else 'off'}."
         )
+    if config.gates:
+        lines.append(f"You are done only when these commands pass. They run when you answer: {list(config.gates)}")
     if setup.context:
         lines.append(setup.context.preview)
     if config.schema is not None:

@@ -2,7 +2,20 @@
 
 from collections.abc import Callable, Iterator
 
-from reprise.actors.deciders import calls, children, compaction, halting, host, inbox, learning, turn
+from reprise.actors.deciders import (
+    autonomous,
+    calls,
+    children,
+    compaction,
+    goals,
+    halting,
+    host,
+    inbox,
+    learning,
+    timers,
+    turn,
+)
+from reprise.events.autonomy import JobFinished
 from reprise.events.base import Decision, Input, handlers
 from reprise.events.kernel import CellFinished, HostCallCancelled, VariablesSaved
 from reprise.events.model import ModelFailed
@@ -13,14 +26,24 @@ from reprise.projections.session import Session, apply
 MAX_ROUNDS = 100_000  # rules that never settle are a bug
 
 REACTIONS = (
-    handlers(calls) | handlers(turn) | handlers(halting) | handlers(children) | handlers(host) | handlers(learning)
+    handlers(calls)
+    | handlers(turn)
+    | handlers(halting)
+    | handlers(children)
+    | handlers(host)
+    | handlers(learning)
+    | handlers(timers)
 )
 RULES: tuple[Callable[[Session], list[Decision]], ...] = (
     halting.enforce_time_limit,
     turn.run_next_cell,
     children.start_queued,
     children.answer_waiters,
+    autonomous.name_new,
+    autonomous.answer_waiters,
     turn.finish,
+    goals.guard,
+    timers.fire,
     children.report_to_parent,
     learning.refine,
     learning.review,
@@ -49,8 +72,10 @@ def status(state: Session) -> Status:
     working = state.turn.open or state.turn.halting or state.calls.open or state.kernel.results
     if working or state.briefing.asking or state.learning.errands:
         return "running"
-    if state.family.busy:
+    if state.family.busy or state.jobs.busy or goals.waits_for_timer(state):
         return "waiting"
+    if timers.live(state):
+        return "scheduled"
     return state.turn.ended.status if state.turn.ended else "idle"
 
 
@@ -72,12 +97,12 @@ def advance(state: Session, record: Record, next_id: Callable[[], int]) -> Itera
 
 def wake_at(state: Session) -> float | None:
     """When the passing of time alone will give a rule something to do."""
-    return halting.deadline(state)
+    return min(filter(None, (halting.deadline(state), timers.due_at(state))), default=None)
 
 
 def recovery(state: Session) -> list[Input]:
     """The outcome of each effect that an earlier actor started and never saw end."""
-    if not state.turn.busy:
+    if not (state.turn.busy or state.jobs.running):
         return []
     inputs: list[Input] = [SessionResumed()]
     inputs += [HostCallCancelled(ticket) for tickets in state.family.awaited.values() for ticket in tickets]
@@ -86,6 +111,10 @@ def recovery(state: Session) -> list[Input]:
         ModelFailed(id, "lost", "Reprise was restarted during the call", call.reserved)
         for id, call in state.calls.open.items()
         if call.request
+    ]
+    inputs += [HostCallCancelled(ticket) for ticket in state.jobs.awaited]
+    inputs += [
+        JobFinished(id, None, "Outcome unknown: Reprise was restarted, which ended it.") for id in state.jobs.running
     ]
     if state.kernel.results:
         inputs.append(VariablesSaved(max(state.kernel.results), error="Reprise was restarted first"))

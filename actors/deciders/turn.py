@@ -1,6 +1,6 @@
 """The agent loop: ask the model, run its cells, and end the turn when it has answered."""
 
-from reprise.actors.deciders import inbox
+from reprise.actors.deciders import goals, inbox
 from reprise.actors.deciders.halting import halt
 from reprise.actors.deciders.schemas import Misfit, parse
 from reprise.events.base import Decision
@@ -37,7 +37,7 @@ def on_cell_finished(state: Session, event: CellFinished, record: Record) -> lis
 
 def finish(state: Session) -> list[Decision]:
     """The model called no tool. Either that is its answer, or it is told why not."""
-    if not (reply := state.turn.reply):
+    if not (reply := state.turn.reply) or state.gates.running:
         return []
     if reply.stop == "refusal":
         return halt(state, "failed", "the model refused to go on with this task")
@@ -46,8 +46,10 @@ def finish(state: Session) -> list[Decision]:
         return nudge(state, "cut", 2, advice, "the model's replies keep exceeding the output limit")
     if steering := inbox.deliver_steering(state):
         return steering
-    if state.family.busy:
-        return [TurnEnded("done", reply.text)]  # its children's answers will start another turn
+    if state.family.busy or state.jobs.busy:
+        return [TurnEnded("done", reply.text, interim=True)]
+    if more := goals.pursue(state, reply.text):
+        return more
     if not reply.text:
         advice = "Your reply was empty. Carry on with the task, or give your final answer."
         return nudge(state, "empty", 2, advice, "the model keeps replying with nothing")
@@ -56,7 +58,7 @@ def finish(state: Session) -> list[Decision]:
     except Misfit as misfit:
         advice = f"Your answer {misfit}. Reply again with only JSON that fits the schema."
         return nudge(state, "schema", 1, advice, f"the answer {misfit}")
-    return [TurnEnded("done", reply.text, data)]
+    return goals.check_gates(state) or [TurnEnded("done", reply.text, data)]
 
 
 def nudge(state: Session, fault: str, chances: int, advice: str, reason: str) -> list[Decision]:

@@ -13,6 +13,7 @@ from reprise.actors.refiner import questions, trials
 from reprise.actors.refiner.desk import Desk
 from reprise.actors.runtime import Runtime
 from reprise.events import harness as events
+from reprise.events.autonomy import TimerRequested
 from reprise.events.base import Input, handlers
 from reprise.events.errors import RepriseError
 from reprise.events.harness import HarnessJudged, HarnessProposed
@@ -165,16 +166,13 @@ class Refiner:
         return answer.value
 
     def said_by_user(self, tree: str) -> list[str]:
-        log = self.runtime.log
+        log, types = self.runtime.log, (MessageReceived, TimerRequested)
         inherited = (
-            r
-            for span in spans(log, tree)[:-1]
-            for r in span.log.stream(span.session, span.after, span.upto, [MessageReceived])
+            r for span in spans(log, tree)[:-1] for r in span.log.stream(span.session, span.after, span.upto, types)
         )
-        messages = {
-            record.id: record.event for record in (*inherited, *log.tree(tree, types=[MessageReceived]))
-        }.values()
-        return [event.text for event in messages if isinstance(event, MessageReceived) and event.sender == "user"]
+        messages = {record.id: record.event for record in (*inherited, *log.tree(tree, types=types))}.values()
+        said = (event.text for event in messages if isinstance(event, MessageReceived) and event.sender == "user")
+        return [*said, *(event.timer.text for event in messages if isinstance(event, TimerRequested))]
 
     async def refine(self, caller: Caller, errand: int, order: RefinementStarted) -> str:
         if any(r.cause == errand for r in self.runtime.log.stream(events.STREAM, errand, types=[HarnessProposed])):

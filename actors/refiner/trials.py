@@ -2,9 +2,7 @@
 
 import contextlib
 import math
-import os
-import signal
-import subprocess
+import shlex
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
@@ -23,6 +21,8 @@ from reprise.events.messages import Caller, Deliver
 from reprise.events.model import SpendCharged, Usage
 from reprise.events.text import clean, shorten
 from reprise.kernel_bridge.kernel import HostCall
+from reprise.kernel_bridge.sandbox.entry import Ticket
+from reprise.kernel_bridge.sandbox.host import Sandbox
 from reprise.projections.harness import Entry
 
 DOCTEST_S = 30
@@ -67,10 +67,12 @@ async def measure(runtime: Runtime, caller: Caller, entries: Iterable[Edit]) -> 
         await trio.to_thread.run_sync(write_folder, harness, entries)
         await trio.to_thread.run_sync(runtime.checkpoints.checkout, first.tree, Path(files))
         extra = {"REPRISE_HARNESS": str(harness), "REPRISE_SPEND": str(spend)}
+        # The user's own command, so it has no sandbox. The launcher still ends all that it starts.
+        unconfined = Sandbox(Ticket(workspace=files), Path(scratch), runtime.environs[caller.tree] | extra)
+        command = f"exec >{shlex.quote(str(output))}\n{caller.config.refine.check}"
         try:
-            code, errors = await _shell(
-                caller.config.refine.check, files, runtime.environs[caller.tree] | extra, output
-            )
+            result = await runtime.launcher.command(unconfined, command, cwd=files, timeout_s=CHECK_S)
+            code, errors = result.code, result.output
         finally:
             usages = msgspec.json.Decoder(Usage).decode_lines(spend.read_bytes()) if spend.exists() else []
             runtime.post.send(f"session/{caller.session}", Deliver([SpendCharged(usage) for usage in usages]))
@@ -80,24 +82,3 @@ async def measure(runtime: Runtime, caller: Caller, entries: Iterable[Edit]) -> 
             return score
     problem = f"exited with {code}" if code else "did not end with a number"
     raise RepriseError(f"refine.check {problem}: {shorten(clean(errors).strip() if code else last_line, 400)}")
-
-
-async def _shell(command: str, cwd: str, environ: dict[str, str], output: Path) -> tuple[int, str]:
-    async def kill_group(process: trio.Process) -> None:
-        os.killpg(process.pid, signal.SIGKILL)
-
-    with output.open("wb") as file, trio.move_on_after(CHECK_S):
-        done = await trio.run_process(
-            command,
-            shell=True,
-            cwd=cwd,
-            env=environ,
-            stdout=file,
-            capture_stderr=True,
-            stdin=subprocess.DEVNULL,
-            check=False,
-            start_new_session=True,
-            deliver_cancel=kill_group,
-        )
-        return done.returncode, done.stderr.decode(errors="replace")
-    raise RepriseError(f"refine.check took over {CHECK_S // 3600} hours")

@@ -94,7 +94,12 @@ def test_stopping_a_parent_stops_its_tree(user):
 
 
 def test_waiting_for_a_child_does_not_count_towards_the_cell_timeout(user):
-    user.play(by_task(ROOT=steps("await rlm('SLOW')"), SLOW=steps(*["import time; time.sleep(0.8)"] * 4, say("late"))))
+    user.play(
+        by_task(
+            ROOT=steps("await rlm('SLOW')"),
+            SLOW=steps(*(f"import time; time.sleep(0.8{n})" for n in range(4)), say("late")),
+        )
+    )
     assert "'late'" in user("run", "ROOT", "--cell-timeout", "2.5s").stdout
 
 

@@ -190,7 +190,7 @@ def test_the_refiner_does_not_hold_up_the_session_and_loses_no_update(user):
 def test_budget_is_held_back_for_the_review(user):
     def spender(request):
         return (
-            cell("1", output_tokens=request.body["max_tokens"])
+            cell(f"{request.step}", output_tokens=request.body["max_tokens"])
             if request.step
             else cell("harness.memory.create('a', 'b')")
         )

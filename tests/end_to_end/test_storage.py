@@ -136,7 +136,11 @@ def test_rm_deletes_the_content_and_keeps_what_forks_and_h_need(user):
 
 def test_an_unchanged_value_is_stored_once_and_the_cap_drops_the_oldest(user):
     user.configure("store_gb = 0.01")
-    user.cells("import os; same = os.urandom(2**20)", *["changing = os.urandom(2**21)"] * 8, flags=["--name", "s"])
+    user.cells(
+        "import os; same = os.urandom(2**20)",
+        *(f"changing = os.urandom(2**21)  # {n}" for n in range(8)),
+        flags=["--name", "s"],
+    )
     store = user.home.store(user.rows("ls")[0]["id"]).folder
 
     def megabytes():

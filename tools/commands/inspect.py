@@ -11,6 +11,7 @@ from reprise.events.errors import UsageError
 from reprise.events.index import Row
 from reprise.events.model import ModelRequested
 from reprise.events.record import Record
+from reprise.events.session import ALIVE
 from reprise.events.units import format_duration
 from reprise.tools.commands import connect, emit, json_option, note, say, table
 
@@ -39,7 +40,7 @@ def ls(session: str | None, everything: bool, as_json: bool) -> None:
     client = connect()
     rows = client.log.sessions("tree = ?", client.log.find(session).tree) if session else client.log.sessions()
     if not client.held():
-        rows = [msgspec.structs.replace(row, status="suspended") if row.busy else row for row in rows]
+        rows = [msgspec.structs.replace(row, status="suspended") if row.status in ALIVE else row for row in rows]
     if as_json:
         return emit(*(row for _, row in _nested(rows)))
     if not rows:

@@ -4,6 +4,7 @@ import os
 import select
 import stat
 import sys
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -45,6 +46,8 @@ def session_options(command: Command) -> Command:
         click.option("--name", metavar="N", help="Name the new session."),
         click.option("--resume", metavar="SESSION", help="Go on with a session. Flags change its limits and rights."),
         click.option("-c", "--continue", "latest", is_flag=True, help="Go on with this workspace's latest session."),
+        click.option("--goal", is_flag=True, help="Keep the prompt as an objective until the agent ends it."),
+        click.option("--heartbeat", nargs=2, multiple=True, metavar="T TEXT", help="Send TEXT to the agent every T."),
         click.option("--context", metavar="FILE|DIR|-", help="Bind this to `context` in the kernel."),
         click.option("--schema", type=Path, metavar="FILE", help="The answer must fit this JSON Schema."),
     )
@@ -58,15 +61,22 @@ def given(flags: dict[str, Any]) -> settings.Values:
     return settings.parse({name: value for name, value in flags.items() if value not in (None, ())}, Path.cwd(), flag)
 
 
-def order(prompt: str | None, name: str | None, context: str | None, schema: Path | None, **flags: Any) -> Order:
-    return Order(
-        prompt,
-        name,
-        given(flags),
-        read_schema(schema) if schema else None,
-        lambda store: take_context(context, store),
-        warn=note,
-    )
+def order(
+    prompt: str | None,
+    name: str | None,
+    context: str | None,
+    schema: Path | None,
+    goal: bool,
+    heartbeat: list[tuple[str, str]],
+    **flags: Any,
+) -> Order:
+    made = Order(prompt, name, given(flags), context=lambda store: take_context(context, store), goal=goal, warn=note)
+    made.schema = read_schema(schema) if schema else None
+    if heartbeat:
+        from reprise.tools.when import parse_timer
+
+        made.timers = tuple(parse_timer(f"every {every}", text, time.time()) for every, text in heartbeat)
+    return made
 
 
 def read_schema(path: Path) -> Schema:

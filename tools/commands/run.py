@@ -37,6 +37,8 @@ def conclude(client: Client, row: Row, as_json: bool = False) -> int:
     if ended.status == "done" and not as_json:
         emit(ended.data) if sessions.config_of(client.log, row.id).schema is not None else say(ended.text)
     note(f"{row.name}: {spend(client.log.sessions('tree = ?', row.tree))}", dim=True)
+    if client.log.find(row.id).status == "scheduled":
+        note(f"its heartbeats and schedules go on until `reprise stop {row.name}`")
     if ended.status != "done":
         higher = " and a higher limit" * (ended.status == "limit" and "(--" in ended.text)
         note(f"reprise: {ended.text}. Go on with `reprise run --resume {row.name}`{higher}.")
@@ -94,7 +96,7 @@ def wait(session: str, timeout: str | None) -> int:
     """Wait until a session's tree is quiet, and print its answer. A suspended session goes on."""
     client = connect()
     row, after = client.log.find(session), client.log.last_id()
-    if row.status == "suspended" or not client.log.quiet(row.tree):
+    if row.status in ("suspended", "scheduled") or not client.log.quiet(row.tree):
         sessions.tell(client, row.id)
     watch(client, row, after, timeout_s=parse_duration(timeout) if timeout else None)
     return conclude(client, row)

@@ -13,7 +13,7 @@ from reprise.events.errors import RepriseError, UsageError
 from reprise.events.index import Row
 from reprise.events.kernel import FilesSaved
 from reprise.events.messages import Branch, Settle
-from reprise.events.session import BranchStarted, SessionAbandoned, SessionRewound
+from reprise.events.session import ALIVE, BranchStarted, SessionAbandoned, SessionRewound
 from reprise.kernel_bridge.files.checkpoints import Blob, Capture, Checkpoints
 from reprise.projections.files import Files, path_key
 from reprise.projections.harness import Harness
@@ -154,7 +154,7 @@ def _moved_refs(then: Files, now: Capture) -> list[str]:
 def rewind(client: Client, row: Row, event: int) -> tuple[Plan, int]:
     """Returns what was done, and the event to rewind to in order to undo it."""
     root = client.log.find(row.tree)
-    if not client.log.quiet(root.id) or root.status == "suspended":
+    if any(other.status in (*ALIVE, "suspended") for other in client.log.sessions("tree = ?", root.id)):
         sessions.halt(client, root)
     before = int(client.ask(Settle(root.id, evict=True), timeout_s=None))
     (final := plan(client, root, event)).check()

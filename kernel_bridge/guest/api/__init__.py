@@ -3,15 +3,19 @@
 import asyncio
 
 from reprise.kernel_bridge.guest.api.agents import agents, llm, rlm
+from reprise.kernel_bridge.guest.api.autonomy import background, goal, heartbeat
 from reprise.kernel_bridge.guest.api.harness import harness, refine, skills
 from reprise.kernel_bridge.guest.api.history import compact, history
 
 NAMES: dict[str, object] = {
     "agents": agents,
     "asyncio": asyncio,
+    "background": background,
     "compact": compact,
     "context": None,
+    "goal": goal,
     "harness": harness,
+    "heartbeat": heartbeat,
     "history": history,
     "llm": llm,
     "refine": refine,

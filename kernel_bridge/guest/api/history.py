@@ -10,7 +10,7 @@ SHOWN_CHARS = 200
 
 
 class Entry:
-    """`.id`, `.session`, `.text`, and `.kind`: user, message, answer, assistant, cell, output or summary."""
+    """`.id`, `.session`, `.text`, and `.kind`: user, message, answer, assistant, cell, output, job or summary."""
 
     def __init__(self, id: int, session: str, kind: str, text: str, whole: str = "") -> None:
         self.id, self.session, self.kind, self._text, self._whole = id, session, kind, text, whole

@@ -1,0 +1,49 @@
+"""Running a background job or a gate in its session's sandbox. Neither depends on the kernel."""
+
+import contextlib
+import time
+
+import trio
+
+from reprise.actors.files import file_clock
+from reprise.actors.runtime import Runtime
+from reprise.events.autonomy import JobFinished, JobStarted
+from reprise.events.errors import RepriseError
+from reprise.events.messages import Caller, SaveFiles, Working
+from reprise.events.units import format_duration
+
+
+async def run_job(runtime: Runtime, caller: Caller, id: int, job: JobStarted, scope: trio.CancelScope) -> JobFinished:
+    config, files, worker = caller.config, f"files/{caller.tree}", f"job/{id}"
+
+    async def checkpoint() -> str:
+        with contextlib.suppress(RepriseError):
+            return str(
+                await runtime.post.ask(files, SaveFiles(runtime.log.last_id(), caller.session, config.rights.workspace))
+            )
+        return ""
+
+    if job.unless and await checkpoint() == job.unless:
+        return JobFinished(id, None, "", unchanged=True)
+    code, output = None, "It was stopped."
+    runtime.post.send(files, Working(worker, since=file_clock()))
+    try:
+        with scope:
+            async with runtime.sandboxes.lease(caller.tree, config.rights) as place:
+                place.enter(worker)
+                try:
+                    timeout_s = config.gate_timeout_s if job.gate else None
+                    result = await runtime.launcher.command(
+                        place.sandbox, job.command, cwd=job.cwd, timeout_s=timeout_s
+                    )
+                finally:
+                    undone = place.leave(worker)
+                late = f"Stopped after {format_duration(config.gate_timeout_s)} (gate_timeout)." * result.timed_out
+                notes = filter(None, (late, place.sandbox.explain(result.output), *undone))
+                code, output = result.code, result.output + "".join(f"\n[{note}]" for note in notes)
+    except RepriseError as error:
+        code, output = 126, str(error)
+    finally:
+        runtime.post.offer(files, Working(worker, until=time.time()))
+    shown, whole = await runtime.keep_output(caller.tree, config, output)
+    return JobFinished(id, code, shown, whole, await checkpoint())

@@ -1,0 +1,72 @@
+"""What keeps a session going with nobody attached: a goal, timers, background jobs and gates."""
+
+from typing import Literal
+
+from reprise.events.base import Decision, Input
+from reprise.events.values import Value
+
+
+class GoalSet(Input, frozen=True):
+    text: str  # "" drops the goal
+
+
+class GoalPaused(Input, frozen=True):
+    paused: bool
+
+
+class Timer(Value, frozen=True):
+    """With `every_s` a heartbeat, with `cron` a schedule, and with neither a single message."""
+
+    text: str
+    owner: Literal["user", "agent"]
+    at: float  # when it first fires
+    every_s: float = 0.0
+    cron: str = ""
+    zone: str = ""
+
+
+class TimerRequested(Input, frozen=True):
+    timer: Timer
+    key: str = ""
+
+
+class TimerCancelRequested(Input, frozen=True):
+    timer: int
+
+
+class TimerSet(Decision, frozen=True):
+    timer: Timer
+    ticket: int = 0  # of the host call that is to be answered with this event's id
+
+
+class TimerCancelled(Decision, frozen=True):
+    timer: int
+
+
+class TimerFired(Decision, frozen=True):
+    timer: int
+    text: str
+    missed: int
+    next: float | None
+
+
+class JobStarted(Decision, frozen=True):
+    command: str
+    cwd: str
+    wait: bool = True  # the session is not done until it ends
+    gate: bool = False
+    unless: str = ""  # a gate does not run again on this checkpoint
+    ticket: int = 0  # of the host call that is to be answered with this event's id
+
+
+class JobKilled(Decision, frozen=True):
+    job: int
+
+
+class JobFinished(Input, frozen=True):
+    job: int
+    code: int | None  # None: it was killed, lost in a restart, or not run again
+    output: str
+    whole: str = ""  # where the store has the output, if it was shortened
+    files: str = ""  # the checkpoint after a gate
+    unchanged: bool = False

@@ -1,0 +1,200 @@
+"""A session's goal, timers, jobs and gates, and whether it is getting anywhere."""
+
+import hashlib
+
+import msgspec
+
+from reprise.events.autonomy import (
+    GoalPaused,
+    GoalSet,
+    JobFinished,
+    JobKilled,
+    JobStarted,
+    Timer,
+    TimerCancelled,
+    TimerFired,
+    TimerSet,
+)
+from reprise.events.host_calls import AwaitJob, EndGoal
+from reprise.events.kernel import CellFinished, CellSkipped, CellStarted, HostAnswered, HostCallCancelled, HostCalled
+from reprise.events.model import ModelReplied
+from reprise.events.record import Record
+from reprise.events.session import (
+    BranchStarted,
+    ContinueRequested,
+    MessageReceived,
+    StopRequested,
+    TextAppended,
+    TurnEnded,
+)
+
+RECENT_RESULTS = 4  # so that a loop over a few cells is seen too
+
+
+class Goal(msgspec.Struct):
+    text: str = ""
+    paused: bool = False
+    claim: EndGoal | None = None  # what the agent has said of it in this turn
+
+    @property
+    def open(self) -> bool:
+        return bool(self.text) and not self.paused
+
+    def on_goal_set(self, event: GoalSet, record: Record) -> None:
+        self.text, self.paused, self.claim = event.text, False, None
+
+    def on_goal_paused(self, event: GoalPaused, record: Record) -> None:
+        self.paused = event.paused
+
+    def on_host_called(self, event: HostCalled, record: Record) -> None:
+        if isinstance(event.call, EndGoal) and self.text:
+            self.claim = event.call
+
+    def on_text_appended(self, event: TextAppended, record: Record) -> None:
+        if event.nudge == "gate":
+            self.claim = None
+
+    def on_turn_ended(self, event: TurnEnded, record: Record) -> None:
+        if self.claim and not event.interim:
+            self.text, self.claim = "" if event.status == "done" else self.text, None
+
+
+class Timers(msgspec.Struct):
+    all: dict[int, Timer] = {}  # `at` is when each fires next
+    paused: bool = False
+
+    def on_timer_set(self, event: TimerSet, record: Record) -> None:
+        self.all[record.id], self.paused = event.timer, False
+
+    def on_timer_cancelled(self, event: TimerCancelled, record: Record) -> None:
+        del self.all[event.timer]
+
+    def on_timer_fired(self, event: TimerFired, record: Record) -> None:
+        if event.next is None:
+            del self.all[event.timer]
+        else:
+            self.all[event.timer] = msgspec.structs.replace(self.all[event.timer], at=event.next)
+
+    def on_stop_requested(self, event: StopRequested | BranchStarted, record: Record) -> None:
+        self.paused = True
+
+    def on_message_received(self, event: MessageReceived | ContinueRequested, record: Record) -> None:
+        if isinstance(event, ContinueRequested) or event.sender in ("user", "parent"):
+            self.paused = False
+
+    on_branch_started, on_continue_requested = on_stop_requested, on_message_received
+
+
+class Jobs(msgspec.Struct):
+    running: dict[int, JobStarted] = {}
+    killed: set[int] = set()
+    ended: dict[int, tuple[int, JobFinished]] = {}  # job: its result, with that event's id
+    unheard: dict[int, JobStarted] = {}  # ended jobs that neither a cell nor the model has seen
+    unnamed: dict[int, int] = {}  # ticket: the job or heartbeat that it started
+    awaited: dict[int, tuple[int, int | None]] = {}  # ticket: the job, and the cell that waits
+
+    @property
+    def busy(self) -> bool:
+        return any(job.wait for job in self.running.values())
+
+    def on_job_started(self, event: JobStarted, record: Record) -> None:
+        self.running[record.id] = event
+        self.on_timer_set(event, record)
+
+    def on_timer_set(self, event: TimerSet | JobStarted, record: Record) -> None:
+        if event.ticket:
+            self.unnamed[event.ticket] = record.id
+
+    def on_job_killed(self, event: JobKilled, record: Record) -> None:
+        self.killed.add(event.job)
+
+    def on_job_finished(self, event: JobFinished, record: Record) -> None:
+        if not (job := self.running.pop(event.job)).gate:
+            self.ended[event.job] = record.id, event
+            if event.job not in self.killed:
+                self.unheard[event.job] = job
+        self.killed.discard(event.job)
+
+    def on_host_called(self, event: HostCalled, record: Record) -> None:
+        if isinstance(event.call, AwaitJob):
+            self.awaited[event.ticket] = event.call.job, record.cause
+
+    def on_host_answered(self, event: HostAnswered | HostCallCancelled, record: Record) -> None:
+        self.unnamed.pop(event.ticket, None)
+        if (wait := self.awaited.pop(event.ticket, None)) and isinstance(event, HostAnswered) and event.collected:
+            self.unheard.pop(wait[0], None)
+
+    on_host_call_cancelled = on_host_answered
+
+    def on_text_appended(self, event: TextAppended, record: Record) -> None:
+        if self.unheard:
+            self.unheard = {id: job for id, job in self.unheard.items() if self.ended[id][0] not in event.delivered}
+
+    def on_branch_started(self, event: BranchStarted, record: Record) -> None:
+        for id in list(self.running):
+            self.on_job_finished(
+                JobFinished(id, None, "It does not run on in a fork or after a rewind."),
+                msgspec.structs.replace(record, id=id),
+            )
+        self.awaited, self.unnamed = {}, {}
+
+
+class Gates(msgspec.Struct):
+    running: tuple[int, str] | None = None  # the job, and its command
+    verdicts: dict[str, JobFinished] = {}  # by command: the last time that it really ran
+    checked: list[str] = []  # for the present answer
+    unchanged: int = 0  # answers in a row on a workspace that had already failed
+
+    def on_job_started(self, event: JobStarted, record: Record) -> None:
+        if event.gate:
+            self.running = record.id, event.command
+
+    def on_job_finished(self, event: JobFinished, record: Record) -> None:
+        if not self.running or self.running[0] != event.job:
+            return
+        command, self.running = self.running[1], None
+        if event.code is not None:
+            self.verdicts[command] = event
+            self.unchanged *= event.code == 0
+        if event.code is not None or event.unchanged:
+            self.checked.append(command)
+            self.unchanged += event.unchanged and self.verdicts[command].code != 0
+
+    def on_model_replied(self, event: ModelReplied, record: Record) -> None:
+        if event.purpose == "turn":
+            self.checked = []
+
+    def on_turn_ended(self, event: TurnEnded | BranchStarted, record: Record) -> None:
+        """Before the user goes on, they may have mended something that no checkpoint shows."""
+        self.verdicts = {command: verdict for command, verdict in self.verdicts.items() if verdict.code == 0}
+        self.running, self.unchanged = None, 0
+
+    on_branch_started = on_turn_ended
+
+
+class Progress(msgspec.Struct):
+    code: str = ""
+    recent: list[bytes] = []
+    repeats: int = 0  # results in a row that were no news
+    warned: bool = False
+
+    def on_cell_started(self, event: CellStarted, record: Record) -> None:
+        self.code = event.code
+
+    def on_cell_finished(self, event: CellFinished | CellSkipped, record: Record) -> None:
+        parts = (
+            (self.code, event.output, event.whole, event.images) if isinstance(event, CellFinished) else event.reason
+        )
+        mark = hashlib.blake2b(msgspec.json.encode(parts), digest_size=8).digest()
+        self.repeats, self.warned = (self.repeats + 1, self.warned) if mark in self.recent else (0, False)
+        self.recent = [*self.recent[1 - RECENT_RESULTS :], mark]
+
+    on_cell_skipped = on_cell_finished
+
+    def on_text_appended(self, event: TextAppended, record: Record) -> None:
+        self.warned |= event.nudge == "repeat"
+
+    def on_turn_ended(self, event: TurnEnded | BranchStarted, record: Record) -> None:
+        self.recent, self.repeats, self.warned = [], 0, False
+
+    on_branch_started = on_turn_ended

@@ -1,0 +1,110 @@
+import re
+
+import pytest
+
+from support.strict_api import cell, fail, say
+from support.user import in_order, steps, until
+
+UNTIL_GO = "touch started; while [ ! -e go ]; do sleep 0.02; done"
+
+
+def status(user, name):
+    return user.rows("ls", name)[0]["status"]
+
+
+def test_a_goal_lasts_through_answers_compaction_and_a_restart(user):
+    user.side["compact"] = in_order(say("summary"))
+    user.play(in_order(say("half"), cell("compact()"), cell("goal.blocked('need a password')"), say("blocked")))
+    assert "need a password" in user("run", "reach the moon", "--goal", "--name", "s", code=1).stderr
+    assert "Your goal, until" in user.api.requests[-1].first_text and status(user, "s") == "blocked"
+    user("shutdown")
+    user.play(in_order(say("thanks"), cell("print(goal.get()); goal.complete('there')"), say("landed")))
+    assert user("run", "-c", "it is hunter2").stdout == "landed\n"
+    assert user.api.requests[-1].last_text.split("\n")[1] == "reach the moon"
+    assert "no open goal" in user("goal", "s", code=2).stderr
+
+
+def test_a_goal_can_be_paused(user):
+    user.play(in_order(cell(f"!{UNTIL_GO}"), say("resting")))
+    user("run", "go", "--goal", "--name", "s", "--detach")
+    user("goal", "s", "--pause")
+    (user.workspace / "go").touch()
+    assert user("wait", "s").stdout == "resting\n" and user("goal", "s").stdout == "go\n(paused)\n"
+    user.play(in_order(say("hm"), cell("goal.complete('ok')"), say("finished")))
+    user("goal", "s", "--resume")
+    assert user("wait", "s").stdout == "finished\n"
+
+
+@pytest.mark.parametrize(("reply", "calls"), [(say("working on it"), 3), (cell("print(1)"), 7)], ids=["talk", "loop"])
+def test_the_guard_nudges_once_and_then_stops(user, reply, calls):
+    user.play(in_order(reply))
+    assert "no progress" in user("run", "go", "--goal", code=3).stderr
+    assert len(user.api.requests) == calls and user.api.requests[-1].all_text.count("will be stopped") == 1
+
+
+def test_a_goal_that_waits_on_a_job_makes_no_calls(user):
+    user.play(
+        steps(f"background('{UNTIL_GO}; echo built; exit 3')", say("waiting"), "goal.complete('ok')", say("done"))
+    )
+    user("run", "go", "--goal", "--name", "s", "--detach")
+    until(lambda: status(user, "s") == "waiting")
+    assert len(user.api.requests) == 2
+    (user.workspace / "go").touch()
+    assert user("wait", "s").stdout == "done\n"
+    assert "exited with 3.\nbuilt" in user.api.requests[2].last_text and len(user.api.requests) == 4
+
+
+def test_an_awaited_job_is_heard_once_and_a_server_does_not_hold_the_run(user):
+    (seen,) = user.cells(
+        "background('sleep 1000', wait=False); r = await background('echo hi'); r.code, r.output", flags=["--name", "s"]
+    )
+    assert seen.endswith("(0, 'hi\\n')") and len(user.events("s", "job_finished")) == 1
+    user("stop", "s")
+    until(lambda: len(user.events("s", "job_finished")) == 2)
+
+
+def test_gates_send_failures_back_and_exit_0_means_that_they_passed(user):
+    gates = ["--gate", "true", "--gate", "echo checking; test -e fixed", "--name", "s"]
+    user.play(steps(say("done"), say("really"), "open('fixed', 'w').close()", say("now")))
+    assert user("run", "go", *gates).stdout == "now\n"
+    assert (
+        "exit code 1:\nchecking" in user.api.requests[1].last_text and "not run again" in user.api.requests[2].last_text
+    )
+    assert [event["data"]["code"] for event in user.events("s", "job_finished")] == [0, 1, None, None, 0, 0]
+    user.play(in_order(say("done")))
+    assert "still fails" in user("run", "go", "--gate", f"touch {user.folder}/user/outside", code=3).stderr
+    assert not (user.folder / "user" / "outside").exists()
+
+
+def test_beats_missed_during_a_long_cell_come_as_one(user):
+    own = "mine = heartbeat.create('mine', '1h'); heartbeat.cancel(mine); heartbeat.cancel(heartbeat.list()[0]['id'])"
+    user.play(steps("import time; time.sleep(3.5)", own))
+    user("run", "go", "--heartbeat", "1s", "status?", "--name", "s")
+    beats = re.findall(r"heartbeat \d+ \((\d+) missed\): status\?", user.api.requests[1].last_text)
+    assert len(beats) == 1 and int(beats[0]) >= 2
+    assert "only they can cancel it" in user.api.requests[2].last_text
+    count = len(user.api.requests)
+    until(lambda: len(user.api.requests) > count)
+    user("stop", "s")
+    assert user.rows("schedule", "list")[0]["paused"]
+
+
+def test_schedules(user):
+    user("run", "go", "--name", "s")
+    cron = user("schedule", "add", "s", "0 9 * * 1-5", "stand-up", env={"TZ": "Asia/Tokyo"}).stdout.strip()
+    (row,) = user.rows("schedule", "list", env={"TZ": "UTC"})
+    assert row["next"].endswith(" 00:00:00+00:00") and status(user, "s") == "scheduled"
+    user("schedule", "add", "s", "in 0.2s", "wake up")
+    until(lambda: "wake up" in user.api.requests[-1].last_text)
+    user("schedule", "cancel", cron)
+    user("wait", "s")
+    assert user.rows("schedule", "list") == [] and status(user, "s") == "done"
+    for when in ("soonish", "61 * * * *", "2001-01-01"):
+        assert when in user("schedule", "add", "s", when, "x", code=2).stderr
+
+
+def test_a_long_rate_limit_parks_a_detached_run(user):
+    user.play(in_order(fail(429, retry_after="7200")))
+    user("run", "go", "--name", "s", "--detach")
+    until(lambda: status(user, "s") == "parked")
+    assert "parked: retry 1 in 2h" in user("log", "s").stdout and len(user.api.requests) == 1
