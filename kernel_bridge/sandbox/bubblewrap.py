@@ -30,10 +30,12 @@ class Holder:
         self.pid = self.mounts = 0
 
     @classmethod
-    async def start(cls, bwrap: str, options: Sequence[str], path: str) -> "Holder":
+    async def start(cls, bwrap: str, options: Sequence[str], path: str, all_ids: bool = False) -> "Holder":
+        """bwrap maps only the caller's id. Root has no power over the files of an id that is not mapped."""
         ours, theirs = socket.socketpair()  # unlike a pipe, a cell cannot reopen this through /proc to hold it open
         with theirs:
-            command = [bwrap, *ISOLATION, "--info-fd", str(theirs.fileno()), *options, *HOLDER]
+            pause = ["--userns-block-fd", "0"] * all_ids
+            command = [bwrap, *ISOLATION, "--info-fd", str(theirs.fileno()), *pause, *options, *HOLDER]
             process = await trio.lowlevel.open_process(
                 command,
                 stdin=theirs,
@@ -52,6 +54,10 @@ class Holder:
                     if not (more := ours.recv(4096)):
                         break
                     said += more
+                    if all_ids and b"}" in said:
+                        all_ids = False
+                        _map_all_ids(json.loads(said[said.index(b"{") : said.index(b"}") + 1])["child-pid"])
+                        ours.send(b".")
             text = said.decode(errors="replace").strip()
             if not text.endswith("ready"):
                 raise RepriseError(text.splitlines()[-1] if text else "bwrap did not start")
@@ -69,6 +75,12 @@ class Holder:
                 os.kill(self.pid or self._process.pid, signal.SIGKILL)
         with trio.move_on_after(TIMEOUT_S, shield=True):
             await self._process.wait()
+
+
+def _map_all_ids(pid: int) -> None:
+    for name in ("uid_map", "gid_map"):
+        ranges = map(str.split, Path("/proc/self", name).read_text().splitlines())
+        Path(f"/proc/{pid}", name).write_text("".join(f"{first} {first} {count}\n" for first, _, count in ranges))
 
 
 def options(policy: Policy, locked: Sequence[Path]) -> list[str]:

@@ -55,6 +55,11 @@ def _explain_path(named: str, line: str, policy: Policy, protected: Sequence[Pat
     access, exists, writing = policy.access(path), os.path.exists(path), WRITING.search(line)
     if refused and (writing or "busy" in line) and any(within(path, str(fixed)) for fixed in protected):
         return f"The sandbox protects {path}; only the user can change it."
+    nearest = path if exists else os.path.dirname(path)
+    if access == "write" and refused and os.getuid() == 0 and os.path.exists(nearest) and os.stat(nearest).st_uid:
+        return (
+            f"{nearest} belongs to another user; the user can allow this with `chown -R root {shlex.quote(nearest)}`."
+        )
     if access == "write" or (access == "read" and not refused) or any(within(path, top) for top in ("/proc", "/dev")):
         return ""
     if any(within(path, folder) for folder in policy.private) and not within(path, policy.workspace):

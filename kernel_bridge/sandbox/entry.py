@@ -23,6 +23,7 @@ class Ticket(msgspec.Struct, frozen=True):
     backend: str = "off"
     workspace: str = "/"
     network: bool = False
+    other_owner: bool = False  # root works on another user's files
     holder: int = 0  # bubblewrap: the process that holds the namespaces
     holder_mounts: int = 0  # the inode of its mount namespace, in case the pid is reused
     abi: int = 0  # of Landlock
@@ -80,13 +81,13 @@ def confine(ticket: Ticket) -> None:
         else:
             namespaces.append(user)
         _enter(*namespaces)
-        linux.drop_privileges()
+        linux.drop_privileges((linux.DAC_OVERRIDE | linux.FOWNER) * ticket.other_owner)  # neither overrides a mount
         # Mounts stop neither connect() to a socket in a visible folder nor, on a shared network, an abstract one.
         if unix_paths or (ticket.network and ticket.abi >= linux.SCOPES_ABI):
             scopes = linux.SCOPE_ABSTRACT_SOCKETS if ticket.network else 0
             linux.restrict(linux.REFER | unix_paths, ticket.rules, scopes)
     elif ticket.backend == "landlock":
-        linux.drop_privileges()
+        linux.drop_privileges(linux.DAC_OVERRIDE * ticket.other_owner)  # Landlock would not confine FOWNER's chmod
         linux.restrict(linux.WRITE | unix_paths, ticket.rules, linux.SCOPE_ABSTRACT_SOCKETS | linux.SCOPE_SIGNALS)
         linux.filter_sockets(network=ticket.network, unix_paths=bool(unix_paths))
     elif ticket.backend == "seatbelt":

@@ -95,6 +95,7 @@ async def open_sandbox(
     ticket = Ticket(
         workspace=policy.workspace,
         network=rights.allow_net,
+        other_owner=policy.other_owner,
         abi=linux.landlock_abi() if sys.platform == "linux" else 0,
         folders=(f"{policy.scratch}/home", f"{policy.scratch}/tmp"),
         links={f"{policy.scratch}/home/{name}": target for name, target in links.items()},
@@ -147,16 +148,18 @@ async def _start(
         if reason := landlock.unusable():
             raise RepriseError(reason)
         return replace(ticket, rules=landlock.rules(policy)), None
-    holder = await _hold(bubblewrap.options(policy, locked), environ, policy.tainted)
+    holder = await _hold(bubblewrap.options(policy, locked), environ, policy.tainted, policy.other_owner)
     ticket = replace(ticket, workspace=policy.rights.workspace, rules=bubblewrap.socket_rules(policy))
     return replace(ticket, holder=holder.pid, holder_mounts=holder.mounts), holder
 
 
-async def _hold(options: Sequence[str], environ: Mapping[str, str], tainted: Sequence[str]) -> bubblewrap.Holder:
+async def _hold(
+    options: Sequence[str], environ: Mapping[str, str], tainted: Sequence[str], all_ids: bool = False
+) -> bubblewrap.Holder:
     if not (bwrap := find_program("bwrap", environ, tainted)):
         raise RepriseError("bwrap is not on PATH")
     try:
-        return await bubblewrap.Holder.start(bwrap, options, environ.get("PATH", ""))
+        return await bubblewrap.Holder.start(bwrap, options, environ.get("PATH", ""), all_ids)
     except OSError as error:
         raise RepriseError(f"{bwrap} cannot run: {error.strerror}") from error
 
@@ -175,7 +178,10 @@ async def _git_settings(policy: Policy, environ: Mapping[str, str]) -> str:
             capture_stderr=True,
             check=False,  # it fails when nothing is set, and git in a cell reports anything worse
         )
-        entries = (entry.partition("\n") for entry in found.stdout.decode(errors="replace").split("\0")[:-1])
+        trusted = f"safe.directory\n{policy.rights.workspace}\0" * policy.other_owner  # it runs confined anyway
+        entries = (
+            entry.partition("\n") for entry in (found.stdout.decode(errors="replace") + trusted).split("\0")[:-1]
+        )
         return "".join(
             "[{}]\n\t{} = {}\n".format(*key.split("."), json.dumps(value, ensure_ascii=False))
             for key, _, value in entries

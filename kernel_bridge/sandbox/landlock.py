@@ -21,6 +21,8 @@ def unusable() -> str:
 def rules(policy: Policy) -> dict[str, int]:
     # Semaphores live in /dev/shm. It is the host's, so cells may at least not list it.
     granted = {"/proc": linux.READ, "/dev/shm": linux.WRITE & ~linux.READ_DIR}
+    if policy.other_owner:  # file modes are all that guards other users' memory there
+        del granted["/dev/shm"]
     granted |= dict.fromkeys((*DEVICES, *policy.devices), linux.WRITE)
     hidden = [path for path, access in policy.paths.items() if access == "none"]
     writable = [path for path, access in policy.paths.items() if access == "write"]

@@ -22,6 +22,7 @@ SCOPES_ABI, UNIX_PATHS_ABI = 6, 9
 MACHINES = {"x86_64": (0xC000003E, 41, 53, 250, 302), "aarch64": (0xC00000B7, 198, 199, 219, 261)}
 IO_URING_SETUP, CREATE_RULESET, ADD_RULE, RESTRICT_SELF = 425, 444, 445, 446
 PR_SET_PDEATHSIG, PR_SET_SECCOMP, PR_SET_CHILD_SUBREAPER, PR_SET_NO_NEW_PRIVS = 1, 22, 36, 38
+DAC_OVERRIDE, FOWNER = 1 << 1, 1 << 3  # capabilities: to ignore a file's mode, and to act as its owner
 
 
 def call(function: str, *arguments: int | bytes) -> int:
@@ -31,10 +32,10 @@ def call(function: str, *arguments: int | bytes) -> int:
     return result
 
 
-def drop_privileges() -> None:
+def drop_privileges(keep: int = 0) -> None:
     """With no_new_privs set, not even root regains a capability by running a program."""
     call("prctl", PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
-    call("capset", struct.pack("Ii", 0x20080522, 0), bytes(24))
+    call("capset", struct.pack("Ii", 0x20080522, 0), struct.pack("6I", keep, keep, 0, 0, 0, 0))
 
 
 def landlock_abi() -> int:

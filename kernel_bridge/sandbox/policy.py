@@ -4,7 +4,7 @@ import glob
 import os
 import shutil
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -22,6 +22,7 @@ SYSTEM = (
 )
 # fmt: on
 ROOT_SECRETS = ("/etc/shadow*", "/etc/gshadow*", "/etc/ssh/*_key", "/etc/ssl/private")  # root owns them
+SETTINGS, SETTINGS_DEPTH = ("/etc", "/opt", "/usr/local/etc"), 4  # where services keep private files
 GPU_DEVICES = ("/dev/nvidia*", "/dev/dri", "/dev/kfd", "/dev/dxg", "/dev/accel")
 MAX_SYMLINKS = 40
 
@@ -61,6 +62,22 @@ def find_program(name: str, environ: Mapping[str, str], writable: Sequence[str] 
     return None
 
 
+def _owned_by_another(path: str) -> bool:
+    """An archive that root unpacks into a folder of its own leaves only the entries to another user."""
+    entries = Path(path).iterdir() if os.path.isdir(path) and os.access(path, os.R_OK) else ()
+    return any(os.path.lexists(entry) and os.lstat(entry).st_uid for entry in (path, *entries))
+
+
+def _private_to_others(folder: str, depth: int) -> Iterator[str]:
+    """What only its mode keeps from a root that has no capability."""
+    for entry in os.scandir(folder) if depth and os.path.isdir(folder) else ():
+        found = entry.stat(follow_symlinks=False)
+        if found.st_uid and not found.st_mode & (0o004 if found.st_gid else 0o040):
+            yield entry.path
+        elif entry.is_dir(follow_symlinks=False):
+            yield from _private_to_others(entry.path, depth - 1)
+
+
 class Policy:
     """`paths` maps real paths to access. The deepest entry above a path decides, and with none the path is hidden."""
 
@@ -97,6 +114,11 @@ class Policy:
         self._show(SYSTEM)
         self._hide([self.home] if self.home != "/" else [])
         self._hide(matches(ROOT_SECRETS) if os.getuid() == 0 else [])
+        roots = (self.workspace, *rights.allow_write)
+        self.other_owner = sys.platform == "linux" and os.getuid() == 0 and any(map(_owned_by_another, roots))
+        if self.other_owner:  # cells then ignore file modes, so the policy has to hide what those did
+            found = (path for folder in SETTINGS for path in _private_to_others(folder, SETTINGS_DEPTH))
+            self._hide(path for path in found if not any(within(path, root) for root in (*roots, *rights.allow_read)))
         names = toolchains.home_names(Path(self.home), environ, network=rights.allow_net)
         in_home = {name: toolchains.in_home(name, Path(self.home), environ) for name in names}
         self._show([*in_home.values(), *toolchains.from_variables(environ)])
@@ -109,6 +131,7 @@ class Policy:
             self.paths = {path: access for path, access in self.paths.items() if not within(path, rights.workspace)}
             self.paths[self.workspace] = "read" if rights.read_only else "write"
             self._hide([rights.workspace])
+            self._grant((p for p in rights.allow_read if within(os.path.dirname(p), rights.workspace)), "read")
         self._hide(self.private)
         for own in toolchains.own_files():
             real, links = resolve(own)

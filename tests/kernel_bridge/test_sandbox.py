@@ -16,6 +16,7 @@ from reprise.events.errors import RepriseError, UsageError
 from reprise.events.values import Rights
 from reprise.kernel_bridge.sandbox import linux
 from reprise.kernel_bridge.sandbox.host import available, open_sandbox
+from reprise.kernel_bridge.sandbox.policy import SYSTEM
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="tests the Linux back ends")
 
@@ -519,3 +520,29 @@ async def test_ordinary_errors_get_no_hint(box):
     assert output.count("\n") > 10
     assert sandbox.explain(output) == ""
     assert sandbox.explain("Permission denied '" * 1_000_000) == ""
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="only root can give files away")
+async def test_root_works_in_another_users_workspace_and_nowhere_else(box, monkeypatch):
+    system = box.root / "system"
+    monkeypatch.setattr("reprise.kernel_bridge.sandbox.policy.SETTINGS", [str(system)])
+    monkeypatch.setattr("reprise.kernel_bridge.sandbox.policy.SYSTEM", (*SYSTEM, str(system)))
+    box.init()
+    outside = [write(system / "service/key", "hush", 0o600), write(box.home / "notes", "hush", 0o600)]
+    outside += [write(box.state / "log.db", "hush"), public := write(system / "public", "shown")]
+    write(box.workspace / "sub/file", "old\n", 0o600)
+    subprocess.run(["chown", "-R", "4321:4322", box.workspace, *outside], check=True)
+    box.workspace.chmod(0o700)
+    sandbox = await box.open()
+    assert box.sh("touch x && echo new >> sub/file && git add . && git commit -qm next && cat sub/file") == "old\nnew"
+    before = [(path.read_text(), path.stat().st_mode) for path in outside]
+    output = box.sh("; ".join(f"cat {path}; echo more >> {path}; chmod 777 {path}" for path in outside))
+    assert "hush" not in output and "shown" in output
+    assert [(path.read_text(), path.stat().st_mode) for path in outside] == before
+    box.sh(f"touch {public.parent}/new .git/hooks/pre-commit")
+    sandbox.undo_protected()
+    assert not (system / "new").exists() and not (box.workspace / ".git/hooks/pre-commit").exists()
+    refusal = box.sh("chmod +x sub/file")
+    assert "chown -R root" in sandbox.explain(refusal) if box.backend == "landlock" else not refusal
+    await box.open(read_only=True)
+    assert "cannot touch" in box.sh("touch y")
