@@ -16,7 +16,7 @@ from typing import NamedTuple
 from reprise.events.errors import RepriseError
 from reprise.kernel_bridge.files import disk
 from reprise.kernel_bridge.files.objects import EMPTY_TREE, EXECUTABLE, FILE, SYMLINK, Batch, contents, git, kinds
-from reprise.kernel_bridge.files.scan import Scan
+from reprise.kernel_bridge.files.scan import Scan, check_expansion
 
 MEMORY_FORMAT = f"1-{marshal.version}"  # change it with what a Scan remembers or leaves out
 PACK = "pack-objects", "--revs", "--delta-base-offset"
@@ -47,6 +47,11 @@ class Checkpoints:
                 disk.replace(fd, "HEAD", FILE, b"ref: refs/heads/none\n")
             disk.sync(self.folder / "objects", self.folder, self.folder.parent)
         return self.folder
+
+    def borrow(self, other: "Checkpoints") -> None:
+        """Read the other store's objects as if they were here. It is never written to."""
+        (info := self._created() / "objects/info").mkdir(exist_ok=True)
+        (info / "alternates").write_bytes(bytes(other.folder / "objects"))
 
     @disk.reporting("checkpoint the workspace")
     def capture(self, workspace: Path, exclude: Sequence[Path] = ()) -> Capture:
@@ -145,8 +150,12 @@ class Checkpoints:
 
     @disk.reporting("read the bundle's files")
     def unpack(self, file: Path) -> None:
-        with open(file, "rb") as pack:
-            git(self._created(), "index-pack", "--stdin", STRICT, feed=pack)
+        """The pack joins the store only if it holds nothing larger than a capture could have made."""
+        with open(file, "rb") as pack, tempfile.TemporaryDirectory(dir=self._created() / "objects") as folder:
+            git(trial := Checkpoints(Path(folder))._created(), "index-pack", "--stdin", STRICT, feed=pack, bounded=True)
+            check_expansion(trial)
+            for part in sorted((trial / "objects/pack").iterdir(), key=lambda part: part.suffix == ".idx"):
+                part.replace(self.folder / "objects/pack" / part.name)
         disk.sync(self.folder / "objects/pack")
 
     def size_bytes(self) -> int:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -66,11 +67,20 @@ def _copy_history(origin: Path, into: Path, head: str, refs: Mapping[str, str]) 
     for name in ("info/exclude", "shallow"):
         if found and (data := disk.read_optional(found[0], name)):
             (own / name).write_bytes(data)
-    (alternates := own / "objects/info/alternates").write_bytes(bytes(found[0] / "objects") if found else b"")
-    present = kinds(own, wanted.values())
-    options = "--revs", "--non-empty", "--window=0", "--delta-base-offset", "--missing=allow-any"
-    git(own, "pack-objects", *options, own / "objects/pack/pack", feed=list(present))
-    alternates.unlink()
+    # A cell can point the origin's objects at a repository that it may not read. So git sees them without `info`.
+    parts = [part for part in (found[0] / "objects").glob("*") if part.name != "info"] if found else []
+    paths = (path for part in parts for path in (part.parent, part, *part.glob("*")))
+    foreign = bool(found and disk.read_optional(found[0], "objects/info/alternates")) or any(
+        map(Path.is_symlink, paths)
+    )
+    with tempfile.TemporaryDirectory(dir=own) as view:
+        for part in () if foreign else parts:
+            Path(view, part.name).symlink_to(part)
+        (alternates := own / "objects/info/alternates").write_bytes(os.fsencode(view))
+        present = kinds(own, wanted.values())
+        options = "--revs", "--non-empty", "--window=0", "--delta-base-offset", "--missing=allow-any"
+        git(own, "pack-objects", *options, own / "objects/pack/pack", feed=list(present))
+        alternates.unlink()
     kept = {name: id for name, id in wanted.items() if id in present}
     if REF.fullmatch(head):
         git(own, "symbolic-ref", "HEAD", head)
@@ -78,6 +88,8 @@ def _copy_history(origin: Path, into: Path, head: str, refs: Mapping[str, str]) 
     git(own, "update-ref", "--no-deref", "--create-reflog", "-z", "--stdin", feed=updates)
     if head in kept or "HEAD" in kept:
         git(own, "read-tree", "HEAD")
+    if foreign:
+        return ["The fork has no git history: the origin borrows its objects from another repository."]
     return [f"The fork lacks {name}: {id} is gone from the origin." for name, id in wanted.items() if name not in kept]
 
 

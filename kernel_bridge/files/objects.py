@@ -28,7 +28,13 @@ Feed = bytes | list[str] | IO[bytes]  # a list is lines
 
 
 def git(
-    folder: Path, *words: str | Path, feed: Feed = b"", into: Any = PIPE, accept: int = 0, timeout_s: float = 1800
+    folder: Path,
+    *words: str | Path,
+    feed: Feed = b"",
+    into: Any = PIPE,
+    accept: int = 0,
+    timeout_s: float = 1800,
+    bounded: bool = False,
 ) -> bytes:
     """The output of a command in the git folder `folder`. Empty if it fails with an exit code up to `accept`."""
     if not (program := shutil.which("git", path=PATH)):
@@ -36,6 +42,7 @@ def git(
     feed = "".join(f"{line}\n" for line in feed).encode() if isinstance(feed, list) else feed
     data, stdin = (feed, None) if isinstance(feed, bytes) else (None, feed)
     command, env = [program, *OPTIONS, *words], {**ENVIRON, "GIT_DIR": str(folder)}
+    env |= {"GIT_ALLOC_LIMIT": "256m"} if bounded else {}  # a few bytes of a stranger's delta can ask for gigabytes
     done = run(command, input=data, stdin=stdin, stdout=into, stderr=PIPE, env=env, cwd="/", timeout=timeout_s)
     if not 0 <= done.returncode <= accept:
         reason = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]

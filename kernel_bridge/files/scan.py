@@ -15,13 +15,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dulwich.ignore import IgnoreFilter, Pattern, read_ignore_patterns
+from dulwich.objects import parse_tree
 
 from reprise.events.errors import RepriseError
 from reprise.kernel_bridge.files import disk
-from reprise.kernel_bridge.files.objects import EMPTY_TREE, EXECUTABLE, FILE, SYMLINK, TREE, Batch, git
+from reprise.kernel_bridge.files.objects import EMPTY_TREE, EXECUTABLE, FILE, SYMLINK, TREE, Batch, contents, git
 from reprise.kernel_bridge.sandbox import repository
 
 MAX_FILES, MAX_BYTES, MAX_DEPTH, MAX_SKIPPED = 200_000, 5_000_000_000, 100, 100
+MAX_TREE_BYTES = 2_000_000_000  # of the folder listings in one bundle
 MAX_WILDCARDS = 4  # the time to match a pattern is exponential in them
 CACHES = {"__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".hypothesis", ".ipynb_checkpoints", ".tox"}
 GENERATED = {".venv", "node_modules", *CACHES}
@@ -165,6 +167,33 @@ class Scan:
             self.memory[path] = memory if same else marshal.dumps((stamps, entries, trees[path]))
         batch.flush()
         return trees[""]
+
+
+def check_expansion(store: Path) -> None:
+    """Trees share their parts, so a few of them can stand for more files than any disk holds."""
+    listing = git(store, "cat-file", "--batch-all-objects", "--batch-check", "--unordered").decode().splitlines()
+    rows = [(id, kind, int(size)) for id, kind, size in map(str.split, listing)]
+    totals = {id: (0, size) for id, kind, size in rows if kind != "tree"}  # entries and bytes
+    ids = [id for id, kind, _ in rows if kind == "tree"]
+    refusal = RepriseError("The bundle's files expand to more than a checkpoint may hold, so none was taken.")
+    if (
+        any(size > disk.MAX_FILE_BYTES for *_, size in rows)
+        or sum(row[2] for row in rows if row[1] == "tree") > MAX_TREE_BYTES
+    ):
+        raise refusal
+    trees = dict(zip(ids, contents(store, ids), strict=True))
+
+    def total(id: str, depth: int) -> tuple[int, int]:
+        if id in trees and id not in totals and depth <= MAX_DEPTH + 1:
+            parts = [total(child.decode(), depth + 1) for *_, child in parse_tree(trees[id], 20)]
+            totals[id] = len(parts) + sum(part[0] for part in parts), sum(part[1] for part in parts)
+        count, size_bytes = totals.get(id, (0, 0))
+        if depth > MAX_DEPTH + 1 or count > MAX_FILES or size_bytes > MAX_BYTES:
+            raise refusal
+        return count, size_bytes
+
+    for id in ids:
+        total(id, 0)
 
 
 def encode_tree(entries: dict[str, tuple[int, str]]) -> bytes:

@@ -335,3 +335,32 @@ def test_a_fork_borrows_ignored_folders(store, work, tmp_path, with_git):
     assert not with_git or git(into, "status", "--porcelain") == ""
     assert fork(store, into, tmp_path / "second").borrowed == []
     assert os.readlink(tmp_path / "second/env") == str(work / "env")
+
+
+def test_a_pack_that_expands_too_far_is_refused(store, tmp_path):
+    maker = Checkpoints(tmp_path / "maker")
+    batch = objects.Batch(maker._created())
+    entry = objects.FILE, batch.add(b"blob", b"x")
+    for _ in range(6):
+        entry = objects.TREE, batch.add(b"tree", scan.encode_tree(dict.fromkeys("abcdefghij", entry)))
+    batch.flush()
+    maker.pack([entry[1]], tmp_path / "pack")
+    with pytest.raises(RepriseError, match="expand"):
+        store.unpack(tmp_path / "pack")
+    assert not store.has(entry[1])
+
+
+@pytest.mark.parametrize("how", ["alternates", "symlink"])
+def test_a_fork_gets_no_objects_of_another_repository(work, tmp_path, how):
+    (other := tmp_path / "other").mkdir()
+    commit(other, {"secret": "hush"})
+    git(other, "repack", "-qad")
+    commit(work, {"a": "1"})
+    if how == "alternates":
+        write(work, {".git/objects/info/alternates": str(other / ".git/objects")})
+    for file in (other / ".git/objects/pack").iterdir() if how == "symlink" else ():
+        (work / ".git/objects/pack" / file.name).symlink_to(file)
+    (into := tmp_path / "into").mkdir()
+    id = git(other, "rev-parse", "HEAD").strip()
+    assert "no git history" in furnish(work, into, "refs/heads/x", {"refs/heads/x": id}).notes[0]
+    assert not objects.kinds(into / ".git", [id])
