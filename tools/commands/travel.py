@@ -22,19 +22,23 @@ event_type = click.IntRange(1, END - 1)
 @click.command()
 @click.argument("source", metavar="SESSION|FILE")
 @click.option("--to", type=event_type, metavar="EVENT", help="Stop at this event, and print the state there.")
-def replay(source: str, to: int | None) -> int:
+@click.option("--execute", is_flag=True, help="Also run the cells again, on a scratch copy and with no network.")
+@click.option("--keep-going", is_flag=True, help="With --execute, list every cell that differs.")
+def replay(source: str, to: int | None, execute: bool, keep_going: bool) -> int:
     """Run a tree's deciders again on its recorded inputs, and check every decision and request."""
     from reprise.tools.travel.replay import replay_tree
 
+    if keep_going and not execute:
+        raise UsageError("--keep-going needs --execute")
     client = connect()
     with contextlib.ExitStack() as stack:
         if Path(source).is_file() and not client.log.sessions("name = ?", source):
             from reprise.tools.travel import bundle
 
-            _, log, tree = stack.enter_context(bundle.opened(Path(source), stores=False))
+            home, log, tree = stack.enter_context(bundle.opened(Path(source), stores=execute))
             row = log.find(tree)
         else:
-            log, row = client.log, client.log.find(source)
+            home, log, row = client.home, client.log, client.log.find(source)
         result = replay_tree(log, row.tree, to or END)
         if result.recorded_by:
             note(
@@ -43,6 +47,16 @@ def replay(source: str, to: int | None) -> int:
         if result.divergence:
             say(str(result.divergence))
             return 4
+        if execute:
+            from reprise.tools.travel.execute import execute_tree
+
+            rerun = execute_tree(client.home, home, log, row.tree, to or END, keep_going)
+            for line in rerun.notes:
+                note(line)
+            if rerun.divergences:
+                say("\n\n".join(map(str, rerun.divergences)))
+                return 4
+            (note if to else say)(f"ok: {rerun.cells:,} cell(s) ran again with the same output and files")
         if to:
             from reprise.tools.travel.compare import summary
             from reprise.tools.travel.moments import Moment
@@ -76,7 +90,7 @@ def fork(session: str, at: int | None, into: Path, name: str | None, as_json: bo
 @click.option("--dry-run", is_flag=True, help="Show what would change.")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 def rewind(session: str, to: int, dry_run: bool, yes: bool) -> None:
-    """Take a whole tree back in place. Edits by anyone else stay, and the rewind can be undone."""
+    """Take a whole tree back in place. Edits made between its cells stay, and the rewind can be undone."""
     from reprise.tools.travel import rewind as rewinding
 
     client = connect()

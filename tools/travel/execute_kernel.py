@@ -1,0 +1,232 @@
+"""One session's kernel in a second run. Its calls to the host get the recorded answers, and nothing else."""
+
+import copy
+import math
+import os
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+import msgspec
+import trio
+from msgspec.structs import replace
+
+from reprise.actors.reads import _page
+from reprise.actors.secrets import redact, secret_values
+from reprise.events.autonomy import JobFinished, JobStarted
+from reprise.events.host_calls import AnyCall, Call, ReadHistory, Send, Spawn
+from reprise.events.kernel import CellFinished, VariablesSaved
+from reprise.events.lineage import lineage
+from reprise.events.log import Log
+from reprise.events.text import shorten
+from reprise.kernel_bridge.kernel import CellResult, HostCall, Kernel
+from reprise.kernel_bridge.launcher import Launcher
+from reprise.projections.history import TYPES, entry
+from reprise.projections.session import Session
+from reprise.tools.travel.execute_stage import Stage
+
+GRACE_S = 2.0  # for a call that comes out of turn, and for a cell that never ended by itself
+POLL_S = 0.001
+KILLED = 137  # the exit code of a gate that ran out of time
+
+
+def patience_s(took_s: float) -> float:
+    """How long to wait for what once took that long. This machine may be slower."""
+    return 30 + 10 * max(0.0, took_s)
+
+
+@dataclass
+class Job:
+    started: JobStarted
+    started_at: float
+    scope: trio.CancelScope = field(default_factory=trio.CancelScope)
+    ended: trio.Event = field(default_factory=trio.Event)
+    code: int | None = None
+    whole: bool = False
+    overlapped: bool = False
+
+    async def finish(self, recorded: JobFinished, at: float) -> int | None:
+        self.whole = recorded.code not in (None, KILLED)
+        with trio.move_on_after(patience_s(at - self.started_at) if self.whole else 0):
+            await self.ended.wait()
+        self.scope.cancel()
+        await self.ended.wait()
+        return self.code
+
+
+@dataclass
+class Cell:
+    id: int
+    code: str
+    end: CellFinished | None = None  # as recorded
+    took_s: float = 0.0
+    kernel_at: int = 0  # the event that started a kernel for it
+    saved: VariablesSaved | None = None
+    saved_at: int = 0
+    overlapped: bool = False
+    launched: bool = False
+    result: CellResult | None = None
+    faults: list[str] = field(default_factory=list)
+
+    @property
+    def whole(self) -> bool:
+        """Whether it ran to its end. Where any other stopped cannot be repeated."""
+        return bool(self.end and self.end.status in ("ok", "error"))
+
+
+class Player:
+    def __init__(self, log: Log, state: Session, stage: Stage, launcher: Launcher, environ: Mapping[str, str]) -> None:
+        self.log, self.state, self.stage, self.launcher, self.environ = log, state, stage, launcher, environ
+        self.kernel: Kernel | None = None
+        self.cell, self.seed = Cell(0, ""), 0
+        self.asked: dict[int, Call] = {}  # by the kernel's id: calls that are not yet matched to the record
+        self.tickets: dict[int, int] = {}  # recorded ticket: the kernel's id
+
+    @property
+    def running(self) -> bool:
+        return self.cell.launched and not self.cell.result
+
+    async def start(self, seed: int) -> None:
+        await self.close()
+        config, saved, context = self.state.config, self.state.kernel, self.state.setup.context
+        self.seed, self.sandbox = seed, await self.stage.sandbox(config.rights, self.environ)
+        self.kernel = await self.launcher.kernel(
+            self.sandbox, cwd=self.stage.folder(config.cwd), seed=seed, store=self.stage.store, on_call=self.called
+        )
+        if saved.saved:
+            await self.restore()
+        if context and not (
+            saved.saved > saved.context_since and any("context" in v.names for v in saved.variables.values())
+        ):
+            await self.kernel.bind("context", context.digest, context.format)
+
+    async def restore(self, late: VariablesSaved | None = None) -> None:
+        assert self.kernel
+        saved = copy.deepcopy(self.state.kernel)
+        if late:
+            saved.absorb(late)
+        paths = tuple(map(self.stage.path, saved.path))
+        await self.kernel.restore(replace(saved.snapshot(), cwd=self.stage.path(saved.cwd), path=paths))
+
+    async def close(self) -> None:
+        if self.kernel:
+            await self.kernel.aclose()
+        self.kernel, self.asked, self.tickets = None, {}, {}
+
+    async def launch(self, tasks: trio.Nursery) -> None:
+        if not (self.kernel and self.kernel.alive):
+            await self.start(self.seed)
+        cell, kernel, stage = self.cell, self.kernel, self.stage
+        assert kernel
+
+        async def run() -> None:
+            cell.result = await kernel.run(stage.text(cell.code), timeout_s=math.inf)
+
+        cell.launched = True
+        tasks.start_soon(run)
+
+    async def start_job(self, started: JobStarted, at: float, tasks: trio.Nursery) -> Job:
+        job, stage = Job(started, at), self.stage
+        sandbox, cwd = await stage.sandbox(self.state.config.rights, self.environ), stage.folder(started.cwd)
+        for log in () if started.wait else re.findall(r">\s*([^\s&;|>]+)", started.command):
+            stage.volatile.add(os.path.relpath(os.path.join(started.cwd, log), stage.workspace))
+
+        async def run() -> None:
+            with job.scope:
+                job.code = (
+                    await self.launcher.command(sandbox, stage.text(started.command), cwd=cwd, timeout_s=None)
+                ).code
+            job.ended.set()
+
+        tasks.start_soon(run)
+        return job
+
+    def called(self, call: HostCall) -> None:
+        assert self.kernel
+        if call.name == "cancel":
+            return  # the record may hold this call too, so it stays to be matched
+        try:
+            request = msgspec.convert({**call.arguments, "type": call.name}, AnyCall)
+        except msgspec.ValidationError as error:
+            text = f"bad argument: {error}".replace("matching regex '\\\\S'", "that is not blank")
+            return self.kernel.answer(call.id, error=text)
+        if not isinstance(request, ReadHistory):
+            self.asked[call.id] = request
+            return
+        records = lineage(self.log, self.state.id, request.after, self.cell.id, TYPES)
+        if request.elsewhere:
+            others = "+session in (select id from sessions where project = ? and id != ?) and id > ? and id < ?"
+            values = self.state.setup.project, self.state.id, request.after, self.cell.id
+            records = self.log.select(others, *values, types=TYPES)
+        entries = filter(None, map(entry, records))
+        page = _page(
+            e if not e.whole or self.stage.store.path(e.whole).exists() else replace(e, whole="") for e in entries
+        )
+        self.kernel.answer(call.id, msgspec.to_builtins(page))
+
+    def redacted(self, text: str) -> str:
+        return redact(text, secret_values(self.environ, self.state.config.rights.env) if self.stage.own else {})
+
+    def _difference(self, recorded: Call, made: Call) -> str:
+        def text(call: Call) -> str:
+            if isinstance(call, Send):  # the log has an id where the kernel gave a name
+                call = replace(call, to="", asleep=False)
+            if isinstance(call, Spawn) and call.context:  # equal values need not have equal pickles
+                call = replace(call, context=replace(call.context, digest=""))
+            return "\n".join(f"{name}: {value}" for name, value in msgspec.to_builtins(call).items())
+
+        return self.stage.noise.diff("call", text(recorded), self.redacted(text(made)))
+
+    async def wait(self, done: Callable[[], object]) -> None:
+        """Until `done`, the end of the cell, or the end of patience. A call that holds the cell up is refused."""
+        cell = self.cell
+        limit_s = min(self.state.config.cell_timeout_s + GRACE_S, patience_s(cell.took_s))
+        started = unblocked = trio.current_time()
+        while not done() and self.kernel and self.kernel.alive:
+            if (now := trio.current_time()) - started > (limit_s if self.running and cell.whole else GRACE_S):
+                return
+            if not self.asked:
+                unblocked = now
+            elif now - unblocked > GRACE_S and self.running:
+                for id, call in self.asked.items():
+                    cell.faults.append(
+                        f"it made a call that was not recorded: {shorten(self.redacted(repr(call)), 500)}"
+                    )
+                    self.kernel.answer(id, error="this call was not recorded")
+                self.asked = {}
+            await trio.sleep(POLL_S)
+
+    async def match(self, ticket: int, name: str, recorded: Call | None) -> None:
+        """Threads may call in another order, so an equal call is waited for before a different one is taken."""
+
+        def find(exact: bool) -> int | None:
+            alike = (id for id, call in self.asked.items() if call.tag() == name)
+            return next(
+                (id for id in alike if not (exact and recorded and self._difference(recorded, self.asked[id]))), None
+            )
+
+        if self.running or not self.cell.faults:
+            await self.wait(lambda: find(False) or (self.cell.result and self.state.kernel.cell))
+        with trio.move_on_after(GRACE_S if self.running and not self.cell.faults else 0):
+            while find(False) and not find(True):
+                await trio.sleep(10 * POLL_S)
+        if (id := find(True) or find(False)) is None:
+            return self.cell.faults.append(f"it did not make the recorded call to {name}")
+        self.tickets[ticket], made = id, self.asked.pop(id)
+        self.cell.faults += filter(None, [self._difference(recorded, made) if recorded else ""])
+
+    def answer(self, ticket: int, value: object, error: str) -> None:
+        if self.kernel and ticket in self.tickets:
+            self.kernel.answer(self.tickets.pop(ticket), value, error)
+
+    async def finish(self) -> CellResult:
+        cell = self.cell
+        with trio.move_on_after(math.inf if cell.whole else min(GRACE_S, cell.took_s)):
+            await self.wait(lambda: not self.running)
+        while self.running:  # an interrupt ends in a kill, if need be
+            assert self.kernel
+            self.kernel.interrupt()
+            await trio.sleep(POLL_S)
+        self.sandbox.undo_protected()
+        assert cell.result
+        return cell.result
