@@ -10,6 +10,7 @@ from reprise.actors import janitor
 from reprise.actors.deciders.session import advance
 from reprise.actors.files import file_clock
 from reprise.actors.runtime import REFINER, Runtime
+from reprise.events import harness
 from reprise.events.base import Event
 from reprise.events.errors import RepriseError, UsageError
 from reprise.events.lineage import lineage
@@ -57,7 +58,8 @@ async def on_branch(runtime: Runtime, request: Branch) -> int:
         if any(log.tree(tree, request.since)):
             raise RepriseError("the session has moved on since the preview: nothing was changed, so try again")
         await _restore_files(runtime, request)
-    for amendment in request.amendments:
+    proposals = [amendment for amendment in request.amendments if isinstance(amendment, harness.HarnessProposed)]
+    for amendment in request.amendments[: len(request.amendments) - len(proposals)]:
         await runtime.post.ask(REFINER, Amend(amendment, tell=False))
     records: list[Record] = []
     states = {id: _state_for(runtime, id, events[0]) for id, events in request.sessions.items()}
@@ -71,6 +73,8 @@ async def on_branch(runtime: Runtime, request: Branch) -> int:
             if state:
                 apply(state, record)
     await runtime.commit(records)
+    for amendment in proposals:  # their sessions exist only now
+        await runtime.post.ask(REFINER, Amend(amendment, tell=False))
     for letter in log.letters(tree) if tree in runtime.environs else ():
         runtime.forward(letter)
     return records[0].id

@@ -1,14 +1,12 @@
-"""The daemon's front door: requests from clients that hold the token."""
+"""What clients ask of the actors."""
 
 import contextlib
-import hmac
 import logging
 from collections.abc import Callable
 from typing import Any
 
 import msgspec
 import trio
-import zmq
 
 from reprise.actors import branching
 from reprise.actors.post import decode, encode
@@ -18,38 +16,15 @@ from reprise.events.base import handlers
 from reprise.events.errors import RepriseError, UsageError
 from reprise.events.messages import Amend, Deliver, Note, Reply, Tell, WantSecrets, Watch
 from reprise.events.session import ConfigChanged, SessionCreated
-from reprise.kernel_bridge.wire import Socket
 
 logger = logging.getLogger(__name__)
 
 
 class Control:
-    def __init__(self, runtime: Runtime, socket: Socket, token: str, remember: Callable[[str], None]) -> None:
-        self.runtime, self.socket, self.token, self.remember = runtime, socket, token.encode(), remember
-        self.scope, self.branching = trio.CancelScope(), trio.Lock()
-        self.asked_at = trio.current_time()
+    def __init__(self, runtime: Runtime, remember: Callable[[str], None] = lambda tree: None) -> None:
+        self.runtime, self.remember, self.branching = runtime, remember, trio.Lock()
 
-    async def run(self) -> None:
-        """Until told to shut down, or until there has long been nothing to do."""
-        with self.scope:
-            async with trio.open_nursery() as tasks:
-                tasks.start_soon(self.leave_when_idle)
-                while True:
-                    client, *frames = await self.socket.receive()
-                    if len(frames) == 2 and hmac.compare_digest(frames[0], self.token):
-                        self.asked_at = trio.current_time()
-                        tasks.start_soon(self.answer, client, frames[1])
-                    else:
-                        self.reply(client, Reply(error="the daemon refused a request without its token"))
-
-    async def leave_when_idle(self) -> None:
-        while True:
-            await trio.sleep(min(30.0, self.runtime.tuning.idle_s / 2))
-            sessions = any(address.startswith("session/") for address in self.runtime.post.mailboxes)
-            if not sessions and trio.current_time() - self.asked_at > self.runtime.tuning.idle_s:
-                self.scope.cancel()
-
-    async def answer(self, client: bytes, payload: bytes) -> None:
+    async def answer(self, payload: bytes) -> bytes:
         try:
             request = decode(payload)
             if handler := BRANCHING.get(type(request)):
@@ -64,11 +39,7 @@ class Control:
         except Exception as error:
             logger.exception("a request failed")
             reply = Reply(error=f"the daemon failed ({error!r}): see {self.runtime.home.diagnostics}")
-        self.reply(client, reply)
-
-    def reply(self, client: bytes, reply: Reply) -> None:
-        with contextlib.suppress(zmq.ZMQError):  # the client has left
-            self.socket.send([client, encode(reply)])
+        return encode(reply)
 
     async def on_tell(self, request: Tell) -> Any:
         runtime, first = self.runtime, next(iter(request.events), None)

@@ -1,6 +1,7 @@
 """The daemon process: one for each home, started by the keeper."""
 
 import contextlib
+import hmac
 import logging
 import os
 import resource
@@ -8,7 +9,7 @@ import secrets
 import shutil
 import signal
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
 
 import msgspec
@@ -20,7 +21,7 @@ from reprise.actors.supervisor import first_cause
 from reprise.actors.system import open_system
 from reprise.events.errors import RepriseError
 from reprise.events.home import Home, write_private
-from reprise.events.messages import Card, Tuning
+from reprise.events.messages import Card, Reply, Tuning
 from reprise.events.version import VERSION
 from reprise.kernel_bridge.wire import Socket
 
@@ -43,27 +44,57 @@ def socket_folder(home: Home) -> Iterator[Path]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
+class Door:
+    """The control socket. It serves clients that hold the token, until there has long been nothing to do."""
+
+    def __init__(self, control: Control, socket: Socket, token: str) -> None:
+        self.control, self.socket, self.token = control, socket, token.encode()
+        self.scope, self.asked_at = trio.CancelScope(), trio.current_time()
+
+    async def run(self, signals: AsyncIterator[int]) -> None:
+        with self.scope:
+            async with trio.open_nursery() as tasks:
+                tasks.start_soon(self.leave_when_idle)
+                tasks.start_soon(self.leave_on_signal, signals)
+                while True:
+                    tasks.start_soon(self.answer, await self.socket.receive())
+
+    async def answer(self, message: list[bytes]) -> None:
+        client, *frames = message
+        if len(frames) == 2 and hmac.compare_digest(frames[0], self.token):
+            self.asked_at = trio.current_time()
+            reply = await self.control.answer(frames[1])
+        else:
+            reply = msgspec.json.encode(Reply(error="the daemon refused a request without its token"))
+        with contextlib.suppress(zmq.ZMQError):  # the client has left
+            self.socket.send([client, reply])
+
+    async def leave_on_signal(self, signals: AsyncIterator[int]) -> None:
+        await anext(signals)
+        self.scope.cancel()
+
+    async def leave_when_idle(self) -> None:
+        runtime = self.control.runtime
+        while True:
+            await trio.sleep(min(30.0, runtime.tuning.idle_s / 2))
+            sessions = any(address.startswith("session/") for address in runtime.post.mailboxes)
+            if not sessions and trio.current_time() - self.asked_at > runtime.tuning.idle_s:
+                self.scope.cancel()
+
+
 async def serve(
     home: Home, environs: dict[str, dict[str, str]], remember: Callable[[str], None], tuning: Tuning
 ) -> None:
     context = zmq.Context()
     context.set(zmq.MAX_SOCKETS, OPEN_FILES)
     with socket_folder(home) as sockets, trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
-        async with open_system(home, context, sockets, environs, tuning) as runtime, trio.open_nursery() as tasks:
+        async with open_system(home, context, sockets, environs, tuning) as runtime:
             card = Card(os.getpid(), VERSION, f"ipc://{sockets}/control", secrets.token_hex(16))
             socket = Socket(context, zmq.ROUTER)
             socket.raw.bind(card.address)
-            control = Control(runtime, socket, card.token, remember)
-
-            async def stop_on_signal() -> None:
-                await anext(signals)
-                control.scope.cancel()
-
-            tasks.start_soon(stop_on_signal)
             write_private(home.card, msgspec.json.encode(card))
-            await control.run()
+            await Door(Control(runtime, remember), socket, card.token).run(signals)
             home.card.unlink(missing_ok=True)
-            tasks.cancel_scope.cancel()
 
 
 def main(home: Home, environs: dict[str, dict[str, str]], remember: Callable[[str], None], tuning: Tuning) -> int:

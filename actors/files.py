@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import trio
+from msgspec.structs import replace
 
 from reprise.actors.post import Mailbox
 from reprise.actors.runtime import Runtime
@@ -16,6 +17,7 @@ from reprise.events.messages import Reply, SaveFiles, Working
 from reprise.projections.files import Files
 
 IDLE_S = 60.0
+POLL_RATIO = 10
 _REALTIME_COARSE = 5
 
 
@@ -28,9 +30,12 @@ class FilesActor:
     def __init__(self, runtime: Runtime, mailbox: Mailbox, tree: str) -> None:
         self.runtime, self.mailbox = runtime, mailbox
         self.files = Files(runtime.log.tree(tree, types=[FilesSaved]))
-        self.retry_at = -math.inf
+        self.retry_at = self.saved_at = -math.inf
+        self.cost_s = 0.0
         self.since: dict[str, float] = {}  # the workers that may be writing now
         self.spells: list[tuple[float, float]] = []  # when others were, since the last checkpoint
+        self.unattended: set[str] = set()
+        self.unsure = False
 
     async def run(self) -> None:
         """Requests that come together share one checkpoint."""
@@ -38,7 +43,7 @@ class FilesActor:
         while True:
             with trio.move_on_after(IDLE_S) as nap:
                 message = await self.mailbox.receive()
-                if isinstance(message, SaveFiles) and message.if_working and not (self.since or self.spells):
+                if isinstance(message, SaveFiles) and self.skips(message):
                     self.runtime.post.offer(message.reply_to, Reply())
                 elif isinstance(message, SaveFiles):
                     requests.append(message)
@@ -48,10 +53,25 @@ class FilesActor:
                 async with self.runtime.captures:
                     await self.save(requests)
                 requests = []
-            elif nap.cancelled_caught and self.mailbox.empty and not (self.since or self.spells):
+            elif nap.cancelled_caught and self.mailbox.empty and not self.working:
                 return
 
+    @property
+    def working(self) -> bool:
+        return bool(self.since or self.spells or self.unsure)
+
+    def skips(self, request: SaveFiles) -> bool:
+        if request.poll:
+            return bool(self.since) or time.time() < self.saved_at + POLL_RATIO * self.cost_s
+        if request.within_s is not None:
+            return bool(self.since) or self.cost_s > request.within_s
+        return request.if_working and not self.working
+
     def note(self, message: Working) -> None:
+        if message.unattended:
+            (self.unattended.add if message.until is None else self.unattended.discard)(message.worker)
+            self.unsure |= bool(self.unattended)
+            return
         if message.since is not None:
             self.since.setdefault(message.worker, message.since)
         if message.until is not None and message.worker in self.since:
@@ -74,7 +94,9 @@ class FilesActor:
             self.note(message) if isinstance(message, Working) else later.append(message)
         spells = [*self.spells, *((since, math.inf) for since in self.since.values())]
         foreign = {path: at for path, at in times.items() if not any(start <= at <= end for start, end in spells)}
+        saved, self.saved_at = replace(saved, unsure=self.unsure and bool(foreign)), time.time()
         if saved.tree:
+            self.unsure = bool(self.unattended)
             self.spells = [spell for spell in self.spells if spell[1] > started]
         if news := self.files.news(saved, foreign):
             self.files.apply(await self.runtime.record(last.session, news, None))
@@ -86,7 +108,9 @@ class FilesActor:
     def capture(self, request: SaveFiles) -> tuple[FilesSaved, dict[str, float]]:
         """The workspace now, and when each path that differs from the last checkpoint was changed."""
         checkpoints, workspace, base = self.runtime.checkpoints, Path(request.workspace), self.files.tree
+        started_s = time.thread_time()
         found = checkpoints.capture(workspace, [self.runtime.home.folder])
+        self.cost_s = time.thread_time() - started_s if found.tree == base else self.cost_s
         changed = (
             checkpoints.changes(base, found.tree) if base not in ("", found.tree) and checkpoints.has(base) else {}
         )

@@ -26,7 +26,7 @@ async def run_job(runtime: Runtime, caller: Caller, id: int, job: JobStarted, sc
     if job.unless and await checkpoint() == job.unless:
         return JobFinished(id, None, "", unchanged=True)
     code, output = None, "It was stopped."
-    runtime.post.send(files, Working(worker, since=file_clock()))
+    runtime.post.send(files, Working(worker, since=file_clock(), unattended=not job.wait))
     try:
         with scope:
             async with runtime.sandboxes.lease(caller.tree, config.rights) as place:
@@ -44,6 +44,6 @@ async def run_job(runtime: Runtime, caller: Caller, id: int, job: JobStarted, sc
     except RepriseError as error:
         code, output = 126, str(error)
     finally:
-        runtime.post.offer(files, Working(worker, until=time.time()))
+        runtime.post.offer(files, Working(worker, until=time.time(), unattended=not job.wait))
     shown, whole = await runtime.keep_output(caller.tree, config, output)
     return JobFinished(id, code, shown, whole, await checkpoint())

@@ -41,6 +41,9 @@ from reprise.events.values import Snapshot
 from reprise.kernel_bridge.kernel import CellResult, HostCall, Kernel
 
 BUSY_CHECK_S = 0.25
+# After the model has thought this long, a cell waits for a new checkpoint, if that is as quick as this. Then a user's
+# edit is kept apart even from the same cell's edit of the same file. Larger workspaces are polled instead.
+THINKING_S, QUICK_CHECK_S = 0.05, 0.0008
 SAVE_DELAY_S = 0.004  # long enough for the next request to leave first
 
 
@@ -58,7 +61,8 @@ class KernelActor:
         self.unsaved: tuple[int, float] | None = None  # a cell, and when it ended
         self.saved = trio.Event()  # set when the latest snapshot has been reported
         self.saved.set()
-        self.would_lose = False
+        self.would_lose = self.left_running = False
+        self.checked_at = 0.0
 
     async def run(self) -> None:
         """Interrupts and answers are handled at once. Everything else waits its turn."""
@@ -103,7 +107,7 @@ class KernelActor:
 
     async def on_warm(self, message: Warm) -> None:
         async with trio.open_nursery() as both:
-            both.start_soon(self.save_files, message.moment)
+            both.start_soon(self.save_files, SaveFiles(message.moment))
             with contextlib.suppress(RepriseError):  # the first cell tries again, and reports it
                 await self.start()
 
@@ -117,8 +121,10 @@ class KernelActor:
         try:
             kernel, place = await self.start()
             sandbox = place.sandbox
+            if time.time() - self.checked_at > THINKING_S:
+                await self.save_files(SaveFiles(message.cell, within_s=QUICK_CHECK_S))
             place.enter(self)
-            self.runtime.post.send(f"files/{self.tree}", Working(self.session, since=file_clock()))
+            self.working(since=file_clock())
             self.cell, self.waits = message.cell, set()
             self.hold_clock()
             if self.interrupted == message.cell:
@@ -175,19 +181,27 @@ class KernelActor:
     async def save(self, cell: int, ended: float) -> None:
         """The next cell waits for the files, but not for the variables."""
         self.unsaved, snapshot = None, None
+        self.working(until=ended)
         if self.running:
             kernel, place = self.running
             with trio.move_on_after(BUSY_CHECK_S):  # with no answer, take it that something is still running
                 if not (kernel.alive and await kernel.busy()):
-                    self.leave(place, ended)
+                    self.leave(place)
+            if self in place.workers:
+                self.working(since=ended, unattended=True)
             snapshot = kernel.snapshot()
-        await self.save_files()
+        await self.save_files(SaveFiles())
         earlier, self.saved = self.saved, trio.Event()
         self.tasks.start_soon(self.collect, cell, snapshot, earlier, self.saved)
 
-    async def save_files(self, moment: int = 0) -> None:
+    def working(self, since: float | None = None, until: float | None = None, unattended: bool = False) -> None:
+        self.left_running |= unattended
+        self.runtime.post.send(f"files/{self.tree}", Working(self.session, since, until, unattended))
+
+    async def save_files(self, request: SaveFiles) -> None:
         with contextlib.suppress(RepriseError):  # the supervisor reports the files actor's failure
-            await self.runtime.post.ask(f"session/{self.session}", SaveFiles(moment))
+            await self.runtime.post.ask(f"session/{self.session}", request)
+        self.checked_at = time.time()
 
     async def collect(
         self, cell: int, pending: Awaitable[Snapshot] | None, earlier: trio.Event, done: trio.Event
@@ -205,9 +219,10 @@ class KernelActor:
         self.tell(message)
         done.set()
 
-    def leave(self, place: Workplace, at: float | None = None) -> None:
-        if self in place.workers:
-            self.runtime.post.offer(f"files/{self.tree}", Working(self.session, until=at or time.time()))
+    def leave(self, place: Workplace) -> None:
+        if self.left_running:
+            self.runtime.post.offer(f"files/{self.tree}", Working(self.session, until=time.time(), unattended=True))
+        self.left_running = False
         try:
             self.notes += place.leave(self)
         except RepriseError as error:

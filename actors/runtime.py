@@ -25,6 +25,7 @@ from reprise.events.text import shorten
 from reprise.events.values import Rights
 from reprise.kernel_bridge.files.checkpoints import Checkpoints
 from reprise.kernel_bridge.launcher import Launcher
+from reprise.projections.session import Session
 
 MAX_CAPTURES = 4
 JOURNAL, REFINER = "journal", "refiner"
@@ -42,6 +43,7 @@ class Runtime:
     tuning: Tuning
     now: Callable[[], float] = time.time
     blocking: Callable[..., Awaitable[Any]] = partial(trio.to_thread.run_sync, abandon_on_cancel=True)  # noqa: RUF009
+    loaded: Callable[[Session], None] = lambda state: None  # lets a simulation compare live state with the log
     checkpoints: Checkpoints = field(init=False)
     captures: trio.Semaphore = field(default_factory=lambda: trio.Semaphore(MAX_CAPTURES))
     sweeping: trio.Lock = field(default_factory=trio.Lock)

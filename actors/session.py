@@ -83,6 +83,7 @@ FROM_OUTSIDE = (
     ErrandFinished,
 )
 NAP_S = 5.0  # the wall clock is read at least this often, because a laptop may have slept
+POLL_S = 1.5  # how often edits by others are looked for while the model thinks
 CROWD = 48  # with more kernels than this, idle ones are put away at once
 KEEP_UNSAVED_S = 86_400  # how long an idle kernel is kept for the sake of variables that cannot be saved
 
@@ -94,6 +95,7 @@ async def run_session(runtime: Runtime, mailbox: Mailbox, id: str) -> None:
         if not (isinstance(first, Deliver) and first.events and isinstance(first.events[0], SessionCreated)):
             raise RepriseError(f"there is no session {id}")
         state = Session(id, first.events[0])
+    runtime.loaded(state)
     await SessionActor(runtime, mailbox, state).run(first)
 
 
@@ -127,6 +129,8 @@ class SessionActor:
         """Handle one message or one tick. True when the actor has nothing left to exist for."""
         due = wake_at(self.state)
         nap_s = NAP_S if due is None else min(NAP_S, due - self.runtime.now())
+        if thinking := bool(self.state.calls.main and self.under_way and not self.state.setup.parent):
+            nap_s = min(nap_s, POLL_S)
         crowded = self.runtime.sandboxes.leases > CROWD
         if crowded and self.state.setup.parent and self.idle and trio.current_time() - self.active_at < 0.1:
             nap_s = 0.02
@@ -137,6 +141,8 @@ class SessionActor:
             return bool(self.leaving) and not self.uncommitted and self.mailbox.empty
         if due is not None and self.runtime.now() >= due and self.state.now < due:
             self.feed([ClockTicked()])
+        if thinking:
+            self.on_save_files(SaveFiles(self.runtime.log.last_id(), poll=True))
         idle_s = trio.current_time() - self.active_at
         if self.idle and self.has_kernel and not self.resting and (crowded or idle_s > self.runtime.tuning.idle_s):
             self.has_kernel, self.resting = False, True
@@ -211,9 +217,11 @@ class SessionActor:
                 self.post.send(self.ledger, reservation(state, getattr(event, "call", record.id)))
             case ModelRequested():
                 environ = self.runtime.environs.get(state.setup.tree, {})
-                exchange = Exchange(state.id, event.purpose, state.request(event), environ, state.config.script)
+                exchange = Exchange(
+                    state.id, event.purpose, state.request(event), environ, state.config.script, record.id
+                )
                 self.under_way[event.call] = trio.CancelScope()
-                return partial(self.tasks.start_soon, self.call_model, event.call, record.id, exchange)
+                return partial(self.tasks.start_soon, self.call_model, event.call, exchange)
             case CallDropped() if event.call in self.under_way:
                 return self.under_way[event.call].cancel
             case JobStarted():
@@ -253,10 +261,10 @@ class SessionActor:
     def preparation(self) -> Prepare:
         return Prepare(self.state.config, self.state.setup.context)
 
-    async def call_model(self, call: int, cause: int, exchange: Exchange) -> None:
+    async def call_model(self, call: int, exchange: Exchange) -> None:
         outcome = await self.runtime.models.call(call, exchange, self.under_way[call])
         del self.under_way[call]
-        self.mailbox.put(Deliver([outcome], cause))
+        self.mailbox.put(Deliver([outcome], exchange.event))
 
     async def job(self, id: int, job: JobStarted) -> None:
         outcome = await run_job(self.runtime, self.caller(), id, job, self.under_way[id])

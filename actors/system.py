@@ -1,8 +1,9 @@
 """The actors of one home, wired together."""
 
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
+from typing import Any
 
 import trio
 import zmq
@@ -29,10 +30,15 @@ async def open_system(
     sockets: Path,
     environs: dict[str, dict[str, str]],
     tuning: Tuning,
+    launch: Callable[..., contextlib.AbstractAsyncContextManager[Any]] = open_launcher,
+    adapt: Callable[[Runtime, Writer], None] = lambda runtime, writer: None,
 ) -> AsyncIterator[Runtime]:
-    """The trees in `environs` carry on at once. Other unfinished ones wait for the user."""
+    """The trees in `environs` carry on at once. Other unfinished ones wait for the user.
+
+    A simulation replaces the world outside the actors, through `launch` and `adapt`.
+    """
     writer = Writer(home.log)
-    async with open_launcher(context, sockets) as launcher, trio.open_nursery() as services:
+    async with _closing(writer), launch(context, sockets) as launcher, trio.open_nursery() as services:
         async with trio.open_nursery() as actors:
             supervisor = Supervisor(actors)
             post = Post(context, supervisor.start)
@@ -40,6 +46,7 @@ async def open_system(
             runtime = supervisor.runtime = Runtime(
                 home, writer.log, post, launcher, sandboxes, Models(), environs, tuning
             )
+            adapt(runtime, writer)
             journal = Journal(writer, post, post.open(JOURNAL))
             services.start_soon(journal.run)
             actors.start_soon(Refiner(runtime, post.open(REFINER)).run)
@@ -52,7 +59,12 @@ async def open_system(
         environs.clear()
         await _suspend(runtime)
         services.cancel_scope.cancel()
-    writer.db.close()
+
+
+@contextlib.asynccontextmanager
+async def _closing(writer: Writer) -> AsyncIterator[None]:
+    with contextlib.closing(writer.db):
+        yield
 
 
 async def _suspend(runtime: Runtime) -> None:

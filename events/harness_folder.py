@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from reprise.events import frontmatter
@@ -13,7 +13,7 @@ from reprise.events.text import read_text
 FOLDERS: dict[Kind, str] = {"prompt": "prompts", "agent": "agents", "skill": "skills", "memory": "memory"}
 MARKER = ".reprise-harness"
 _OURS = {"description", "pinned"}
-_COMMENTED = re.compile(r"\A\s*# ---\n(?:#.*\n)*?# ---\n")
+_COMMENTED = re.compile(r"\A\s*# ---[ \t]*\n(?:#.*\n)*?# ---[ \t]*\n")
 
 
 def _suffix(kind: Kind) -> str:
@@ -49,9 +49,16 @@ def parse(kind: Kind, name: str, text: str) -> Edit:
     return Edit(kind, name, content, str(description), pinned)
 
 
-def write_folder(folder: Path, entries: Iterable[Edit]) -> None:
+def write_folder(folder: Path, entries: Iterable[Edit], stored: Callable[[Edit], bool] = lambda edit: False) -> None:
+    """An earlier export is replaced, as long as H has, or once had, all that its files say."""
     if folder.exists() and any(folder.iterdir()) and not (folder / MARKER).exists():
         raise UsageError(f"{folder} is not empty and is not an earlier export: choose another folder")
+    if (folder / MARKER).exists() and (
+        unsaved := next((edit for edit in read_folder(folder) if not stored(edit)), None)
+    ):
+        raise UsageError(
+            f"{folder} has a {unsaved.kind} {unsaved.name!r} that was never in H: import it or delete it first"
+        )
     folder.mkdir(parents=True, exist_ok=True)
     (folder / MARKER).touch()
     for kind in FOLDERS:

@@ -56,6 +56,7 @@ class FilesSaved(Event, frozen=True):
     moment: int  # the event as of which it shows the files
     base: str = ""  # the checkpoint before
     foreign: dict[str, float] = {}  # the paths that changed while nothing of this tree ran, and when
+    unsure: bool = False  # a server or a leftover process of the tree ran then, and may have made those changes
     head: str = ""
     refs: dict[str, str] | None = None  # None: as before
     skipped: dict[str, str] | None = None

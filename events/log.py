@@ -42,7 +42,7 @@ def check_format(db: sqlite3.Connection, path: Path) -> int:
 class Log:
     def __init__(self, db: sqlite3.Connection, path: Path) -> None:
         self.db, self.path = db, path
-        self.empty_stand_in = False  # there was no log yet, so this one will never grow
+        self.stand_in = False  # the log or its caches were missing, so this reader will not see them grow
         self.imported, self.offset = "", 0  # of an archive
 
     @classmethod
@@ -51,9 +51,9 @@ class Log:
         db = sqlite3.connect(f"{path.as_uri()}?mode=ro" if path.exists() else "", uri=True, isolation_level=None)
         log = cls(db, path)
         if not check_format(db, path):
-            log.empty_stand_in = True
             db.execute("create temp table events (id integer primary key, session, type, time, cause, data)")
         if index.missing(db):
+            log.stand_in = True
             index.rebuild(db, "temp", log.select("1", types=index.TYPES))
         return log
 

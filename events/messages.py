@@ -143,6 +143,7 @@ class Working(Message, frozen=True):
     worker: str
     since: float | None = None
     until: float | None = None
+    unattended: bool = False  # a server, or what a cell left running. It may run for days, while the user edits
 
 
 class SaveFiles(Message, frozen=True):
@@ -152,6 +153,8 @@ class SaveFiles(Message, frozen=True):
     session: str = ""
     workspace: str = ""
     if_working: bool = False
+    within_s: float | None = None  # only if a checkpoint takes no longer than this
+    poll: bool = False  # only if that adds little to the time spent on checkpoints
 
 
 # To the refiner

@@ -45,7 +45,7 @@ def line(entry: Entry) -> str:
     if entry.kind == "skill":
         text = " ".join([entry.description, *_DEFINITION.findall(entry.content)[:4]]).strip()
     elif entry.kind == "agent":
-        text = entry.description or " ".join(entry.content.split())[:200]
+        text = entry.description or " ".join(entry.content.rpartition("---\n")[2].split())[:200]
     elif entry.kind == "memory" and len(entry.content) > SHOWN_MEMORY_CHARS and not entry.pinned:
         text = f"{entry.description} {entry.content[:SHOWN_MEMORY_CHARS]}... (harness.memory.get has the rest)".strip()
     else:

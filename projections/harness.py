@@ -107,12 +107,20 @@ class Harness:
         versions = self.accepted.get(owner, {})
         return {key: entry for key, history in versions.items() if (entry := _as_of(history, at))}
 
-    def _own(self, who: Viewpoint, at: int) -> Iterator[Change]:
-        """The tree's changes that lie over its base, oldest first."""
+    def _overlays(self, who: Viewpoint, at: int, key: Key | None = None) -> Iterator[tuple[Key, Entry | None]]:
+        """The tree's own edits that lie over its base, oldest first."""
         for change in self.by_tree.get(who.tree, ()):
-            pending = change.id <= at and not 0 < change.settled <= at
-            if pending or (who.tree in self.forks and change.id <= at and change.status == "accepted"):
-                yield change
+            pending = not 0 < change.settled <= at
+            if change.id <= at and (pending or (who.tree in self.forks and change.status == "accepted")):
+                for edited in change.overlay if key is None else change.overlay.keys() & {key}:
+                    if change.overlay[edited][0][0] <= at and (pending or not self._overruled(change, edited, at)):
+                        yield edited, _as_of(change.overlay[edited], at)
+
+    def _overruled(self, change: Change, key: Key, at: int) -> bool:
+        """Whether the user has since replaced, or rolled back, what an accepted change wrote."""
+        later = [(when, entry) for when, entry in self.accepted[change.project][key] if change.settled < when <= at]
+        by_user = [entry for when, entry in later if when in self.changes and not self.changes[when].tree]
+        return bool(by_user) and by_user[-1] != change.overlay[key][-1][1]
 
     def view(self, who: Viewpoint, at: int = NOW) -> View:
         if who.tree in self.forks:
@@ -120,12 +128,10 @@ class Harness:
         else:
             own = self.entries(USER, at)
             view = own | self.entries(who.project, at) | {key: entry for key, entry in own.items() if entry.pinned}
-        for change in self._own(who, at):
-            for key, versions in change.overlay.items():
-                if versions[0][0] <= at and not (key in view and view[key].pinned):
-                    view.pop(key, None)
-                    if entry := _as_of(versions, at):
-                        view[key] = entry
+        for key, entry in self._overlays(who, at):
+            if not (key in view and view[key].pinned):
+                view.pop(key, None)
+                view |= {key: entry} if entry else {}
         return view
 
     def get(self, who: Viewpoint, key: Key, at: int = NOW) -> Entry | None:
@@ -135,9 +141,8 @@ class Harness:
         else:
             own = self.stored(USER, key, at)
             entry = own if own and own.pinned else self.stored(who.project, key, at) or own
-        for change in self._own(who, at):
-            if key in change.overlay and change.overlay[key][0][0] <= at and not (entry and entry.pinned):
-                entry = _as_of(change.overlay[key], at)
+        for _, edited in self._overlays(who, at, key):
+            entry = entry if entry and entry.pinned else edited
         return entry
 
     def steps(self, change: Change) -> list[Step]:
@@ -211,7 +216,7 @@ class Harness:
     def on_harness_rolled_back(self, event: HarnessRolledBack, record: Record) -> None:
         for versions in self.accepted.get(event.project, {}).values():
             now, then = versions[-1][1], _as_of(versions, event.to)
-            if now is not then and not (now and now.pinned) and not (then and then.pinned):
+            if now is not then and not (now and now.pinned):
                 versions.append((record.id, then))
         for change in self.changes.values():
             if change.project == event.project and change.status == "proposed":

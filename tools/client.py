@@ -120,7 +120,7 @@ class Client:
         while time.monotonic() < deadline:
             if card := self.card():
                 if card.version == VERSION:
-                    if "log" in vars(self) and self.log.empty_stand_in:
+                    if "log" in vars(self) and self.log.stand_in:
                         del self.log
                     return card
                 self._retire(card)

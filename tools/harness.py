@@ -121,18 +121,27 @@ class ProjectHarness:
         """With no scope: H as a new session would have it."""
         moment, owner = self.moment(at), USER if scope == "user" else self.id
         view = self.harness.entries(owner, moment) if scope else self.harness.view(Viewpoint(self.id), moment)
-        write_folder(folder, [entry.as_edit() for entry in view.values()])
+
+        def stored(edit: Edit) -> bool:
+            versions = self.harness.accepted.get(owner, {}).get((edit.kind, edit.name), [])
+            return any(entry and _same(entry, edit) for _, entry in versions)
+
+        write_folder(folder, [entry.as_edit() for entry in view.values()], stored)
         return len(view)
 
     def take(self, folder: Path, scope: Scope, prune: bool) -> Outcome | None:
         present, edits = self.harness.entries(USER if scope == "user" else self.id), []
         for edit in read_folder(folder):
             old = present.pop((edit.kind, edit.name), None)
-            if not old or (old.content.strip(), old.description, old.pinned) != (
-                (edit.content or "").strip(),
-                edit.description,
-                edit.pinned,
-            ):
+            if not (old and _same(old, edit)):
                 edits.append(replace(edit, scope=scope, base=old.version if old else 0))
         edits += [replace(entry.as_edit(), content=None) for entry in present.values() if prune]
         return self.change(f"import {folder.name}", edits) if edits else None
+
+
+def _same(entry: Entry, edit: Edit) -> bool:
+    return (entry.content.strip(), entry.description, entry.pinned) == (
+        (edit.content or "").strip(),
+        edit.description,
+        edit.pinned,
+    )

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from reprise.actors.prompt import SYSTEM, TOOL
 from reprise.events.autonomy import GoalSet, Timer, TimerRequested, TimerSet
 from reprise.events.base import Event
-from reprise.events.config import Config, Context, Schema
+from reprise.events.config import Config, Context, Refining, Schema
 from reprise.events.errors import RepriseError, UsageError
 from reprise.events.home import Home
 from reprise.events.index import Row
@@ -159,6 +159,12 @@ def config_of(log: Log, session: str) -> Config:
     return record.event.config
 
 
+def with_present_gate(client: Client, config: Config) -> Config:
+    """What guards the project's H is the project's business today, not that of the day the session began."""
+    values, _ = Project.at(Path(config.rights.workspace), client.log).settings(client.home, client.log)
+    return configure(replace(config, refine=Refining()), {k: v for k, v in values.items() if k.startswith("refine.")})
+
+
 def resume(client: Client, row: Row, order: Order) -> None:
     if row.parent and (order.flags or order.schema):
         raise UsageError(f"{row.name} is a sub-agent, so its limits and rights come from its root: resume {row.tree}")
@@ -166,6 +172,7 @@ def resume(client: Client, row: Row, order: Order) -> None:
     new = replace(configure(old, order.flags), detached=order.detached, schema=order.schema or old.schema)
     if not Path(new.cwd).is_dir():
         raise UsageError(f"the session's folder {new.cwd} is gone")
+    new = with_present_gate(client, new)
     events: list[Event] = [ConfigChanged(new)] if new != old and not row.parent else []
     if context := order.context(client.home.store(row.tree)):
         events.append(ContextReplaced(context))

@@ -114,8 +114,11 @@ def judge(harness: Harness, verdict: HarnessJudged) -> HarnessJudged:
                 change.id, "proposed", f"it builds on change {beneath.id}, which is not accepted yet", verdict.by
             )
         now = harness.get(Viewpoint(change.project), key)
+        versions = harness.accepted.get(change.project, {}).get(key, [])
+        planned_on = next((entry for _, entry in versions if entry and entry.version == edit.base), None)
         try:
-            _check_base(edit, now)
+            if not (now and unversioned(now) == unversioned(planned_on)):  # a revert gives the same entry a new version
+                _check_base(edit, now)
         except Refused as conflict:
             return HarnessJudged(change.id, "rejected", str(conflict), verdict.by)
     return verdict

@@ -23,8 +23,6 @@ def take_back(harness: Harness, project: str, tree: str, at: int) -> list[Amendm
         versions = harness.accepted[project][key]
         first = min(settled for settled, other in ours if other == key)
         old, now = harness.stored(project, key, first - 1), versions[-1][1]
-        # Part of that change may be from before the event.
-        old = next((e for settled, e in reversed(versions) if settled == first and e and e.version <= at), old)
         if unversioned(old) == unversioned(now):
             continue
         if foreign := [settled for settled, _ in versions if settled > first and (settled, key) not in ours]:
@@ -36,8 +34,14 @@ def take_back(harness: Harness, project: str, tree: str, at: int) -> list[Amendm
         amendments.append(HarnessChanged(project, f"rewind to event {at}", tuple(edits), tree))
     withdrawn = [change for change in late if change.status == "proposed"]
     amendments += [HarnessJudged(change.id, "withdrawn", REWOUND, "user") for change in withdrawn]
-    for change in changes:  # what was pending at the event is pending again
-        if change.id <= at and (change in withdrawn or (change.reason == REWOUND and change.settled > at)):
-            early = tuple(edit for version, edit in change.edits if version <= at)
+    for change in changes:  # what was pending at the event is pending again, since a review saw only the end result
+        gone = change in accepted or change in withdrawn or (change.reason == REWOUND and change.settled > at)
+        undone = (
+            change.overlay.keys()
+            if change.status != "accepted"
+            else {key for settled, key in ours if settled == change.settled}
+        )
+        early = tuple(edit for version, edit in change.edits if version <= at and (edit.kind, edit.name) in undone)
+        if gone and early:
             amendments.append(HarnessProposed(project, tree, change.session, "cell", change.summary, early))
     return amendments

@@ -14,6 +14,7 @@ class Exchange:
     request: Request
     environ: dict[str, str]
     script: str = ""
+    event: int = 0  # its `model_requested`
     blocks: list[Block] = field(default_factory=list)
     usage: Usage = field(default_factory=Usage)
     streamed_chars: int = 0

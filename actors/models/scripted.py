@@ -19,6 +19,7 @@ from reprise.events.model import Block, Usage
 class Reply:
     blocks: list[Block] = field(default_factory=list)
     stop: str = "end_turn"
+    output_tokens: int = 0  # 0: as many as its size suggests
     status: int = 200
     error: str = ""
     headers: dict[str, str] = field(default_factory=dict)
@@ -99,11 +100,14 @@ def _play(exchange: Exchange, body: bytes) -> Reply:
 
 async def complete(exchange: Exchange) -> None:
     body = exchange.request.body()
-    reply = await trio.to_thread.run_sync(_play, exchange, body, abandon_on_cancel=True)
+    fill(exchange, await trio.to_thread.run_sync(_play, exchange, body, abandon_on_cancel=True), len(body))
+
+
+def fill(exchange: Exchange, reply: Reply, request_bytes: int) -> None:
     if reply.status != 200:
         raise classify(reply.status, reply.error, reply.headers, exchange.model, "the script")
     exchange.blocks = [
         {**b, "id": f"toolu_{secrets.token_hex(8)}"} if b["type"] == "tool_use" else b for b in reply.blocks
     ]
-    output = min(len(json.dumps(reply.blocks)) // 4, exchange.request.options["max_tokens"])
-    exchange.usage, exchange.stop = Usage(input=len(body) // 4, output=output), reply.stop
+    output = min(reply.output_tokens or len(json.dumps(reply.blocks)) // 4, exchange.request.options["max_tokens"])
+    exchange.usage, exchange.stop = Usage(input=request_bytes // 4, output=output), reply.stop

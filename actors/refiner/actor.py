@@ -155,7 +155,7 @@ class Refiner:
         if request.since >= harness.last:
             return BriefingReceived("", harness.last)
         own = (c for c in harness.by_tree.get(caller.tree, ()) if c.session == caller.session and c.source == "cell")
-        known = {version for change in own for version, _ in change.edits}
+        known = {version for change in own for version, _ in change.edits if version > request.since}
         return BriefingReceived(briefing.news(view(caller, request.since), view(caller), known), harness.last)
 
     async def ask(self, caller: Caller, question: QuestionAsked) -> Any:
@@ -206,7 +206,8 @@ class Refiner:
         )
         records += list(filter(None, (cite(record.cause) for record in records if record.cause)))
         cited = sorted(filter(None, map(history.entry, records)), key=lambda entry: entry.id)
-        question = questions.review(self.said_by_user(caller.tree), self.desk.view(caller), steps, cited)
+        accepted_now = self.desk.harness.view(Viewpoint(caller.project))  # a fork, too, is held to today's pins
+        question = questions.review(self.said_by_user(caller.tree), accepted_now, steps, cited)
         try:
             answer = await self.ask(caller, QuestionAsked(errand, "review", question, questions.VERDICT))
             accepted, reason = answer["verdict"] == "accept", answer["reason"][:2000]

@@ -49,7 +49,8 @@ on this project go better? Look for corrections from the user, mistakes that rep
 code worth reusing, and entries that proved wrong. Make at most {MAX_EDITS} small edits; none is a good answer. Merge, \
 update or delete rather than add. Keep nothing that holds only for this task, no secret, and no way around a rule.
 Kinds: memory (a fact), prompt (a standing instruction, paid for in every request), agent (instructions for a \
-sub-agent), skill (a Python module, with doctests). An update gives the whole new content. Each edit cites as \
+sub-agent), skill (a Python module, with doctests). Names are short, in snake_case. \
+An update gives the whole new content. Each edit cites as \
 evidence the #ids of results in this conversation. Reply with only this JSON:
 {{"summary": "...", "edits": [{{"op": "create|update|delete", "kind": "memory|prompt|agent|skill", "name": "...", \
 "description": "...", "content": "...", "evidence": [ID]}}]}}"""

@@ -175,7 +175,7 @@ def test_two_agents_that_message_each_other_for_ever_are_stopped(user):
         return lambda request: (
             say("sent")
             if request.last_text.startswith("#") and "<agent-m" not in request.last_text
-            else cell(f"agents.send({other!r}, 'ping')")
+            else cell(f"agents.send({other!r}, 'ping {request.step}')")
         )
 
     def root(request):

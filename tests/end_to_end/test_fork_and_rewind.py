@@ -101,17 +101,45 @@ def test_a_rewind_keeps_other_peoples_edits_and_can_be_undone(user):
 
 
 def test_an_edit_made_while_the_model_thinks_is_the_users(user):
+    lines = "".join(f"{n}\n" for n in range(20))
+    (user.workspace / "f").write_text(lines)
+
     def policy(request):
         if request.step == 2:
             until(lambda: len(user.events("s", "variables_saved")) == 2)
-            (user.workspace / "mine").write_text("kept")
-            user("status")
-        return steps("1", "2", write("agents", "x"))(request)
+            (user.workspace / "f").write_text(f"user\n{lines}")
+            until(lambda: len(user.events("s", "files_saved")) == 2)
+        return steps("1", "2", "!echo agent >> f")(request)
 
     user.play(policy)
     user("run", "go", "--name", "s")
     user("rewind", "s", "--to", results(user, "s")[0], "--yes")
-    assert files(user.workspace) == {"mine": "kept"}
+    assert files(user.workspace) == {"f": f"user\n{lines}"}
+
+
+def test_edits_beside_a_server_and_files_that_were_ignored_are_kept(user):
+    (user.workspace / ".gitignore").write_text(".env\n")
+    (user.workspace / ".env").write_text("mine\n")
+    user.cells(
+        "1", "!echo more >> .env; echo > .gitignore\nbackground('sleep 1000', wait=False)", flags=["--name", "s"]
+    )
+    (user.workspace / "notes").write_text("mine too")
+    assert "may be yours" in user("rewind", "s", "--to", results(user, "s")[0], "--yes").stdout
+    assert files(user.workspace) == {".gitignore": ".env\n", ".env": "mine\nmore\n", "notes": "mine too"}
+
+
+def test_neither_a_rewind_nor_a_fork_lets_an_unreviewed_draft_through(user):
+    user.cells("harness.memory.create('m', 'DRAFT')", "harness.memory.update('m', 'reviewed')", flags=["--name", "s"])
+    user("rewind", "s", "--to", results(user, "s")[0], "--yes")
+    assert user.entries() == {}
+    user("harness", "add", "prompt", "rule", "NO DRAFTS", "--pin")
+    user("fork", "s", "--into", "../fork", "--name", "f")
+    user.answer("review", {"verdict": "reject", "reason": "a draft"})
+    for name in ("s", "f"):
+        then(user, "harness.memory.get('m').content")
+        assert "DRAFT" in user("run", "--resume", name, "look").stdout
+        assert "NO DRAFTS" in user.asked("turn")[-1].all_text
+    assert len(user.asked("review")) == 3 and user.entries() == {"rule": "NO DRAFTS"}
 
 
 def test_a_rewind_stops_on_a_conflict_and_changes_nothing(user):
@@ -169,7 +197,7 @@ def test_after_a_rewind_to_before_a_child_finished_the_tree_stays_as_it_was(user
 
 
 def test_a_rewind_stops_a_running_tree_and_its_processes(user):
-    loop = "import subprocess; subprocess.Popen('while :; do date +%N > tick; sleep 0.01; done', shell=True)"
+    loop = "background('while :; do date +%N > tick; sleep 0.01; done')"
     user.play(steps("1", loop, WAIT))
     user("run", "go", "--name", "s", "--detach")
     until(lambda: {"started", "tick"} <= set(files(user.workspace)))

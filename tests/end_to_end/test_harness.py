@@ -275,6 +275,8 @@ def test_export_and_import_survive_windows(user):
         for c in (user.workspace, user.folder / "copy")
     )
     assert here == there
+    (user.folder / "h" / "memory" / "m.md").write_text("edited, not imported")
+    assert "never in H" in user("harness", "export", "../h", code=2).stderr
     assert "not empty" in user("harness", "export", user.folder, code=2).stderr
 
 
@@ -290,3 +292,10 @@ def test_10000_memories(user):
     assert user("run", "where is the zebra?").stdout.endswith("(['m4242'], 10000)\n")
     first = user.api.requests[0]
     assert first.size < 16_000 and "- m17:" in first.first_text and re.search(r"\(9,\d+ more", first.first_text)
+
+
+def test_a_resumed_session_is_held_to_todays_gate(user):
+    user("run", "go", "--name", "s")
+    user.configure("refine.forbid = ['rcon']")
+    user.play(steps("", "harness.memory.create('m', 'use rcon')"))
+    assert "forbidden" in user("run", "--resume", "s", "again").stdout

@@ -10,7 +10,7 @@ from pathlib import Path
 from reprise.events.home import Home
 from reprise.events.log import Log
 from reprise.tools.client import Client
-from reprise.tools.travel.replay import replay_tree
+from reprise.tools.invariants import violations
 from support.strict_api import Reply, StrictApi, cell, say
 
 COMMAND = str(Path(sys.executable).with_name("reprise"))
@@ -127,12 +127,11 @@ class User:
         self.api.__exit__()
 
     def verify(self):
-        """What must hold after every test: nothing refused, no actor crashed, and every tree replays."""
+        """What must hold after every test: nothing refused, no actor crashed, every tree replays, and the invariants hold."""
         assert self.expect_refusals or not self.api.refusals
         assert not self.home.diagnostics.exists() or "Traceback" not in self.home.diagnostics.read_text()
         log = Log.open(self.home.log)
-        for row in log.sessions("parent is null"):
-            assert replay_tree(log, row.id).divergence is None
+        assert violations(log) == {}
         log.close()
 
 

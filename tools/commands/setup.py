@@ -39,7 +39,8 @@ def shutdown() -> None:
 
 
 @click.command()
-def doctor() -> int:
+@click.option("--verify", is_flag=True, help="Also check every invariant over the whole log.")
+def doctor(verify: bool) -> int:
     """Check the sandbox, the key, the settings and the log."""
     import trio
 
@@ -79,6 +80,12 @@ def doctor() -> int:
             rows.append(("ok", name, check()))
         except RepriseError as error:
             rows.append(("FAIL", name, str(error)))
+    if verify and rows[-2][0] == "ok":
+        from reprise.tools.invariants import INVARIANTS, violations
+
+        found = violations(client.log)
+        for name in INVARIANTS:
+            rows += [("FAIL", name, text) for text in found.get(name, [])[:5]] or [("ok", name, "holds")]
     table(rows)
     return int(any(row[0] == "FAIL" for row in rows))
 

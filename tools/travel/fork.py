@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from reprise.events.base import Event
 from reprise.events.config import Config
 from reprise.events.errors import RepriseError, UsageError
-from reprise.events.harness import HarnessForked
+from reprise.events.harness import STREAM, Amendment, HarnessForked, HarnessProposed
 from reprise.events.index import Row
 from reprise.events.kernel import FilesSaved
 from reprise.events.lineage import lineage
@@ -20,6 +20,8 @@ from reprise.events.values import Rights
 from reprise.events.version import VERSION
 from reprise.kernel_bridge.files.checkpoints import Checkpoints
 from reprise.kernel_bridge.files.forks import furnish
+from reprise.projections import briefing
+from reprise.projections.harness import Harness, Viewpoint
 from reprise.projections.holdings import TYPES, Holdings
 from reprise.projections.session import Session, moved
 from reprise.tools import sessions
@@ -53,12 +55,12 @@ def fork(
     try:
         config = configure(_furnish(client, moment, root, into, notes), flags)
         project = Project.at(into, client.log).id if row.imported else row.project
-        plans = _plan(family, tree, name, project, config)
+        amendments, news = _harness(moment, family, tree, project)
+        plans = _plan(family, tree, name, project, config, news)
         files = moment.files()
         plans[tree].append(FilesSaved(files.tree, 0, head=files.head, refs=files.refs))
         _share_store(client, family, tree)
-        entries = tuple(entry.as_edit() for entry in moment.harness().values())
-        client.ask(Branch(tree, plans, [HarnessForked(tree, entries)]))
+        client.ask(Branch(tree, plans, amendments))
     except RepriseError:
         shutil.rmtree(into, ignore_errors=True)
         if existed:
@@ -84,7 +86,7 @@ def _furnish(client: Client, moment: Moment, state: Session, into: Path, notes: 
         return configure(Config("", Rights(str(into)), cwd, schema=state.config.schema), home_settings(client.home))
     lent = furnish(Path(old), into, files.head, files.refs, [client.home.folder])
     notes += [*lent.notes, *(f"{path} is shared with the origin, read-only" for path in lent.borrowed)]
-    present = sessions.config_of(client.log, moment.row.id)
+    present = sessions.with_present_gate(client, sessions.config_of(client.log, moment.row.id))
     rights = replace(
         present.rights,
         workspace=str(into),
@@ -100,8 +102,30 @@ def _furnish(client: Client, moment: Moment, state: Session, into: Path, notes: 
     return replace(present, rights=rights, cwd=cwd, limits=sessions.config_of(client.log, moment.row.tree).limits)
 
 
+def _harness(
+    moment: Moment, family: list[tuple[Moment, Session]], tree: str, project: str
+) -> tuple[list[Amendment], dict[str, str]]:
+    """The fork's H, and what each session has not heard of it. A change that was never accepted is reviewed anew."""
+    harness, who = Harness(moment.log.stream(STREAM)), Viewpoint(moment.row.project, moment.row.tree)
+    told = {state.id: harness.view(who, state.briefing.upto) for _, state in family}
+    own, proposals = harness.by_tree.get(who.tree, []), list[Amendment]()
+    for change in own:
+        if (
+            change.id <= moment.at
+            and change.status in ("proposed", "withdrawn")
+            and not 0 < change.settled <= moment.at
+        ):
+            edits = tuple(edit for version, edit in change.edits if version <= moment.at)
+            proposals.append(HarnessProposed(project, tree, tree, "cell", change.summary, edits))
+    harness.by_tree[who.tree] = [change for change in own if change.status != "rejected"]
+    news = {id: briefing.news(view, harness.view(who, moment.at), set()) for id, view in told.items()}
+    harness.by_tree[who.tree] = [change for change in own if change.status == "accepted"]
+    entries = tuple(entry.as_edit() for entry in harness.view(who, moment.at).values())
+    return [HarnessForked(tree, entries), *proposals], news
+
+
 def _plan(
-    family: list[tuple[Moment, Session]], tree: str, name: str, project: str, config: Config
+    family: list[tuple[Moment, Session]], tree: str, name: str, project: str, config: Config, news: dict[str, str]
 ) -> dict[str, list[Event]]:
     (first, root), workspace = family[0], config.rights.workspace
     ids = {id: os.urandom(6).hex() for _, state in family for id in state.family.names} | {root.id: tree}
@@ -135,7 +159,9 @@ def _plan(
             for s in moment.late_saves(state)
         )
         children = {id: ids[id] for id in (state.id, *state.family.names)}
-        plans[ids[state.id]] = list[Event]([created, BranchStarted(notice, own, saves, children)])
+        plans[ids[state.id]] = list[Event](
+            [created, BranchStarted(f"{notice}\n{news[state.id]}".strip(), own, saves, children)]
+        )
     return plans
 
 

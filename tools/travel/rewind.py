@@ -1,7 +1,8 @@
 """Taking a tree back in place: its conversation, its own changes to the files and to H, and its variables."""
 
 import shlex
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -117,6 +118,18 @@ def _plan_files(client: Client, moment: Moment, result: Plan) -> None:
     # A file that is on disk but in no checkpoint, such as one that is now ignored, could not be brought back.
     unseen |= (hidden := {p for p in wanted.keys() - present.keys() if Path(moment.row.workspace, p).is_file()})
     wanted = {path: blob for path, blob in wanted.items() if path not in hidden}
+    sure = {path for saved in then.later if not saved.unsure for path in saved.foreign}
+    unsure = {
+        path for path in clashes if path_key(path) not in sure and any(path_key(path) in s.foreign for s in then.later)
+    }
+    kept = {path for saved in then.later if saved.unsure for path in saved.foreign} - sure
+    result.lines += [
+        f"not undone: changes to {path} that may be yours or a background process's" for path in sorted(kept)
+    ]
+    clashes -= unsure
+    doomed = [path for path, blob in wanted.items() if blob is None and path in present]
+    unseen |= (ignored := _ignored_then(checkpoints, present, wanted, doomed))
+    wanted |= {path: present.get(path) for path in unsure | ignored}
     result.conflicts += [
         f"conflict: {path} was changed by the agent, and then by someone else" for path in sorted(clashes)
     ]
@@ -126,6 +139,20 @@ def _plan_files(client: Client, moment: Moment, result: Plan) -> None:
         f"not undone: {path}, which was not in every checkpoint" for path in sorted(unseen - then.skipped.keys())
     ]
     result.lines += _moved_refs(then, now)
+
+
+def _ignored_then(
+    checkpoints: Checkpoints, present: Mapping[str, Blob | None], wanted: Mapping[str, Blob | None], paths: list[str]
+) -> set[str]:
+    """Those of these new paths that the earlier ignore files hid. They may have been there all along."""
+    rules = {path: blob for path, blob in wanted.items() if Path(path).name == ".gitignore"}
+    if all(present.get(path) == blob for path, blob in rules.items()) or not any(rules.values()):
+        return set()
+    with tempfile.TemporaryDirectory() as folder:
+        checkpoints.apply(
+            Path(folder), {path: present[path] for path in paths} | {path: blob for path, blob in rules.items() if blob}
+        )
+        return set(paths) - checkpoints.changes("", checkpoints.capture(Path(folder)).tree).keys() - rules.keys()
 
 
 def _runs(saves: list[FilesSaved]) -> Iterator[tuple[str, str, dict[str, float]]]:

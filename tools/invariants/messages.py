@@ -1,0 +1,60 @@
+from collections import Counter
+from collections.abc import Iterator
+
+from reprise.events.kernel import CellFinished, HostAnswered
+from reprise.events.log import Log
+from reprise.events.session import (
+    BranchStarted,
+    ChildAnswered,
+    Letter,
+    MessageReceived,
+    MessageSent,
+    SessionSetAside,
+    StopRequested,
+    TextAppended,
+)
+from reprise.tools.invariants.walk import branches, native
+
+
+def messages_arrive_once(log: Log) -> Iterator[str]:
+    """A message arrives once, in its sender's order, and reaches the model once. So does each end of a child."""
+    rows, pending = {row.id: row for row in native(log)}, {id for (id,) in log.db.execute("select id from outbox")}
+    sent = {
+        r.id: (r.session, r.event.to) for r in log.select("1", types=[MessageSent]) if isinstance(r.event, MessageSent)
+    }
+    arrivals, latest = Counter[int | str](), dict[tuple[str, str], int]()
+    for record in log.select("1", types=Letter.__args__):
+        if record.session in rows and (mark := getattr(record.event, "key", "") or record.cause):
+            arrivals[mark] += 1
+            if isinstance(mark, int) and mark in sent:
+                if mark < latest.get(sent[mark], 0):
+                    yield f"message {mark} arrived after a later one from the same sender"
+                latest[sent[mark]] = mark
+    yield from (f"message {mark} arrived {count} times" for mark, count in arrivals.items() if count > 1)
+    for id, (_, to) in sent.items():
+        if to in rows and not (
+            arrivals[id] or id in pending or rows[to].status == "abandoned" or log.last(to, SessionSetAside)
+        ):
+            yield f"message {id} was lost"
+    for row in rows.values():
+        for records in branches(log, row.id):
+            arrived, unheard, in_cell, stopped = set[int](), set[int](), set[int](), False
+            for record in records:
+                match event := record.event:
+                    case ChildAnswered() | MessageReceived():
+                        arrived.add(record.id)
+                        unheard.add(record.id)
+                    case HostAnswered(collected=id) if id in unheard:
+                        unheard.remove(id)
+                        in_cell.add(id)
+                    case CellFinished(status="ok"):
+                        in_cell = set()
+                    case StopRequested() | BranchStarted():
+                        stopped = True
+                    case TextAppended():
+                        # An answer that was collected by a cell which then failed may be shown after all.
+                        told = arrived & {*event.delivered}
+                        yield from (f"event {record.id} shows message {id} again" for id in told - unheard - in_cell)
+                        unheard, in_cell, stopped = unheard - told, in_cell - told, False
+        if row.status == "done" and not stopped:
+            yield from (f"{row.name} is done, and has not heard message {id}" for id in unheard)

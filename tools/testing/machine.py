@@ -1,0 +1,216 @@
+"""Hypothesis state machines over a simulated world."""
+
+import contextlib
+import itertools
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import hypothesis
+import trio._core._run
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
+
+from reprise.actors.models.scripted import Reply, Request, say
+from reprise.events.autonomy import GoalSet, Timer
+from reprise.events.errors import RepriseError
+from reprise.events.harness import Edit
+from reprise.events.index import Row
+from reprise.events.learning import RefinementRequested
+from reprise.events.session import CompactionRequested
+from reprise.projections.harness import Entry
+from reprise.tools import sessions
+from reprise.tools.testing import strategies
+from reprise.tools.testing.outside import does
+from reprise.tools.testing.world import World
+from reprise.tools.travel import fork, rewind
+
+picks = st.integers(0, 999)
+
+
+class Agents(RuleBasedStateMachine):
+    """Generated agents work and learn under your settings. Subclass it, and add an `@invariant()`."""
+
+    config = ""  # the text of config.toml
+    actions = strategies.actions  # what cells do
+    edits = strategies.edits()  # what the refiner proposes
+    verdicts = strategies.verdicts  # what the reviewer says
+    surprises = strategies.odd_replies | strategies.faults
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.held = contextlib.ExitStack()
+        # trio's own hook for Hypothesis: with it, a seed also fixes the order in which actors run.
+        trio._core._run._ALLOW_DETERMINISTIC_SCHEDULING = True  # type: ignore[misc]
+        hypothesis.register_random(trio._core._run._r)
+        self.world = self.held.enter_context(World(self.config))
+
+    def accepted(self, kind: str | None = None) -> list[Entry]:
+        return [entry for entry in self.world.harness().entries() if kind in (None, entry.kind)]
+
+    def pick(self, n: int, where: str = "1") -> Row:
+        rows = self.world.log.sessions(f"status != 'abandoned' and {where}")
+        return rows[n % len(rows)]
+
+    def replies(self, request: Request) -> st.SearchStrategy[Reply]:
+        if request.purpose == "turn":
+            return strategies.cells(self.actions) | strategies.answers
+        if request.purpose == "refine":
+            return strategies.plans(request, self.edits)
+        return self.verdicts if request.purpose == "review" else strategies.answers
+
+    @initialize()
+    def begin(self) -> None:
+        self.world.start("a task")
+
+    @precondition(lambda self: self.world.outside.waits)
+    @rule(data=st.data(), count=st.integers(1, 8))
+    def reply(self, data: st.DataObject, count: int) -> None:
+        for _ in range(count):
+            if waits := self.world.outside.waits:
+                wait = waits[data.draw(picks, label="which call") % len(waits)]
+                if wait.request is None:
+                    self.world.release(wait, data.draw(st.integers(0, 1), label="exit code"))
+                else:
+                    usual = data.draw(st.integers(0, 6), label="a surprise if 6") < 6
+                    self.world.release(
+                        wait,
+                        data.draw(self.replies(wait.request) if usual else self.surprises, label=wait.request.purpose),
+                    )
+
+    @rule(n=picks, follow_up=st.booleans())
+    def prompt(self, n: int, follow_up: bool) -> None:
+        sessions.tell(self.world, self.pick(n).id, sessions.prompt("go on", follow_up))
+        self.world.settle()
+
+    def finish(self) -> None:
+        """From here on the model only answers. All must then come to rest."""
+
+        def answer(request: Request) -> Reply:
+            plain = {
+                "refine": {"summary": "", "edits": []},
+                "review": {"verdict": "reject", "reason": "the test is over"},
+            }
+            if request.purpose == "turn" and "goal is still open" in request.last_text:
+                return does({"do": "end_goal", "text": "over"})
+            return say(json.dumps(plain.get(request.purpose, "done")))
+
+        world = self.world
+        world.outside.policy = answer
+        while world.outside.waits:
+            wait = world.outside.waits[0]
+            world.release(wait, answer(wait.request) if wait.request else 0)
+        for _ in range(8):
+            if not (busy := [row.name for row in world.log.sessions() if row.busy]):
+                break
+            world.settle(100)
+        assert not busy, f"{busy} never come to rest"
+
+    def teardown(self) -> None:
+        with self.held:
+            self.finish()
+            found = self.world.violations()
+            assert not found, json.dumps(found, indent=1)
+
+
+class Everything(Agents):
+    """The user joins in with every command, time passes, and the actors crash."""
+
+    config = "context_window = 6000\nrefine.every = 4\nmax_cost = 2"
+    forks = itertools.count()
+
+    @contextlib.contextmanager
+    def command(self) -> Iterator[None]:
+        """A command may be refused, with a reason. It must not fail in any other way."""
+        with contextlib.suppress(RepriseError):
+            yield
+        self.world.settle()
+
+    def event(self, n: int, row: Row) -> int:
+        ids = [record.id for record in self.world.log.tree(row.tree, row.first - 1)]
+        return ids[-1 - n % len(ids)]
+
+    @precondition(lambda self: len(self.world.log.sessions("parent is null")) < 3)
+    @rule(
+        folder=st.sampled_from(["project", "other"]),
+        goal=st.booleans(),
+        flags=st.sampled_from([{}, {"gate": ("test",)}, {"max_steps": 3}]),
+    )
+    def another_tree(self, folder: str, goal: bool, flags: dict[str, Any]) -> None:
+        self.world.start("another task", folder, goal=goal, flags=flags, detached=goal)
+
+    @rule(n=picks, event=st.sampled_from([CompactionRequested(), RefinementRequested(), GoalSet("a goal"), None]))
+    def steer(self, n: int, event: Any) -> None:
+        with self.command():
+            sessions.tell(self.world, self.pick(n).id, event) if event else sessions.stop(self.world, self.pick(n).id)
+
+    @rule(
+        n=picks,
+        flags=st.sampled_from([{}, {"read_only": True}, {"read_only": False}, {"max_cost": 0.2}, {"max_time": 100}]),
+    )
+    def resume(self, n: int, flags: dict[str, Any]) -> None:
+        with self.command():
+            sessions.resume(self.world, self.pick(n, "parent is null"), sessions.Order(flags=flags))
+
+    @rule(n=picks, every_s=st.sampled_from([0, 60]))
+    def schedule(self, n: int, every_s: float) -> None:
+        with self.command():
+            sessions.tell(
+                self.world,
+                self.pick(n).id,
+                sessions.timer_request(Timer("ping", "user", self.world.time + 30, every_s)),
+            )
+
+    @rule(seconds=st.sampled_from([1, 45, 200, 4000]))
+    def time_passes(self, seconds: float) -> None:
+        self.world.settle(seconds)
+
+    @rule(
+        kind=strategies.kinds,
+        name=strategies.names,
+        content=st.none() | strategies.contents,
+        pinned=st.booleans(),
+        user=st.booleans(),
+    )
+    def edit_harness(self, kind: Any, name: str, content: str | None, pinned: bool, user: bool) -> None:
+        project = self.world.harness()
+        old = project.harness.stored("" if user else project.id, (kind, name))
+        with self.command():
+            project.change(
+                "by hand",
+                [Edit(kind, name, content, "", pinned, "user" if user else "project", old.version if old else 0)],
+            )
+
+    @rule(n=picks, how=st.sampled_from(["rollback", "revert", "approve"]))
+    def take_back(self, n: int, how: str) -> None:
+        project = self.world.harness()
+        if changes := project.harness.history(project.id):
+            with self.command():
+                id = changes[n % len(changes)].id
+                project.judge(id, accept=True) if how == "approve" else getattr(project, how)(id)
+
+    @precondition(lambda self: len(self.world.log.sessions("parent is null")) < 5)
+    @rule(n=picks, back=picks)
+    def fork(self, n: int, back: int) -> None:
+        row = self.pick(n)
+
+        def origin() -> tuple[object, ...]:
+            return list(self.world.log.tree(row.tree)), {
+                path: path.read_bytes() for path in Path(row.workspace).iterdir()
+            }
+
+        before, crashes = origin(), self.world.crashes
+        with self.command():
+            fork.fork(self.world, row, self.event(back, row), self.world.folder / f"fork{next(self.forks)}", None, {})
+        assert origin() == before or self.world.crashes > crashes, "the fork altered its origin"
+
+    @rule(n=picks, back=picks)
+    def rewind(self, n: int, back: int) -> None:
+        row = self.pick(n, "parent is null")
+        with self.command():
+            rewind.rewind(self.world, row, self.event(back, row))
+
+    @rule(events=st.integers(0, 30), written=st.booleans())
+    def crash(self, events: int, written: bool) -> None:
+        self.world.crash_after(events, written)

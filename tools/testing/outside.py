@@ -1,0 +1,157 @@
+"""The simulated world outside the actors: a model that waits to be told its reply, and a kernel that runs no Python."""
+
+import contextlib
+import itertools
+import json
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import trio
+
+from reprise.actors.models import Models, scripted
+from reprise.actors.models.exchange import Exchange
+from reprise.actors.models.scripted import Reply, Request
+from reprise.events.errors import RepriseError
+from reprise.events.log import Log
+from reprise.events.values import Snapshot
+from reprise.kernel_bridge.kernel import CellResult, HostCall
+from reprise.kernel_bridge.launcher import CommandResult
+
+Action = dict[str, Any]
+_serials = itertools.count()
+
+
+def does(*actions: Action) -> Reply:
+    """A reply with one simulated cell. An action is a host call, as {"do": "spawn", "task": ...}, or one of
+    {"do": "print", "text": ...}, {"do": "write", "path": ..., "text": ...}, {"do": "hold"} and {"do": "die"}."""
+    return scripted.cell(json.dumps(actions))
+
+
+@dataclass(eq=False)
+class Wait:
+    """A model call, a held cell or a job that goes on when the test says so."""
+
+    request: Request | None = None
+    value: Any = None
+    done: trio.Event = field(default_factory=trio.Event)
+
+
+class Outside(Models):
+    """It stands in for both the models and the launcher, and notes any effect that comes before its event."""
+
+    log: Log
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.policy: Callable[[Request], Reply] | None = None  # with one, nothing waits
+        self.waits: list[Wait] = []
+        self.faults: list[str] = []
+        self.runs = 0
+
+    @contextlib.asynccontextmanager
+    async def launch(self, *_: object) -> AsyncIterator["Outside"]:
+        yield self
+
+    async def wait(self, request: Request | None = None) -> Any:
+        if self.policy:
+            return self.policy(request) if request else 0
+        self.waits.append(wait := Wait(request))
+        try:
+            await wait.done.wait()
+        finally:
+            self.waits.remove(wait)
+        return wait.value
+
+    async def complete(self, exchange: Exchange) -> None:
+        query = "select 1 from events where session = ? and type = 'model_requested' and id = ?"
+        if not self.log.db.execute(query, (exchange.session, exchange.event)).fetchall():
+            self.faults.append(f"request {exchange.event} was sent before it was in the log")
+        body = exchange.request.body()
+        scripted.fill(
+            exchange, await self.wait(Request(json.loads(body), exchange.session, exchange.purpose)), len(body)
+        )
+
+    async def kernel(self, sandbox: object, *, cwd: str, on_call: Callable[[HostCall], None], **_: object) -> "Kernel":
+        return Kernel(self, Path(cwd), on_call)
+
+    async def command(self, *_: object, **__: object) -> CommandResult:
+        return CommandResult(await self.wait(), "simulated output", False)
+
+
+class Kernel:
+    def __init__(self, outside: Outside, cwd: Path, on_call: Callable[[HostCall], None]) -> None:
+        self.outside, self.cwd, self.on_call, self.alive = outside, cwd, on_call, True
+        self.scope, self.calls = trio.CancelScope(), dict[int, Wait]()
+        self.last: Any = None
+
+    async def run(self, code: str, **_: object) -> CellResult:
+        if not code.startswith("["):  # a skill's doctests
+            return CellResult("ok")
+        self.outside.runs += 1
+        lines = []
+        with trio.CancelScope() as self.scope:
+            try:
+                for action in json.loads(code):
+                    lines.append(str(await self.act(**action)))
+            except RepriseError as error:
+                return CellResult(
+                    "error" if self.alive else "died",
+                    "\n".join([*lines, str(error)]),
+                    death="It died." * (not self.alive),
+                )
+            return CellResult("ok", "\n".join(lines))
+        return CellResult("interrupted", "\n".join(lines))
+
+    async def act(self, do: str, **arguments: Any) -> Any:
+        match do:
+            case "print":
+                return arguments["text"]
+            case "write":
+                return (self.cwd / arguments["path"]).write_text(arguments["text"])
+            case "hold":
+                return await self.outside.wait()
+            case "die":
+                self.alive = False
+                raise RepriseError("dying")
+        wait = self.calls[id := next(_serials)] = Wait()
+        self.on_call(
+            HostCall(id, do, {name: self.last if value == "_" else value for name, value in arguments.items()})
+        )
+        try:
+            await wait.done.wait()
+        finally:
+            del self.calls[id]
+            if not wait.done.is_set() and self.alive:
+                self.on_call(HostCall(id, "cancel", {}))
+        value, error = wait.value
+        if error:
+            raise RepriseError(error)
+        self.last = value  # "_" in the next action
+        return value
+
+    def answer(self, id: int, value: Any = None, error: str = "") -> None:
+        if wait := self.calls.get(id):
+            wait.value = value, error
+            wait.done.set()
+
+    def interrupt(self) -> None:
+        self.scope.cancel()
+
+    def hold_timeout(self, held: bool) -> None:
+        """Simulated cells have no timeout."""
+
+    async def snapshot(self) -> Snapshot:
+        if not self.alive:
+            raise RepriseError("the kernel has died")
+        return Snapshot()
+
+    async def restore(self, snapshot: Snapshot) -> dict[str, str]:
+        return {}
+
+    async def busy(self) -> bool:
+        return False
+
+    async def aclose(self) -> None:
+        self.alive = False

@@ -1,0 +1,90 @@
+"""What a model might do. Few names are used, so that agents and users keep running into each other."""
+
+import json
+import re
+from dataclasses import replace
+from typing import Any
+
+from hypothesis import strategies as st
+from hypothesis.strategies import SearchStrategy
+
+from reprise.actors.models.scripted import Reply, Request, fail, say
+from reprise.tools.testing.outside import Action, does
+
+names = st.sampled_from(["a", "b", "c"])
+words = st.sampled_from(["yes", "no", "</notice>", "é\u2028", "long " * 1500])
+kinds = st.sampled_from(["memory", "prompt", "skill", "agent"])
+contents = st.integers(0, 99).map("x = {}".format)  # valid for every kind
+
+
+def action(do: str, **arguments: SearchStrategy[Any]) -> SearchStrategy[list[Action]]:
+    return st.fixed_dictionaries({"do": st.just(do), **arguments}).map(lambda made: [made])
+
+
+def then(first: SearchStrategy[list[Action]], *rest: Action) -> SearchStrategy[list[Action]]:
+    return first.map(lambda actions: [*actions, *rest])
+
+
+def edits(kind: SearchStrategy[str] = kinds, content: SearchStrategy[str] = contents) -> SearchStrategy[list[Action]]:
+    return action(
+        "edit_harness",
+        op=st.sampled_from(["create", "create", "update", "delete"]),
+        kind=kind,
+        name=names,
+        content=content,
+    )
+
+
+spawns = action(
+    "spawn", task=words, name=st.none() | names, read_only=st.booleans(), max_cost=st.sampled_from([None, 0.05])
+)
+jobs = action("start_job", command=st.just("make"), cwd=st.just("."), wait=st.booleans())
+actions = st.one_of(
+    action("print", text=words),
+    edits(),
+    spawns,
+    then(spawns, {"do": "await_child", "name": "_"}),
+    action("await_child", name=names),
+    action("stop_child", name=names),
+    action("send", to=names | st.just("parent"), text=words, follow_up=st.booleans()),
+    action("llm", prompt=words),
+    action("read_harness", kind=kinds, name=names),
+    action("write", path=names, text=words),
+    st.sampled_from(["hold", "die", "compact", "refine"]).flatmap(action),
+    jobs,
+    then(jobs, {"do": "await_job", "job": "_"}),
+    action("create_heartbeat", text=st.just("beat"), every_s=st.just(60)),
+    action("end_goal", text=st.just("over"), blocked=st.booleans()),
+)
+
+
+def cells(steps: SearchStrategy[list[Action]] = actions) -> SearchStrategy[Reply]:
+    one = st.lists(steps, min_size=1, max_size=3).map(lambda lists: does(*(each for some in lists for each in some)))
+    return st.lists(one, min_size=1, max_size=2).map(lambda replies: Reply([r.blocks[0] for r in replies], "tool_use"))
+
+
+answers = words.map(say)
+odd_replies = st.sampled_from(
+    [
+        Reply(),
+        say(" "),
+        say("no", stop="refusal"),
+        say("cut", stop="max_tokens"),
+        say("never ended", stop=""),
+        replace(does(), stop="max_tokens"),
+        replace(does(), output_tokens=10**6),
+        Reply([{"type": "thinking", "thinking": "hm", "signature": "s"}]),
+        Reply([{"type": "tool_use", "name": "bash", "input": {}}], "tool_use"),
+    ]
+)
+faults = st.sampled_from([fail(500), fail(429, retry_after=90), fail(401), fail(400, "prompt is too long")])
+verdicts = st.sampled_from(["accept", "accept", "reject"]).map(
+    lambda word: say(json.dumps({"verdict": word, "reason": "so"}))
+)
+
+
+def plans(request: Request, steps: SearchStrategy[list[Action]]) -> SearchStrategy[Reply]:
+    evidence = [int(id) for id in re.findall(r"^#(\d+)", request.all_text, re.MULTILINE)[-1:]]
+    return steps.map(
+        lambda edits: say(json.dumps({"summary": "s", "edits": [e | {"evidence": evidence} for e in edits]}))
+    )
