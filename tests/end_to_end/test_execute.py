@@ -85,7 +85,7 @@ def test_edits_forks_rewinds_and_restarts(user, tmp_path):
     until(lambda: len(user.events("s", "variables_saved")) == 2)
 
     def again(session):
-        replies = iter(["import random; print(x, random.random())", "!cat notes made; echo b >> made"])
+        replies = iter(["!cat notes made; echo b >> made", "import random; print(x, random.random())"])
         user.play(
             lambda request: steps(code)(type("First", (), {"step": 0})) if (code := next(replies, "")) else say(".")
         )
