@@ -32,19 +32,19 @@ async def read(runtime: Runtime, caller: Caller, state: Session, call: Read) -> 
     if isinstance(call, ListAgents):
         return _agents(runtime.log, caller)
     if isinstance(call, ReadHistory) and not call.elsewhere:
-        return _page(filter(None, map(entry, lineage(runtime.log, state.id, call.after, types=TYPES))))
+        return page_of(filter(None, map(entry, lineage(runtime.log, state.id, call.after, types=TYPES))))
     withheld = msgspec.convert(await runtime.post.ask(REFINER, WantWithheld(caller)), dict[str, Withheld])
     if isinstance(call, ReadHistory):
         others = "+session in (select id from sessions where project = ? and id != ?) and id > ?"
         records = runtime.log.select(others, caller.project, state.id, call.after, types=TYPES)
-        return _page(_foreign(runtime, records, withheld))
+        return page_of(_foreign(runtime, records, withheld))
     row = _find(runtime.log, state, call.name)
     latest = runtime.log.select("session = ?", row.id, types=TYPES, order=f"id desc limit {PEEK_ENTRIES}")
     lines = [f"#{item.id} {item.kind}: {shorten(item.text, 600)}" for item in _foreign(runtime, latest, withheld)]
     return "\n".join([f"{row.name} is {row.status}, after {row.steps} steps.", *reversed(lines)])
 
 
-def _page(entries: Iterable[Entry]) -> list[Entry]:
+def page_of(entries: Iterable[Entry]) -> list[Entry]:
     """An empty page is the end."""
     page, chars = [], 0
     for item in entries:

@@ -16,7 +16,7 @@ from reprise.events.learning import (
 )
 from reprise.events.model import ModelReplied
 from reprise.events.record import Record
-from reprise.events.session import BranchStarted, ContextOpened, SessionResumed, TextAppended, TurnEnded
+from reprise.events.session import BranchStarted, ContextOpened, SessionResumed, StopRequested, TextAppended, TurnEnded
 
 
 class Briefing(msgspec.Struct):
@@ -90,6 +90,9 @@ class Learning(msgspec.Struct):
     def on_branch_started(self, event: BranchStarted, record: Record) -> None:
         self.errands, self.wanted, self.draft, self.due = {}, None, 0, False
         self.proposed = {} if event.ids else self.proposed  # a fork starts with its origin's proposals as part of its H
+
+    def on_stop_requested(self, event: StopRequested, record: Record) -> None:
+        self.wanted, self.due, self.unreviewed_steps = None, False, 0
 
     def on_change_reported(self, event: ChangeReported, record: Record) -> None:
         if event.status != "proposed":

@@ -4,7 +4,7 @@ import contextlib
 import os
 import threading
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any, Self, TypeVar
 
 import msgspec
@@ -52,18 +52,18 @@ class Embedded(Client):
 
     def boot(self) -> None:
         ready: Future[None] = Future()
+        ended = self._ended = Future[None]()
 
         def main() -> None:
             try:
                 trio.run(self._serve, ready, clock=self.clock)
             except BaseException as error:
                 self.failure = first_cause(error)
-                if not ready.done():
-                    ready.set_exception(self.failure)
+            ended.set_result(None)
 
         self.failure, self._thread = None, threading.Thread(target=main, name="reprise", daemon=True)
         self._thread.start()
-        ready.result()
+        self._result(ready)
         if "log" in vars(self) and self.log.stand_in:
             del self.log
 
@@ -75,35 +75,48 @@ class Embedded(Client):
                 async with open_system(
                     self.home, context, sockets, self.environs, tuning(self.home), **self.replacements
                 ) as runtime:
-                    self.control, self._token, self._done = (
-                        Control(runtime),
-                        trio.lowlevel.current_trio_token(),
-                        trio.Event(),
-                    )
-                    ready.set_result(None)
-                    await self._done.wait()
+                    self.control, self._token = Control(runtime), trio.lowlevel.current_trio_token()
+                    async with trio.open_nursery() as self._tasks:
+                        ready.set_result(None)
+                        await trio.sleep_forever()
         finally:
             context.destroy(linger=0)
 
     def run(self, function: Callable[..., Awaitable[T]], *arguments: Any) -> T:
         """Call an async function among the actors."""
-        try:
-            return trio.from_thread.run(function, *arguments, trio_token=self._token)
-        except (trio.RunFinishedError, trio.Cancelled, zmq.ZMQError, trio.ClosedResourceError):
-            self._thread.join()
-            raise DaemonGone(f"Reprise has stopped: {self.failure}") from None
+        future: Future[T] = Future()
+
+        async def call() -> None:
+            try:
+                future.set_result(await function(*arguments))
+            except Exception as error:
+                future.set_exception(error)
+
+        def start() -> None:
+            with contextlib.suppress(RuntimeError):  # the actors have just stopped
+                self._tasks.start_soon(call)
+
+        with contextlib.suppress(trio.RunFinishedError):
+            self._token.run_sync_soon(start)
+        return self._result(future)
+
+    def _result(self, future: "Future[T]") -> T:
+        either: list[Future[Any]] = [future, self._ended]
+        if future not in wait(either, return_when=FIRST_COMPLETED).done:
+            raise DaemonGone(str(self.failure or "Reprise has stopped"))
+        return future.result()
 
     def ask(self, request: Message, start: bool = True, timeout_s: float | None = None) -> Any:
         return msgspec.json.decode(self.run(self.control.answer, msgspec.json.encode(request)), type=Reply).result()
 
     def held(self) -> bool:
-        return self._thread.is_alive()
+        return not self._ended.done()
 
     def card(self) -> Card | None:
         return Card(os.getpid(), VERSION, "", "") if self.held() else None
 
     def shut_down(self) -> bool:
         with contextlib.suppress(trio.RunFinishedError):
-            self._token.run_sync_soon(self._done.set)
+            self._token.run_sync_soon(self._tasks.cancel_scope.cancel)
         self._thread.join()
         return True

@@ -40,9 +40,10 @@ def stop_all_below(state: Session, reason: str) -> list[Decision]:
 
 
 def stop_child(state: Session, child: Child, reason: str) -> list[Decision]:
-    if child.spawn.name in state.family.queued:
-        return [] if state.family.paused else [ChildCancelled(child.spawn.name)]
-    return [MessageSent(child.spawn.id, StopRequested(reason))] if child.started else []
+    """Even one that seems idle or paused: the user or a sibling may have woken it."""
+    waits_its_turn = child.spawn.name in state.family.queued and not state.family.paused
+    cancelled: list[Decision] = [ChildCancelled(child.spawn.name)] if waits_its_turn else []
+    return [*cancelled, MessageSent(child.spawn.id, StopRequested(reason))] if child.started else cancelled
 
 
 def on_stop_requested(state: Session, event: StopRequested, record: Record) -> list[Decision]:

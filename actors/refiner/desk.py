@@ -5,12 +5,11 @@ from functools import cached_property, lru_cache
 from typing import Literal
 
 import msgspec
-import trio
 from msgspec.structs import replace
 
 from reprise.actors.deciders import gate
 from reprise.actors.refiner.trials import run_doctests
-from reprise.actors.runtime import Runtime
+from reprise.actors.runtime import JOURNAL, Runtime
 from reprise.actors.secrets import redact_event
 from reprise.events import harness as events
 from reprise.events.harness import (
@@ -24,7 +23,7 @@ from reprise.events.harness import (
 )
 from reprise.events.learning import ChangeReported, HarnessMoved
 from reprise.events.lineage import lineage
-from reprise.events.messages import Caller, Deliver
+from reprise.events.messages import Append, Caller, Deliver
 from reprise.events.record import Record
 from reprise.events.session import BUSY, MessageSent
 from reprise.projections.briefing import report
@@ -121,8 +120,8 @@ class Desk:
             steps = self._added(change, event) if isinstance(event, HarnessProposed) else harness.steps(change)
             news = ChangeReported(change.id, change.status, change.source, change.reason, report(change, steps))
             records.append(runtime.stamp(events.STREAM, MessageSent(change.session, news), record.id))
-        with trio.CancelScope(shield=True):
-            await runtime.commit(records)
+        # Whatever a session logs on hearing of this lands later in the log, so it need not wait for the commit.
+        runtime.post.send(JOURNAL, Append(records))
         for letter in records[1:] if tell else ():
             runtime.forward(letter)
         for row in runtime.log.sessions(f"status in {BUSY}"):  # an idle session asks when it next wakes
@@ -130,6 +129,7 @@ class Desk:
                 change.status == "accepted" and (row.project == change.project or not change.tree)
             ):
                 runtime.post.offer(f"session/{row.id}", Deliver([HarnessMoved()]))
+        await runtime.commit([])
         return change
 
     def _added(self, change: Change, event: HarnessProposed) -> list[Step]:

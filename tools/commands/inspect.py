@@ -9,9 +9,10 @@ import msgspec
 
 from reprise.events.errors import UsageError
 from reprise.events.index import Row
+from reprise.events.kernel import CellFinished
 from reprise.events.model import ModelRequested
 from reprise.events.record import Record
-from reprise.events.session import ALIVE
+from reprise.events.session import ALIVE, SessionRewound
 from reprise.events.units import format_duration
 from reprise.tools.commands import connect, emit, json_option, note, say, table
 
@@ -83,7 +84,14 @@ def log(session: str, follow: bool, tree: bool, as_json: bool) -> None:
 
 
 def _bookmark(record: Record) -> str:
-    return f"({record.event.purpose} request)" if isinstance(record.event, ModelRequested) else ""
+    match event := record.event:
+        case ModelRequested():
+            return f"({event.purpose} request)"
+        case CellFinished():
+            return "    (no output)"
+        case SessionRewound():
+            return f"--- rewound to event {event.to}: what lies between is an abandoned branch ---"
+    return ""
 
 
 @click.command()

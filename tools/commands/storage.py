@@ -17,6 +17,14 @@ FORMATS = ("bundle", "jsonl", "ipynb")
 MAX_LISTED = 200
 
 
+def _replaceable(path: Path, form: str) -> bool:
+    if not path.is_file():  # such as /dev/stdout
+        return form != "bundle"
+    with path.open("rb") as file:
+        head = file.read(200)
+    return not head or path.suffix.lower() == f".{form}" or (head.startswith(b"PK") and b"manifest.json" in head)
+
+
 def known_secrets(client: Client, row: Row) -> dict[str, str]:
     from reprise.actors.secrets import secret_values
 
@@ -51,6 +59,8 @@ def export(session: str, form: str | None, output: Path) -> None:
         raise UsageError(
             f"cannot write {output}: {'it is a folder' if output.is_dir() else 'its folder does not exist'}"
         )
+    if output.exists() and not _replaceable(output, form):
+        raise UsageError(f"{output} exists, and is not an earlier export: choose another name, or delete it first")
     if form == "bundle":
         held = bundle.write(client.home, log, row.tree, output.resolve(), secrets)
         more = [f"and {len(held) - MAX_LISTED:,} more"] * (len(held) > MAX_LISTED)

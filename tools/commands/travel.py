@@ -113,7 +113,13 @@ def rewind(session: str, to: int, dry_run: bool, yes: bool) -> None:
 def _moment(log: Log, name: str) -> "Moment":
     from reprise.tools.travel.moments import Moment
 
-    if name.isascii() and name.isdigit() and int(name) <= log.last_id() and not log.sessions("name = ?", name):
+    if (
+        name.isascii()
+        and name.isdigit()
+        and len(name) < 12
+        and (int(name) <= log.last_id() or not log.sessions("id like ?", f"{name}%"))
+        and not log.sessions("name = ?", name)
+    ):
         return Moment.of(log, int(name))
     return Moment.of(log, None, log.find(name))
 

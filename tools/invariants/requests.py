@@ -10,7 +10,7 @@ from reprise.events.learning import BriefingReceived
 from reprise.events.log import Log
 from reprise.events.model import CallGranted, ModelFailed, ModelReplied, ModelRequested, Usage
 from reprise.events.record import Record
-from reprise.events.session import ContextOpened, MessageReceived, StopRequested
+from reprise.events.session import BranchStarted, ContextOpened, MessageReceived, StopRequested
 from reprise.projections.conversation import THINKING, Request, text_block
 from reprise.projections.session import Session, apply, begin
 from reprise.tools.invariants.walk import branches, native
@@ -23,6 +23,8 @@ def requests_only_grow(log: Log) -> Iterator[str]:
     for records in (branch for row in native(log) for branch in branches(log, row.id)):
         state, prompt, previous = begin(records[0]), b"", list[bytes]()
         ends = [record.id for record, later in itertools.pairwise(records) if not isinstance(later.event, Decision)]
+        branched = max((record.id for record in records if isinstance(record.event, BranchStarted)), default=0)
+        ends = [id for id in ends if id >= branched]  # the earlier ones are tried on their own branch
         crashes = set(ends[:: -(len(ends) // PREFIXES + 1)])
         for record in records:
             apply(state, record)

@@ -17,11 +17,11 @@ def rollbacks_are_exact(log: Log) -> Iterator[str]:
                 if at not in accepted_at
             )
     for change in harness.changes.values():
-        if change.source == "rollback":
+        if isinstance(event := log.get(change.id).event, events.HarnessRolledBack):
             for owner in harness.accepted:
                 expected = before = harness.entries(owner, change.id - 1)
                 if owner == change.project:
-                    expected = harness.entries(owner, change.to) | {key: e for key, e in before.items() if e.pinned}
+                    expected = harness.entries(owner, event.to) | {key: e for key, e in before.items() if e.pinned}
                 if harness.entries(owner, change.id) != expected:
                     yield f"rollback {change.id} left the entries of {owner or 'the user'} wrong"
         elif change.status == "accepted":

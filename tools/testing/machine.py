@@ -1,8 +1,8 @@
 """Hypothesis state machines over a simulated world."""
 
 import contextlib
-import itertools
 import json
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,10 +10,10 @@ from typing import Any
 import hypothesis
 import trio._core._run
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
+from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
 from reprise.actors.models.scripted import Reply, Request, say
-from reprise.events.autonomy import GoalSet, Timer
+from reprise.events.autonomy import GoalSet, Timer, TimerCancelRequested
 from reprise.events.errors import RepriseError
 from reprise.events.harness import Edit
 from reprise.events.index import Row
@@ -53,31 +53,24 @@ class Agents(RuleBasedStateMachine):
         rows = self.world.log.sessions(f"status != 'abandoned' and {where}")
         return rows[n % len(rows)]
 
-    def replies(self, request: Request) -> st.SearchStrategy[Reply]:
-        if request.purpose == "turn":
-            return strategies.cells(self.actions) | strategies.answers
-        if request.purpose == "refine":
-            return strategies.plans(request, self.edits)
-        return self.verdicts if request.purpose == "review" else strategies.answers
-
     @initialize()
     def begin(self) -> None:
         self.world.start("a task")
 
-    @precondition(lambda self: self.world.outside.waits)
-    @rule(data=st.data(), count=st.integers(1, 8))
-    def reply(self, data: st.DataObject, count: int) -> None:
-        for _ in range(count):
-            if waits := self.world.outside.waits:
-                wait = waits[data.draw(picks, label="which call") % len(waits)]
-                if wait.request is None:
-                    self.world.release(wait, data.draw(st.integers(0, 1), label="exit code"))
-                else:
-                    usual = data.draw(st.integers(0, 6), label="a surprise if 6") < 6
-                    self.world.release(
-                        wait,
-                        data.draw(self.replies(wait.request) if usual else self.surprises, label=wait.request.purpose),
-                    )
+    @rule(data=st.data())
+    def respond(self, data: st.DataObject) -> None:
+        """What is drawn never depends on the world, so that a failure shrinks even where timing differs."""
+        turns = strategies.cells(self.actions) | strategies.cells(self.actions) | strategies.answers
+        surprises = st.integers(0, 6).flatmap(lambda n: self.surprises if n == 6 else st.none())
+        moves = st.tuples(picks, turns, self.edits, self.verdicts, surprises)
+        for n, turn, edits, verdict, surprise in data.draw(st.lists(moves, min_size=1, max_size=10)):
+            if not (waits := self.world.outside.waits):
+                self.prompt(n, False)
+            if waits and (request := (wait := waits[n % len(waits)]).request):
+                usual = {"turn": turn, "review": verdict, "refine": strategies.plan(request, edits)}
+                self.world.release(wait, surprise or usual.get(request.purpose, say("some text")))
+            elif waits:
+                self.world.release(wait, n // 7 % 2)
 
     @rule(n=picks, follow_up=st.booleans())
     def prompt(self, n: int, follow_up: bool) -> None:
@@ -102,6 +95,10 @@ class Agents(RuleBasedStateMachine):
             wait = world.outside.waits[0]
             world.release(wait, answer(wait.request) if wait.request else 0)
         for _ in range(8):
+            for row in world.log.sessions("status != 'abandoned'"):
+                for timer in sessions.timers_of(world.log, row.id):  # they are inputs too
+                    sessions.tell(world, row.id, TimerCancelRequested(timer))
+            world.settle()
             if not (busy := [row.name for row in world.log.sessions() if row.busy]):
                 break
             world.settle(100)
@@ -109,6 +106,8 @@ class Agents(RuleBasedStateMachine):
 
     def teardown(self) -> None:
         with self.held:
+            if sys.exception():  # the run has already failed, or was given up
+                return
             self.finish()
             found = self.world.violations()
             assert not found, json.dumps(found, indent=1)
@@ -118,7 +117,6 @@ class Everything(Agents):
     """The user joins in with every command, time passes, and the actors crash."""
 
     config = "context_window = 6000\nrefine.every = 4\nmax_cost = 2"
-    forks = itertools.count()
 
     @contextlib.contextmanager
     def command(self) -> Iterator[None]:
@@ -131,14 +129,14 @@ class Everything(Agents):
         ids = [record.id for record in self.world.log.tree(row.tree, row.first - 1)]
         return ids[-1 - n % len(ids)]
 
-    @precondition(lambda self: len(self.world.log.sessions("parent is null")) < 3)
     @rule(
         folder=st.sampled_from(["project", "other"]),
         goal=st.booleans(),
         flags=st.sampled_from([{}, {"gate": ("test",)}, {"max_steps": 3}]),
     )
     def another_tree(self, folder: str, goal: bool, flags: dict[str, Any]) -> None:
-        self.world.start("another task", folder, goal=goal, flags=flags, detached=goal)
+        if len(self.world.log.sessions("parent is null")) < 3:
+            self.world.start("another task", folder, goal=goal, flags=flags, detached=goal)
 
     @rule(n=picks, event=st.sampled_from([CompactionRequested(), RefinementRequested(), GoalSet("a goal"), None]))
     def steer(self, n: int, event: Any) -> None:
@@ -190,7 +188,6 @@ class Everything(Agents):
                 id = changes[n % len(changes)].id
                 project.judge(id, accept=True) if how == "approve" else getattr(project, how)(id)
 
-    @precondition(lambda self: len(self.world.log.sessions("parent is null")) < 5)
     @rule(n=picks, back=picks)
     def fork(self, n: int, back: int) -> None:
         row = self.pick(n)
@@ -202,7 +199,14 @@ class Everything(Agents):
 
         before, crashes = origin(), self.world.crashes
         with self.command():
-            fork.fork(self.world, row, self.event(back, row), self.world.folder / f"fork{next(self.forks)}", None, {})
+            fork.fork(
+                self.world,
+                row,
+                self.event(back, row),
+                self.world.folder / f"fork{self.world.log.last_id():06}",
+                None,
+                {},
+            )
         assert origin() == before or self.world.crashes > crashes, "the fork altered its origin"
 
     @rule(n=picks, back=picks)

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import json
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Generator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -142,7 +142,12 @@ class Kernel:
     def hold_timeout(self, held: bool) -> None:
         """Simulated cells have no timeout."""
 
-    async def snapshot(self) -> Snapshot:
+    def snapshot(self) -> "Kernel":
+        return self
+
+    def __await__(self) -> Generator[Any, None, Snapshot]:
+        """The snapshot. It is no coroutine, so that a crash leaves none unawaited."""
+        yield from trio.lowlevel.checkpoint().__await__()
         if not self.alive:
             raise RepriseError("the kernel has died")
         return Snapshot()

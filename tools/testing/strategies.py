@@ -83,8 +83,7 @@ verdicts = st.sampled_from(["accept", "accept", "reject"]).map(
 )
 
 
-def plans(request: Request, steps: SearchStrategy[list[Action]]) -> SearchStrategy[Reply]:
+def plan(request: Request, actions: list[Action]) -> Reply:
+    """The refiner's reply for these `edits`, citing the latest result."""
     evidence = [int(id) for id in re.findall(r"^#(\d+)", request.all_text, re.MULTILINE)[-1:]]
-    return steps.map(
-        lambda edits: say(json.dumps({"summary": "s", "edits": [e | {"evidence": evidence} for e in edits]}))
-    )
+    return say(json.dumps({"summary": "learned", "edits": [edit | {"evidence": evidence} for edit in actions]}))

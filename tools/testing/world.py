@@ -47,7 +47,7 @@ class World(Embedded):
         self.home.create()
         self.home.config.write_text(f'sandbox = "off"\n{settings}')
         (self.folder / "project").mkdir()
-        self.outside, self.time, self.crashes = Outside(), start, 0
+        self.outside, self.time, self.crashes, self._stalls = Outside(), start, 0, 0
         self.replacements = {"launch": self.outside.launch, "adapt": self._adapt}
         self._states: dict[str, Session] = {}
         self._fuse: tuple[int, bool] | None = None
@@ -98,14 +98,17 @@ class World(Embedded):
             except DaemonGone:
                 while isinstance(self.failure, Crash):
                     self.crashes += 1
-                    with contextlib.suppress(Crash):
+                    with contextlib.suppress(DaemonGone):
                         self.boot()
                 if self.failure:
                     raise self.failure from None
 
     def ask(self, request: Message, start: bool = True, timeout_s: float | None = None) -> Any:
         if isinstance(request, Watch):
-            return self.settle()
+            self.settle()
+            self._stalls = 0 if self.log.last_id() > request.after else self._stalls + 1
+            assert self._stalls < 3, "a command waits for something that only the test could do"
+            return None
         return self._surviving(lambda: Embedded.ask(self, request))
 
     def settle(self, seconds: float = 0.0) -> None:

@@ -11,7 +11,7 @@ import msgspec
 import trio
 from msgspec.structs import replace
 
-from reprise.actors.reads import _page
+from reprise.actors.reads import page_of
 from reprise.actors.secrets import redact, secret_values
 from reprise.events.autonomy import JobFinished, JobStarted
 from reprise.events.host_calls import AnyCall, Call, ReadHistory, Send, Spawn
@@ -159,7 +159,7 @@ class Player:
             values = self.state.setup.project, self.state.id, request.after, self.cell.id
             records = self.log.select(others, *values, types=TYPES)
         entries = filter(None, map(entry, records))
-        page = _page(
+        page = page_of(
             e if not e.whole or self.stage.store.path(e.whole).exists() else replace(e, whole="") for e in entries
         )
         self.kernel.answer(call.id, msgspec.to_builtins(page))

@@ -1,0 +1,24 @@
+"""Faults that the state machine found, each cut down to its cause."""
+
+from reprise.events.harness import Edit
+from reprise.testing import World, does
+from reprise.tools import sessions
+from reprise.tools.travel import rewind
+
+
+def test_a_journal_that_dies_during_a_change_to_h_does_not_hang_the_daemon():
+    with World() as world:
+        world.crash_after(0, written=False)
+        world.harness().change("add", [Edit("memory", "m", "x")])
+        assert world.crashes == 1 and len(world.harness().entries()) == 1
+
+
+def test_a_stop_reaches_a_child_that_the_user_woke_after_a_rewind():
+    with World() as world:
+        root = world.start("task")
+        world.release(world.outside.waits[0], does({"do": "spawn", "task": "work", "name": "kid"}))
+        rewind.rewind(world, world.log.find(root), world.log.last_id())
+        sessions.tell(world, world.log.find("kid").id, sessions.prompt("go on"))
+        world.settle()
+        sessions.halt(world, world.log.find(root))
+        assert world.log.find("kid").status == "stopped" and not world.outside.waits

@@ -1,0 +1,103 @@
+"""The whole harness under generated use."""
+
+import os
+
+import pytest
+from hypothesis import HealthCheck, seed, settings
+from hypothesis.stateful import run_state_machine_as_test
+
+from reprise.events import harness as events
+from reprise.events.base import Input
+from reprise.projections.harness import Harness, Viewpoint
+from reprise.testing import Everything
+
+
+def naive_harness(records):
+    """H after each event, the slow and obvious way: {(owner, kind, name): (content, pinned)}, and the proposals."""
+    past, now, pending = {0: {}}, {}, {}
+
+    def write(project, edits):
+        for edit in edits:
+            key = ("" if edit.scope == "user" else project, edit.kind, edit.name)
+            now.pop(key, None)
+            if edit.content is not None:
+                now[key] = (edit.content, edit.pinned)
+
+    for record in records:
+        match event := record.event:
+            case events.HarnessChanged():
+                write(event.project, event.edits)
+            case events.HarnessProposed(refused=""):
+                pending.setdefault(event.joins or record.id, (event.project, event.tree, []))[2].extend(event.edits)
+            case events.HarnessJudged() if event.status != "proposed":
+                project, _, edits = pending.pop(event.change)
+                write(project, edits if event.status == "accepted" else [])
+            case events.HarnessRolledBack():
+                then = past[max(id for id in past if id <= event.to)]
+                stays = {key: value for key, value in now.items() if key[0] != event.project or value[1]}
+                now = {key: value for key, value in then.items() if key[0] == event.project} | stays
+                pending = {id: change for id, change in pending.items() if change[0] != event.project}
+        past[record.id] = dict(now)
+    return past, pending
+
+
+class Machine(Everything):
+    events = inputs = crashes = 0
+
+    def finish(self):
+        self.check_harness()
+        super().finish()
+        Machine.inputs += sum(isinstance(record.event, Input) for record in self.world.log.select("1"))
+        Machine.events += self.world.log.last_id()
+        Machine.crashes += self.world.crashes
+
+    def check_harness(self):
+        records = list(self.world.log.stream(events.STREAM))
+        harness, (past, pending) = Harness(records), naive_harness(records)
+        for id, expected in past.items():
+            entries = {
+                (owner, *key): entry for owner in harness.accepted for key, entry in harness.entries(owner, id).items()
+            }
+            assert {key: (entry.content, entry.pinned) for key, entry in entries.items()} == expected
+        for row in self.world.log.sessions("parent is null"):
+            who = Viewpoint(row.project, row.tree)
+            assert all(harness.get(who, key) == entry for key, entry in harness.view(who).items())
+            if row.tree not in harness.forks:
+                layers = [
+                    {k[1:]: v for k, v in past[max(past)].items() if k[0] == owner} for owner in ("", row.project)
+                ]
+                view = layers[0] | layers[1] | {key: value for key, value in layers[0].items() if value[1]}
+                for edit in (edit for _, tree, edits in pending.values() if tree == row.tree for edit in edits):
+                    if not view.get((edit.kind, edit.name), (None, False))[1]:
+                        view[edit.kind, edit.name] = (edit.content, False)
+                expected = {key: content for key, (content, _) in view.items() if content is not None}
+                assert {key: entry.content for key, entry in harness.view(who).items()} == expected
+
+
+def explore(number, examples, **options):
+    chosen = settings(
+        max_examples=examples,
+        stateful_step_count=40,
+        derandomize=False,
+        suppress_health_check=list(HealthCheck),
+        **options,
+    )
+    run_state_machine_as_test(seed(number)(lambda: Machine()), settings=chosen)
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_the_invariants_hold_whatever_happens(number):
+    explore(number, 40)
+    assert Machine.inputs > 1000 and Machine.crashes
+
+
+@pytest.mark.skipif("REPRISE_TRANSITIONS" not in os.environ, reason="the long profile")
+@pytest.mark.timeout(0)
+def test_the_long_profile():
+    number = int(os.environ.get("REPRISE_SEED", 100))
+    while Machine.inputs < int(os.environ["REPRISE_TRANSITIONS"]):
+        explore(number := number + 1, 100, phases=["generate"])
+        print(
+            f"seed {number}: {Machine.inputs:,} inputs, {Machine.events:,} events and {Machine.crashes:,} crashes so far",
+            flush=True,
+        )

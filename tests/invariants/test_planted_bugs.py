@@ -1,0 +1,165 @@
+"""Each invariant must notice a bug of its own kind."""
+
+import contextlib
+
+import pytest
+from msgspec.structs import replace
+
+from reprise.actors import ledger, session
+from reprise.actors.deciders import children, gate, turn
+from reprise.actors.deciders import session as deciders
+from reprise.actors.runtime import Runtime
+from reprise.events import index
+from reprise.events.errors import RepriseError
+from reprise.events.kernel import CellStarted
+from reprise.events.model import ModelReplied
+from reprise.events.writer import Writer
+from reprise.projections import conversation, harness
+from reprise.projections.ledger import Ledger
+from reprise.testing import World
+from reprise.tools.travel import fork
+from support.story import tell_story
+
+
+def wrap(patch, owner, name, change):
+    original = getattr(owner, name)
+    patch.setattr(owner, name, lambda *arguments, **options: change(original, *arguments, **options))
+
+
+def without_rule(patch, rule, instead=None):
+    patch.setattr(
+        deciders, "RULES", tuple(filter(None, (instead if each is rule else each for each in deciders.RULES)))
+    )
+
+
+def the_cache_misses_replies(patch):
+    def append(original, writer, records):
+        with pytest.MonkeyPatch.context() as inner:
+            wrap(inner, index, "update", lambda update, db, r: isinstance(r.event, ModelReplied) or update(db, r))
+            original(writer, records)
+
+    wrap(patch, Writer, "append", append)
+
+
+def an_actor_keeps_state_of_its_own(patch):
+    def feed(original, actor, *arguments):
+        actor.state.inbox.receipts.add("not from the log")
+        return original(actor, *arguments)
+
+    wrap(patch, session.SessionActor, "feed", feed)
+
+
+def old_messages_are_trimmed(patch):
+    def request(original, *arguments):
+        made = original(*arguments)
+        return replace(made, messages=made.messages[2:], count=made.count - 2) if made.count > 6 else made
+
+    wrap(patch, conversation.Conversation, "request", request)
+
+
+def a_cell_starts_twice(patch):
+    def twice(state):
+        decisions = turn.run_next_cell(state)
+        return (
+            decisions * 2
+            if decisions and isinstance(decisions[0], CellStarted) and state.turn.steps == 2
+            else decisions
+        )
+
+    without_rule(patch, turn.run_next_cell, twice)
+
+
+def effects_do_not_wait_for_the_commit(patch):
+    def feed(original, actor, *arguments):
+        original(actor, *arguments)
+        for effects in actor.uncommitted:
+            while effects:
+                effects.pop(0)()
+
+    wrap(patch, session.SessionActor, "feed", feed)
+
+
+def letters_are_not_recognised_again(patch):
+    def forward(original, runtime, letter):
+        for _ in range(1 + (letter.event.body.tag() == "message_received")):
+            original(runtime, letter)
+
+    wrap(patch, Runtime, "forward", forward)
+    patch.setitem(
+        session.MESSAGES, session.Deliver, lambda actor, m: actor.state.inbox.receipts.clear() or actor.on_deliver(m)
+    )
+
+
+def pins_are_not_checked(patch):
+    patch.setattr(gate, "check_proposal", lambda *arguments: None)
+
+
+def proposals_leak_to_every_tree(patch):
+    def overlays(original, self, who, *rest):
+        return [item for tree in self.by_tree for item in original(self, replace(who, tree=tree), *rest)]
+
+    wrap(patch, harness.Harness, "_overlays", overlays)
+
+
+def a_rollback_is_one_event_off(patch):
+    handler = harness.Harness.on_harness_rolled_back
+    patch.setitem(harness._HANDLERS, harness.HarnessRolledBack, lambda h, e, r: handler(h, replace(e, to=e.to + 1), r))
+
+
+def the_ledger_forgets_what_was_spent(patch):
+    def grant(original, book, *rest):
+        fresh = Ledger(
+            {id: replace(a, spent=replace(a.spent, cost=a.spent.cost / 2)) for id, a in book.accounts.items()}
+        )
+        return original(fresh, *rest)
+
+    wrap(patch, ledger, "grant", grant)
+
+
+def a_child_gets_more_rights(patch):
+    wrap(patch, children, "inherit", lambda f, *a: replace(c := f(*a), rights=replace(c.rights, env=("SECRET",))))
+
+
+def a_fork_shares_its_origins_folder(patch):
+    wrap(
+        patch,
+        fork,
+        "_furnish",
+        lambda furnish, client, moment, state, *rest: furnish(client, moment, state, *rest) and state.config,
+    )
+
+
+def the_model_is_never_asked(patch):
+    without_rule(patch, turn.ask_model)
+
+
+BUGS = {
+    the_cache_misses_replies: "state_is_the_fold",
+    an_actor_keeps_state_of_its_own: "state_is_the_fold",
+    old_messages_are_trimmed: "requests_only_grow",
+    a_cell_starts_twice: "one_result_a_call",
+    effects_do_not_wait_for_the_commit: "one_result_a_call",
+    letters_are_not_recognised_again: "messages_arrive_once",
+    pins_are_not_checked: "agents_stay_behind_the_gate",
+    proposals_leak_to_every_tree: "agents_stay_behind_the_gate",
+    a_rollback_is_one_event_off: "rollbacks_are_exact",
+    the_ledger_forgets_what_was_spent: "spend_stays_within_limits",
+    a_child_gets_more_rights: "spend_stays_within_limits",
+    a_fork_shares_its_origins_folder: "trees_come_to_rest",
+    the_model_is_never_asked: "trees_come_to_rest",
+}
+
+
+def test_without_a_bug_all_hold():
+    with World() as world:
+        tell_story(world)
+        assert world.violations() == {}
+
+
+@pytest.mark.parametrize("plant", BUGS, ids=lambda plant: plant.__name__)
+def test_a_planted_bug_is_caught(plant, monkeypatch):
+    plant(monkeypatch)
+    with World() as world:
+        with contextlib.suppress(RepriseError, AssertionError, IndexError):  # a bug may also end the story early
+            tell_story(world)
+        assert BUGS[plant] in world.violations()
