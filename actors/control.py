@@ -14,7 +14,7 @@ from reprise.actors.runtime import JOURNAL, REFINER, Runtime
 from reprise.actors.secrets import secret_values
 from reprise.events.base import handlers
 from reprise.events.errors import RepriseError, UsageError
-from reprise.events.messages import Amend, Deliver, Note, Reply, Tell, WantSecrets, Watch
+from reprise.events.messages import Amend, Deliver, Live, Note, Reply, Tell, WantLive, WantSecrets, Watch
 from reprise.events.session import ConfigChanged, SessionCreated
 
 logger = logging.getLogger(__name__)
@@ -67,6 +67,12 @@ class Control:
 
     async def on_watch(self, request: Watch) -> Any:
         return await self.runtime.post.ask(JOURNAL, request)
+
+    async def on_want_live(self, request: WantLive) -> Any:
+        with trio.move_on_after(1):  # the actor may be leaving
+            if (address := f"session/{request.session}") in self.runtime.post.mailboxes:
+                return await self.runtime.post.ask(address, request)
+        return Live()
 
     async def on_amend(self, request: Amend) -> Any:
         return await self.runtime.post.ask(REFINER, request)

@@ -14,6 +14,7 @@ from reprise.actors.files import file_clock
 from reprise.actors.post import Mailbox
 from reprise.actors.runtime import Runtime
 from reprise.actors.sandboxes import Workplace
+from reprise.actors.secrets import redact
 from reprise.events.base import Input, handlers
 from reprise.events.errors import RepriseError
 from reprise.events.host_calls import AnyCall, AwaitChild, Llm
@@ -23,6 +24,7 @@ from reprise.events.messages import (
     Deliver,
     Interrupt,
     KernelCalled,
+    Live,
     Message,
     Prepare,
     Reply,
@@ -31,15 +33,17 @@ from reprise.events.messages import (
     Saved,
     SaveFiles,
     SnapshotTaken,
+    WantLive,
     WantSaved,
     Warm,
     Working,
 )
-from reprise.events.text import shorten
+from reprise.events.text import clean, shorten
 from reprise.events.units import format_duration
 from reprise.events.values import Snapshot
 from reprise.kernel_bridge.kernel import CellResult, HostCall, Kernel
 
+LIVE_CHARS = 8000
 BUSY_CHECK_S = 0.25
 # After the model has thought this long, a cell waits for a new checkpoint, if that is as quick as this. Then a user's
 # edit is kept apart even from the same cell's edit of the same file. Larger workspaces are polled instead.
@@ -62,7 +66,7 @@ class KernelActor:
         self.saved = trio.Event()  # set when the latest snapshot has been reported
         self.saved.set()
         self.would_lose = self.left_running = False
-        self.checked_at = 0.0
+        self.checked_at, self.output = 0.0, ""
 
     async def run(self) -> None:
         """Interrupts and answers are handled at once. Everything else waits its turn."""
@@ -75,6 +79,9 @@ class KernelActor:
                     self.interrupted = message.cell
                     if self.running and self.cell == message.cell:
                         self.running[0].interrupt()
+                elif isinstance(message, WantLive):
+                    output = redact(clean(self.output), self.runtime.secrets(self.tree, self.setup.config.rights))
+                    self.runtime.post.offer(message.reply_to, Reply(Live(self.cell, output=output)))
                 elif isinstance(message, Answer):
                     self.answer(message)
                 else:
@@ -125,12 +132,14 @@ class KernelActor:
                 await self.save_files(SaveFiles(message.cell, within_s=QUICK_CHECK_S))
             place.enter(self)
             self.working(since=file_clock())
-            self.cell, self.waits = message.cell, set()
+            self.cell, self.waits, self.output = message.cell, set(), ""
             self.hold_clock()
             if self.interrupted == message.cell:
                 result = CellResult("interrupted")
             else:
-                result = await kernel.run(message.code, timeout_s=self.setup.config.cell_timeout_s)
+                result = await kernel.run(
+                    message.code, timeout_s=self.setup.config.cell_timeout_s, on_output=self.printed
+                )
             self.notes += [*self.outcome(result), sandbox.explain(result.output), *sandbox.undo_protected()]
         except RepriseError as error:
             result = CellResult("died")
@@ -141,6 +150,9 @@ class KernelActor:
         self.report(CellFinished(message.cell, result.status, shown, note, whole, result.images), message.cell)
         if result.death:
             self.cancel_calls()
+
+    def printed(self, text: str) -> None:
+        self.output = (self.output + text[-LIVE_CHARS:])[-LIVE_CHARS:]
 
     def outcome(self, result: CellResult) -> list[str]:
         limit = format_duration(self.setup.config.cell_timeout_s)

@@ -25,6 +25,7 @@ from reprise.projections.session import Session
 PAGE_ENTRIES, PAGE_CHARS = 2000, 4_000_000
 MAX_OTHER_TREES = 50
 PEEK_ENTRIES = 8
+_LISTS = ("allow_read", "allow_write", "allow_hosts", "env", "mcp")
 Read = ReadHistory | ListAgents | Peek
 
 
@@ -94,9 +95,9 @@ def addressed(runtime: Runtime, state: Session, call: Send) -> Send:
 def within(inner: Rights, outer: Rights) -> bool:
     """Whether the first may do nothing that the second may not."""
     if "off" in (inner.sandbox, outer.sandbox):
-        return outer.sandbox == "off" and set(inner.env) <= set(outer.env)
+        return outer.sandbox == "off" and {*inner.env, *inner.mcp} <= {*outer.env, *outer.mcp}
     flags = inner.allow_net <= outer.allow_net and inner.allow_gpu <= outer.allow_gpu
-    lists = all(set(getattr(inner, name)) <= set(getattr(outer, name)) for name in ("allow_read", "allow_write", "env"))
+    lists = all(set(getattr(inner, name)) <= set(getattr(outer, name)) for name in _LISTS)
     return flags and lists and (inner.read_only or (not outer.read_only and inner.workspace == outer.workspace))
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import trio
 
+from reprise.actors.refiner.instructions import user_skill_folders
 from reprise.events.home import Home
 from reprise.events.values import Rights
 from reprise.kernel_bridge.sandbox.host import Sandbox, open_sandbox
@@ -58,7 +59,7 @@ class Sandboxes:
                         private=[self._home.folder, self._sockets],
                         # A read-only agent must not be able to plant code where a writing one will run it.
                         scratch=self._home.tree(tree) / ("scratch-read-only" if rights.read_only else "scratch"),
-                        readable=[self._home.store(tree).folder],
+                        readable=[self._home.store(tree).folder, *user_skill_folders(self._environs[tree])],
                     )
                     if rights.python_path:
                         sandbox.environ["PYTHONPATH"] = ":".join(

@@ -20,7 +20,7 @@ from reprise.events import host_calls
 from reprise.events.autonomy import GoalSet, JobKilled, JobStarted, TimerRequested
 from reprise.events.base import Event, handlers
 from reprise.events.errors import RepriseError
-from reprise.events.kernel import CellInterrupted, CellStarted, HostAnswered, HostCalled, HostRead
+from reprise.events.kernel import CellInterrupted, CellStarted, HostAnswered, HostCalled, HostRead, UserCellRequested
 from reprise.events.learning import (
     BriefingReceived,
     BriefingRequested,
@@ -41,6 +41,7 @@ from reprise.events.messages import (
     Interrupt,
     KernelCalled,
     Leave,
+    Live,
     Message,
     Observe,
     Prepare,
@@ -50,6 +51,7 @@ from reprise.events.messages import (
     Saved,
     SaveFiles,
     SnapshotTaken,
+    WantLive,
     WantSaved,
     Warm,
     Working,
@@ -68,6 +70,7 @@ from reprise.events.session import (
     StatusChanged,
     TurnHalted,
 )
+from reprise.events.text import encodable
 from reprise.projections import ledger
 from reprise.projections.session import Session, fold
 
@@ -76,6 +79,7 @@ FROM_OUTSIDE = (
     MessageReceived,
     GoalSet,
     TimerRequested,
+    UserCellRequested,
     HostCalled,
     HostRead,
     ModelFailed,
@@ -108,6 +112,7 @@ class SessionActor:
         self.under_way: dict[int, trio.CancelScope] = {}  # model calls and jobs
         self.active_at = trio.current_time()
         self.has_kernel = self.resting = False
+        self.thinking: Exchange | None = None
         self.leaving = ""  # who asked for that
 
     async def run(self, first: Message | None) -> None:
@@ -136,7 +141,7 @@ class SessionActor:
             nap_s = 0.02
         with trio.move_on_after(max(nap_s, 0.001)):
             message = await self.mailbox.receive()
-            self.active_at = trio.current_time()
+            self.active_at = self.active_at if isinstance(message, WantLive) else trio.current_time()
             self.handle(message)
             return bool(self.leaving) and not self.uncommitted and self.mailbox.empty
         if due is not None and self.runtime.now() >= due and self.state.now < due:
@@ -218,8 +223,15 @@ class SessionActor:
             case ModelRequested():
                 environ = self.runtime.environs.get(state.setup.tree, {})
                 exchange = Exchange(
-                    state.id, event.purpose, state.request(event), environ, state.config.script, record.id
+                    state.id,
+                    event.purpose,
+                    state.request(event),
+                    environ,
+                    state.config.script,
+                    state.config.endpoints,
+                    record.id,
                 )
+                self.thinking = exchange if event.purpose == "turn" else self.thinking
                 self.under_way[event.call] = trio.CancelScope()
                 return partial(self.tasks.start_soon, self.call_model, event.call, exchange)
             case CallDropped() if event.call in self.under_way:
@@ -270,6 +282,15 @@ class SessionActor:
         outcome = await run_job(self.runtime, self.caller(), id, job, self.under_way[id])
         del self.under_way[id]
         self.mailbox.put(Deliver([outcome], id))
+
+    def on_want_live(self, message: WantLive) -> None:
+        state, exchange = self.state, self.thinking
+        if state.kernel.cell:
+            return self.post.offer(self.kernel, message)
+        call = state.calls.open.get(state.calls.main or 0)
+        parts = exchange.so_far() if exchange and call and call.request == exchange.event else {}
+        shown = (encodable(parts.get(kind, "")) for kind in ("text", "thinking", "code"))
+        self.post.offer(message.reply_to, Reply(Live(exchange.event if exchange and parts else 0, *shown)))
 
     def on_leave(self, message: Leave) -> None:
         self.leaving = message.reply_to

@@ -27,6 +27,13 @@ class Refining(Value, frozen=True):
     reviewer: str = ""
 
 
+class Endpoint(Value, frozen=True):
+    """An OpenAI-compatible server that a model names as `ENDPOINT:MODEL`."""
+
+    url: str
+    key_env: str = ""  # the variable that holds its key
+
+
 class Config(Value, frozen=True):
     model: str
     rights: Rights
@@ -42,6 +49,7 @@ class Config(Value, frozen=True):
     output_chars: int = 16_000
     max_wait_s: float = 600.0
     detached: bool = False
+    endpoints: dict[str, Endpoint] = {}
     gates: tuple[str, ...] = ()
     gate_timeout_s: float = 3600.0
     progress_guard: bool = True

@@ -12,8 +12,13 @@ class KernelStarted(Input, frozen=True):
     sandbox: str
 
 
+class UserCellRequested(Input, frozen=True):
+    code: str
+    key: str = ""
+
+
 class CellStarted(Decision, frozen=True):
-    tool_use: str
+    tool_use: str  # "" for the user's own cell
     code: str
 
 

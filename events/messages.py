@@ -211,6 +211,22 @@ class Tell(Message, frozen=True):
     adopt: bool = False
 
 
+class Live(Value, frozen=True):
+    """A reply or an output that is not in the log yet. `code` is the tool call's JSON so far."""
+
+    event: int = 0  # the `model_requested` or `cell_started` that it belongs to
+    text: str = ""
+    thinking: str = ""
+    code: str = ""
+    output: str = ""  # its last few thousand characters
+
+
+class WantLive(Message, frozen=True):
+    """Answered with `Live`. A client polls, so a session that nobody watches pays nothing."""
+
+    session: str
+
+
 class Settle(Message, frozen=True):
     """Take a checkpoint of a tree's files. Answered with the tree's last event."""
 

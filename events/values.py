@@ -19,6 +19,9 @@ class Rights(Value, frozen=True):
     allow_gpu: bool = False
     allow_write: tuple[str, ...] = ()
     allow_read: tuple[str, ...] = ()
+    allow_hosts: tuple[str, ...] = ()
+    packages: tuple[str, ...] = ()  # requirements, installed for the kernel alone
+    mcp: tuple[str, ...] = ()  # the names of MCP servers
     python_path: tuple[str, ...] = ()  # in a fork: its own code, ahead of an editable install of the origin's
     env: tuple[str, ...] = ()  # names only: values are never logged
 

@@ -135,6 +135,8 @@ class Conversation(msgspec.Struct):
         self.window = event.window or self.window
 
     def on_cell_finished(self, event: CellFinished, record: Record) -> None:
+        if not self.owed:  # the user's own cell
+            return
         sources = [{"type": "base64", "media_type": image.media_type, "data": image.data} for image in event.images]
         images = [{"type": "image", "source": source} for source in sources]
         # The service takes only text in a result that is marked as an error.

@@ -3,6 +3,7 @@
 import msgspec
 
 from reprise.events.autonomy import GoalSet, TimerFired, TimerRequested
+from reprise.events.kernel import CellFinished, CellStarted, UserCellRequested
 from reprise.events.learning import ChangeReported
 from reprise.events.record import Record
 from reprise.events.session import (
@@ -17,6 +18,7 @@ from reprise.events.session import (
     TextAppended,
     TurnHalted,
 )
+from reprise.projections.conversation import result_text
 
 
 class Inbox(msgspec.Struct):
@@ -26,6 +28,7 @@ class Inbox(msgspec.Struct):
     receipts: set[int | str | None] = set()  # the letters and client keys that have arrived
     from_parent: int = 0  # the parent's latest message
     hops: int = 0  # how many messages between agents led to what the model last read
+    user_code: str | None = None
     answer_hops: dict[int, int] = {}
 
     def on_message_received(self, event: MessageReceived, record: Record) -> None:
@@ -47,8 +50,18 @@ class Inbox(msgspec.Struct):
             text = f"Your change {event.change} to the harness was rejected, and is withdrawn: {event.reason}"
             self.waiting[record.id] = MessageReceived("harness", text)
 
-    def on_timer_requested(self, event: TimerRequested, record: Record) -> None:
+    def on_timer_requested(self, event: TimerRequested | UserCellRequested, record: Record) -> None:
         self.receipts.add(event.key)
+
+    on_user_cell_requested = on_timer_requested
+
+    def on_cell_started(self, event: CellStarted, record: Record) -> None:
+        self.user_code = None if event.tool_use else event.code
+
+    def on_cell_finished(self, event: CellFinished, record: Record) -> None:
+        if self.user_code is not None:
+            text = f"The user ran this in your kernel:\n{self.user_code}\nIts result: {result_text(record.id, event)}"
+            self.waiting[record.id] = MessageReceived("harness", text)
 
     def on_timer_fired(self, event: TimerFired, record: Record) -> None:
         self.waiting[record.id] = MessageReceived("event", event.text)

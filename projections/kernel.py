@@ -2,15 +2,16 @@
 
 import msgspec
 
-from reprise.events.kernel import CellFinished, CellInterrupted, CellStarted, VariablesSaved
+from reprise.events.kernel import CellFinished, CellInterrupted, CellStarted, UserCellRequested, VariablesSaved
 from reprise.events.record import Record
-from reprise.events.session import BranchStarted, ContextReplaced
+from reprise.events.session import BranchStarted, ContextReplaced, TurnHalted
 from reprise.events.values import Snapshot, Variable
 
 
 class Kernel(msgspec.Struct):
     cell: int | None = None
     started_at: float = 0.0
+    queued: list[str] = []  # the user's own cells
     interrupted: bool = False
     results: dict[int, int] = {}  # cell: result, for those whose variables are being saved
     latest: int = 0  # the last result
@@ -39,10 +40,17 @@ class Kernel(msgspec.Struct):
     def on_branch_started(self, event: BranchStarted, record: Record) -> None:
         for saved in event.saved:
             self.absorb(saved)
-        self.cell, self.results = None, {}
+        self.cell, self.results, self.queued = None, {}, []
 
     def on_cell_started(self, event: CellStarted, record: Record) -> None:
         self.cell, self.interrupted, self.started_at = record.id, False, record.time
+        self.queued = self.queued if event.tool_use else self.queued[1:]
+
+    def on_user_cell_requested(self, event: UserCellRequested, record: Record) -> None:
+        self.queued.append(event.code)
+
+    def on_turn_halted(self, event: TurnHalted, record: Record) -> None:
+        self.queued = [] if event.status == "stopped" else self.queued
 
     def on_cell_interrupted(self, event: CellInterrupted, record: Record) -> None:
         self.interrupted = True

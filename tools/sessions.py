@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec.structs import replace
@@ -18,9 +18,10 @@ from reprise.events.config import Config, Context, Refining, Schema
 from reprise.events.errors import RepriseError, UsageError
 from reprise.events.home import Home
 from reprise.events.index import Row
+from reprise.events.kernel import UserCellRequested
 from reprise.events.lineage import lineage
 from reprise.events.log import Log
-from reprise.events.messages import Note, Tell, Watch
+from reprise.events.messages import Live, Note, Tell, WantLive, Watch
 from reprise.events.model import Usage
 from reprise.events.record import Record
 from reprise.events.session import (
@@ -61,6 +62,7 @@ class Order:
     context: Callable[[Store], Context | None] = lambda store: None
     goal: bool = False  # the prompt is a lasting objective
     timers: tuple[Timer, ...] = ()
+    mcp: dict[str, dict[str, Any]] = field(default_factory=dict)  # more servers, as in `.mcp.json`
     detached: bool = False
     harness: Path | None = None  # an exported H to use, frozen
     warn: Callable[[str], None] = lambda warning: None
@@ -188,6 +190,15 @@ def latest(log: Log, folder: Path) -> Row:
     if rows := log.sessions("workspace = ? and parent is null", str(workspace)):
         return max(rows, key=lambda row: row.updated)
     raise UsageError(f"there is no earlier session in {workspace} to continue")
+
+
+def live(client: Client, session: str) -> Live:
+    return msgspec.convert(client.ask(WantLive(session), start=False), Live)
+
+
+def run_cell(client: Client, session: str, code: str) -> None:
+    """The user's own Python, in the agent's kernel, at its next pause. The model is told of it."""
+    tell(client, session, UserCellRequested(encodable(code), os.urandom(8).hex()))
 
 
 def stop(client: Client, session: str) -> None:

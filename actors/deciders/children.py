@@ -68,7 +68,12 @@ def inherit(parent: Config, spawned: ChildSpawned) -> Config:
     """A child's set-up under its parent's present rights, which may have changed since the spawn."""
     rights = replace(parent.rights, read_only=parent.rights.read_only or spawned.read_only)
     return replace(
-        spawned.config, rights=rights, detached=parent.detached, max_depth=parent.max_depth, refine=parent.refine
+        spawned.config,
+        rights=rights,
+        detached=parent.detached,
+        max_depth=parent.max_depth,
+        refine=parent.refine,
+        endpoints=parent.endpoints,
     )
 
 

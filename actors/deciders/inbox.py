@@ -15,7 +15,7 @@ MIN_SHOWN_CHARS, MAX_SHOWN = 300, 100
 def between_steps(state: Session) -> bool:
     """Whether the conversation can take more text now."""
     asking = state.calls.main or state.compaction.running or state.briefing.asking
-    return not (state.conversation.owed or asking or state.gates.running)
+    return not (state.conversation.owed or state.kernel.cell or asking or state.gates.running)
 
 
 def notice(text: str) -> str:

@@ -17,6 +17,14 @@ def opening(state: Session) -> str:
         lines.append(
             f"Sandbox: you can write to {', '.join(writable)}. Network: {'on' if rights.allow_net else 'off'}."
         )
+    if rights.allow_hosts and not rights.allow_net:
+        lines.append(f"Through the proxy in $HTTPS_PROXY you can reach: {', '.join(rights.allow_hosts)}")
+    if rights.packages:
+        lines.append(f"Installed for the kernel: {', '.join(rights.packages)}")
+    if rights.mcp:
+        lines.append(
+            f"MCP servers: {', '.join(rights.mcp)}. print(mcp.SERVER) lists its tools; await mcp.SERVER.TOOL(**arguments)"
+        )
     if config.gates:
         lines.append(f"You are done only when these commands pass. They run when you answer: {list(config.gates)}")
     if setup.context:

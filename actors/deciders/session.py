@@ -69,7 +69,7 @@ def decide(state: Session) -> list[Decision]:
 def status(state: Session) -> Status:
     if state.calls.parked:
         return "parked"
-    working = state.turn.open or state.turn.halting or state.calls.open or state.kernel.results
+    working = state.turn.open or state.turn.halting or state.calls.open or state.kernel.cell or state.kernel.results
     if working or state.briefing.asking or state.learning.errands:
         return "running"
     if state.family.busy or state.jobs.busy or goals.waits_for_timer(state):

@@ -19,6 +19,8 @@ def ask_model(state: Session) -> list[Decision]:
 
 
 def run_next_cell(state: Session) -> list[Decision]:
+    if state.kernel.queued and inbox.between_steps(state):
+        return [CellStarted("", state.kernel.queued[0])]
     if not state.conversation.owed or state.kernel.cell:
         return []
     call = state.conversation.owed[0]
@@ -37,7 +39,7 @@ def on_cell_finished(state: Session, event: CellFinished, record: Record) -> lis
 
 def finish(state: Session) -> list[Decision]:
     """The model called no tool. Either that is its answer, or it is told why not."""
-    if not (reply := state.turn.reply) or state.gates.running:
+    if not (reply := state.turn.reply) or state.gates.running or state.kernel.cell:
         return []
     if reply.stop == "refusal":
         return halt(state, "failed", "the model refused to go on with this task")

@@ -50,6 +50,8 @@ class Models:
                 call, exchange.purpose, blocks, exchange.stop, prices.priced(exchange.model, usage), window
             )
         # A broken stream never reports its output, so that is estimated from what arrived.
-        output = min(max(usage.output, exchange.streamed_chars // 3), exchange.request.options["max_tokens"])
+        output = min(
+            max(usage.output, sum(map(len, exchange.so_far().values())) // 3), exchange.request.options["max_tokens"]
+        )
         usage = prices.priced(exchange.model, replace(usage, output=output))
         return ModelFailed(call, fault.kind, fault.message, usage, fault.retry_after_s, fault.window)

@@ -76,7 +76,7 @@ class _Reader:
                 delta = event["delta"]
                 if field := _TEXT_DELTAS.get(delta["type"], "partial_json" if "partial_json" in delta else ""):
                     self.pieces.setdefault(field, []).append(delta[field])
-                    exchange.streamed_chars += len(delta[field])
+                    exchange.streamed.setdefault(field.replace("partial_json", "code"), []).append(delta[field])
             case "content_block_stop":
                 self.close_block()
             case "message_delta":

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from reprise.events.config import Endpoint
 from reprise.events.model import Block, Purpose, Usage
 from reprise.projections.conversation import Request
 
@@ -14,11 +15,15 @@ class Exchange:
     request: Request
     environ: dict[str, str]
     script: str = ""
+    endpoints: dict[str, Endpoint] = field(default_factory=dict)
     event: int = 0  # its `model_requested`
     blocks: list[Block] = field(default_factory=list)
     usage: Usage = field(default_factory=Usage)
-    streamed_chars: int = 0
+    streamed: dict[str, list[str]] = field(default_factory=dict)  # text, thinking and code so far, for a watcher
     stop: str = ""
+
+    def so_far(self) -> dict[str, str]:
+        return {kind: "".join(pieces) for kind, pieces in self.streamed.items()}
 
     @property
     def model(self) -> str:

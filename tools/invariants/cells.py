@@ -17,7 +17,9 @@ def one_result_a_call(log: Log) -> Iterator[str]:
         starts = Counter(
             r.event.tool_use for r in log.stream(row.id, types=[CellStarted]) if isinstance(r.event, CellStarted)
         )
-        yield from (f"tool call {call} of {row.name} ran {count} times" for call, count in starts.items() if count > 1)
+        yield from (
+            f"tool call {call} of {row.name} ran {count} times" for call, count in starts.items() if call and count > 1
+        )
         for records in branches(log, row.id):
             owed, cells, sent = set[str](), dict[int, str](), set[int]()
             for record in records:
@@ -33,7 +35,8 @@ def one_result_a_call(log: Log) -> Iterator[str]:
                         if isinstance(event, ModelReplied) and event.purpose == "turn":
                             owed |= {block["id"] for block in usable(event) if block["type"] == "tool_use"}
                     case CellStarted():
-                        cells[record.id] = event.tool_use
+                        cells[record.id] = event.tool_use or f"the user's {record.id}"
+                        owed |= set() if event.tool_use else {cells[record.id]}
                     case CellFinished() | CellSkipped():
                         call = event.tool_use if isinstance(event, CellSkipped) else cells.pop(event.cell, "")
                         if call not in owed:

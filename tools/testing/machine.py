@@ -17,6 +17,7 @@ from reprise.events.autonomy import GoalSet, Timer, TimerCancelRequested
 from reprise.events.errors import RepriseError
 from reprise.events.harness import Edit
 from reprise.events.index import Row
+from reprise.events.kernel import UserCellRequested
 from reprise.events.learning import RefinementRequested
 from reprise.events.session import CompactionRequested
 from reprise.projections.harness import Entry
@@ -138,7 +139,18 @@ class Everything(Agents):
         if len(self.world.log.sessions("parent is null")) < 3:
             self.world.start("another task", folder, goal=goal, flags=flags, detached=goal)
 
-    @rule(n=picks, event=st.sampled_from([CompactionRequested(), RefinementRequested(), GoalSet("a goal"), None]))
+    @rule(
+        n=picks,
+        event=st.sampled_from(
+            [
+                CompactionRequested(),
+                RefinementRequested(),
+                GoalSet("a goal"),
+                UserCellRequested('[{"do": "hold"}]'),
+                None,
+            ]
+        ),
+    )
     def steer(self, n: int, event: Any) -> None:
         with self.command():
             sessions.tell(self.world, self.pick(n).id, event) if event else sessions.stop(self.world, self.pick(n).id)
