@@ -1,7 +1,7 @@
 """The `reprise` command. Each subcommand's module is imported only when it is needed."""
 
 import gc
-import importlib
+import importlib.util
 import os
 import sys
 
@@ -20,20 +20,22 @@ MODULES = {
     "storage": ("export", "import", "rename", "rm", "gc"),
     "setup": ("status", "shutdown", "doctor", "login", "trust", "settings"),
     "demo": ("demo",),
+    "acp": ("acp",),
+    "eval": ("eval",),
 }
 COMMANDS = {name: module for module, names in MODULES.items() for name in names}
 
 
 class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
+        return [name for name in COMMANDS if importlib.util.find_spec(f"reprise.tools.commands.{COMMANDS[name]}")]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
         command = getattr(
             importlib.import_module(f"reprise.tools.commands.{COMMANDS[cmd_name]}"),
-            cmd_name.replace("import", "import_"),
+            cmd_name + "_" * (cmd_name in ("import", "eval")),
         )
         assert isinstance(command, click.Command)
         return command
