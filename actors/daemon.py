@@ -97,11 +97,17 @@ async def serve(
             home.card.unlink(missing_ok=True)
 
 
-def main(home: Home, environs: dict[str, dict[str, str]], remember: Callable[[str], None], tuning: Tuning) -> int:
-    logging.basicConfig(format="%(asctime)s %(message)s")
+def raise_file_limit() -> tuple[int, int]:
+    """Returns the limits as they were."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     most = OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, OPEN_FILES)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))
+    return soft, hard
+
+
+def main(home: Home, environs: dict[str, dict[str, str]], remember: Callable[[str], None], tuning: Tuning) -> int:
+    logging.basicConfig(format="%(asctime)s %(message)s")
+    raise_file_limit()
     try:
         trio.run(serve, home, environs, remember, tuning)
     except Exception as error:

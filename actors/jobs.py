@@ -6,10 +6,10 @@ import time
 import trio
 
 from reprise.actors.files import file_clock
-from reprise.actors.runtime import Runtime
+from reprise.actors.runtime import REFINER, Runtime
 from reprise.events.autonomy import JobFinished, JobStarted
 from reprise.events.errors import RepriseError
-from reprise.events.messages import Caller, SaveFiles, Working
+from reprise.events.messages import Caller, InspectFiles, SaveFiles, Working
 from reprise.events.units import format_duration
 
 
@@ -27,6 +27,8 @@ async def run_job(runtime: Runtime, caller: Caller, id: int, job: JobStarted, sc
         return JobFinished(id, None, "", unchanged=True)
     code, output = None, "It was stopped."
     runtime.post.send(files, Working(worker, since=file_clock(), unattended=not job.wait))
+    if not job.wait:
+        runtime.unattended[worker] = caller.session, file_clock()
     try:
         with scope:
             async with runtime.sandboxes.lease(caller.tree, config.rights) as place:
@@ -45,5 +47,8 @@ async def run_job(runtime: Runtime, caller: Caller, id: int, job: JobStarted, sc
         code, output = 126, str(error)
     finally:
         runtime.post.offer(files, Working(worker, until=time.time(), unattended=not job.wait))
+    with contextlib.suppress(RepriseError):
+        await runtime.post.ask(REFINER, InspectFiles(caller))
+    runtime.unattended.pop(worker, None)
     shown, whole = await runtime.keep_output(caller.tree, config, output)
     return JobFinished(id, code, shown, whole, await checkpoint())

@@ -6,12 +6,14 @@ import math
 import secrets
 import time
 from collections.abc import Awaitable
+from pathlib import Path
 
 import msgspec
 import trio
 
 from reprise.actors.files import file_clock
 from reprise.actors.post import Mailbox
+from reprise.actors.refiner import instructions
 from reprise.actors.runtime import Runtime
 from reprise.actors.sandboxes import Workplace
 from reprise.actors.secrets import redact
@@ -22,6 +24,7 @@ from reprise.events.kernel import CellFinished, HostCallCancelled, KernelStarted
 from reprise.events.messages import (
     Answer,
     Deliver,
+    InspectFiles,
     Interrupt,
     KernelCalled,
     Live,
@@ -65,8 +68,8 @@ class KernelActor:
         self.unsaved: tuple[int, float] | None = None  # a cell, and when it ended
         self.saved = trio.Event()  # set when the latest snapshot has been reported
         self.saved.set()
-        self.would_lose = self.left_running = False
-        self.checked_at, self.output = 0.0, ""
+        self.would_lose = False
+        self.checked_at, self.inspected_at, self.output = 0.0, file_clock(), ""
 
     async def run(self) -> None:
         """Interrupts and answers are handled at once. Everything else waits its turn."""
@@ -186,6 +189,8 @@ class KernelActor:
 
     async def close(self) -> None:
         await self.saved.wait()
+        if self.session in self.runtime.unattended:
+            await self.inspect_files()
         self.cancel_calls()
         self.running, self.would_lose = None, False
         await self.resources.aclose()
@@ -196,6 +201,8 @@ class KernelActor:
         self.working(until=ended)
         if self.running:
             kernel, place = self.running
+            if self.session in self.runtime.unattended:
+                await self.inspect_files()  # while what was left running still counts
             with trio.move_on_after(BUSY_CHECK_S):  # with no answer, take it that something is still running
                 if not (kernel.alive and await kernel.busy()):
                     self.leave(place)
@@ -203,12 +210,22 @@ class KernelActor:
                 self.working(since=ended, unattended=True)
             snapshot = kernel.snapshot()
         await self.save_files(SaveFiles())
+        await self.inspect_files()
         earlier, self.saved = self.saved, trio.Event()
         self.tasks.start_soon(self.collect, cell, snapshot, earlier, self.saved)
 
     def working(self, since: float | None = None, until: float | None = None, unattended: bool = False) -> None:
-        self.left_running |= unattended
+        if unattended and since:
+            self.runtime.unattended.setdefault(self.session, (self.session, since))
         self.runtime.post.send(f"files/{self.tree}", Working(self.session, since, until, unattended))
+
+    async def inspect_files(self) -> None:
+        """An instruction file that this kernel may have written is reviewed at the end of the turn."""
+        config, since, self.inspected_at = self.setup.config, self.inspected_at, file_clock()
+        with contextlib.suppress(OSError, RepriseError):  # whoever loads the file looks again
+            paths = instructions.project_files(Path(config.rights.workspace), Path(config.cwd))
+            if any(instructions.changed_at(path) >= since for path in paths):
+                await self.runtime.post.ask(f"session/{self.session}", InspectFiles())
 
     async def save_files(self, request: SaveFiles) -> None:
         with contextlib.suppress(RepriseError):  # the supervisor reports the files actor's failure
@@ -232,9 +249,8 @@ class KernelActor:
         done.set()
 
     def leave(self, place: Workplace) -> None:
-        if self.left_running:
+        if self.runtime.unattended.pop(self.session, None):
             self.runtime.post.offer(f"files/{self.tree}", Working(self.session, until=time.time(), unattended=True))
-        self.left_running = False
         try:
             self.notes += place.leave(self)
         except RepriseError as error:

@@ -44,6 +44,9 @@ class Runtime:
     now: Callable[[], float] = time.time
     blocking: Callable[..., Awaitable[Any]] = partial(trio.to_thread.run_sync, abandon_on_cancel=True)  # noqa: RUF009
     loaded: Callable[[Session], None] = lambda state: None  # lets a simulation compare live state with the log
+    unattended: dict[str, tuple[str, float]] = field(
+        default_factory=dict
+    )  # servers and leftovers: whose, and since when
     checkpoints: Checkpoints = field(init=False)
     captures: trio.Semaphore = field(default_factory=lambda: trio.Semaphore(MAX_CAPTURES))
     sweeping: trio.Lock = field(default_factory=trio.Lock)

@@ -7,6 +7,7 @@ from typing import TypeVar
 import msgspec
 
 from reprise.events.blobs import map_strings
+from reprise.events.mcp import servers_in
 from reprise.events.values import Value
 from reprise.kernel_bridge.sandbox.environment import SECRET_NAME
 
@@ -15,9 +16,14 @@ _KEYS = ("_API_KEY", "_AUTH_TOKEN")
 
 
 def secret_values(environ: Mapping[str, str], passed: Collection[str]) -> dict[str, str]:
-    """API keys, and the variables that were passed to cells with --env, by name."""
+    """API keys, and the variables that were passed to cells with --env or to MCP servers, by name."""
     names = (name for name in environ if name in passed or name.endswith(_KEYS))
-    return {name: environ[name] for name in names if _is_secret(name, environ[name])}
+    values = {name: environ[name] for name in names}
+    for server in servers_in(environ).values():
+        values |= server.env | {
+            name: value.rpartition(" ")[2] for name, value in server.headers.items() if "/json" not in value
+        }
+    return {name: value for name, value in values.items() if _is_secret(name, value)}
 
 
 def _is_secret(name: str, value: str) -> bool:

@@ -20,7 +20,17 @@ from reprise.events import host_calls
 from reprise.events.autonomy import GoalSet, JobKilled, JobStarted, TimerRequested
 from reprise.events.base import Event, handlers
 from reprise.events.errors import RepriseError
-from reprise.events.kernel import CellInterrupted, CellStarted, HostAnswered, HostCalled, HostRead, UserCellRequested
+from reprise.events.kernel import (
+    CellInterrupted,
+    CellStarted,
+    HostAnswered,
+    HostCallCancelled,
+    HostCalled,
+    HostRead,
+    McpAnswered,
+    McpCallStarted,
+    UserCellRequested,
+)
 from reprise.events.learning import (
     BriefingReceived,
     BriefingRequested,
@@ -38,10 +48,12 @@ from reprise.events.messages import (
     Deliver,
     Errand,
     HarnessCalled,
+    InspectFiles,
     Interrupt,
     KernelCalled,
     Leave,
     Live,
+    McpCall,
     Message,
     Observe,
     Prepare,
@@ -68,6 +80,7 @@ from reprise.events.session import (
     SessionCreated,
     SessionSuspended,
     StatusChanged,
+    StopRequested,
     TurnHalted,
 )
 from reprise.events.text import encodable
@@ -80,6 +93,7 @@ FROM_OUTSIDE = (
     GoalSet,
     TimerRequested,
     UserCellRequested,
+    McpAnswered,
     HostCalled,
     HostRead,
     ModelFailed,
@@ -107,7 +121,7 @@ class SessionActor:
     def __init__(self, runtime: Runtime, mailbox: Mailbox, state: Session) -> None:
         self.runtime, self.post, self.mailbox, self.state = runtime, runtime.post, mailbox, state
         self.ledger, self.kernel = f"ledger/{state.setup.tree}", f"kernel/{state.id}"
-        self.files = f"files/{state.setup.tree}"
+        self.files, self.mcp = f"files/{state.setup.tree}", f"mcp/{state.setup.tree}"
         self.uncommitted: deque[list[Effect]] = deque()
         self.under_way: dict[int, trio.CancelScope] = {}  # model calls and jobs
         self.active_at = trio.current_time()
@@ -179,7 +193,7 @@ class SessionActor:
             if id in self.state.calls.open:
                 self.post.send(self.ledger, reservation(self.state, id))
         for id, errand in errands.items():
-            if errand:
+            if errand and (not id or id in self.state.learning.errands):
                 self.post.send(REFINER, Errand(self.caller(), Record(id, self.state.id, self.state.now, None, errand)))
 
     def handle(self, message: Message) -> None:
@@ -236,6 +250,15 @@ class SessionActor:
                 return partial(self.tasks.start_soon, self.call_model, event.call, exchange)
             case CallDropped() if event.call in self.under_way:
                 return self.under_way[event.call].cancel
+            case McpCallStarted():
+                return partial(
+                    self.post.send, self.mcp, McpCall(state.id, event.ticket, state.config.rights.workspace, event.call)
+                )
+            case HostCallCancelled() if event.ticket in state.kernel.mcp_calls:
+                return partial(self.post.offer, self.mcp, McpCall(state.id, event.ticket))
+            case StopRequested() if state.kernel.mcp_calls:
+                for ticket in state.kernel.mcp_calls:
+                    self.post.offer(self.mcp, McpCall(state.id, ticket))
             case JobStarted():
                 self.under_way[record.id] = trio.CancelScope()
                 return partial(self.tasks.start_soon, self.job, record.id, event)
@@ -315,6 +338,9 @@ class SessionActor:
     def on_save_files(self, message: SaveFiles) -> None:
         moment, workspace = message.moment or self.state.kernel.latest, self.state.config.rights.workspace
         self.post.send(self.files, replace(message, moment=moment, session=self.state.id, workspace=workspace))
+
+    def on_inspect_files(self, message: InspectFiles) -> None:
+        self.post.send(REFINER, replace(message, caller=self.caller()))
 
     def on_want_saved(self, message: WantSaved) -> None:
         kernel = self.state.kernel

@@ -7,13 +7,19 @@ import trio
 
 from reprise.actors.files import FilesActor
 from reprise.actors.ledger import LedgerActor
+from reprise.actors.mcp import McpActor
 from reprise.actors.post import Mailbox
 from reprise.actors.runtime import Runtime
 from reprise.actors.session import run_session
+from reprise.events.errors import first_cause as first_cause
 from reprise.events.messages import Deliver, Reply
 from reprise.events.session import ChildAnswered, SessionSetAside, StopRequested
 
-TREE_ACTORS: dict[str, type[LedgerActor | FilesActor]] = {"ledger": LedgerActor, "files": FilesActor}
+TREE_ACTORS: dict[str, type[LedgerActor | FilesActor | McpActor]] = {
+    "ledger": LedgerActor,
+    "files": FilesActor,
+    "mcp": McpActor,
+}
 MAX_CRASHES = 3
 STEADY_S = 60.0  # an actor that ran this long starts with a clean slate
 logger = logging.getLogger(__name__)
@@ -68,7 +74,3 @@ class Supervisor:
             post.send(
                 f"session/{row.parent}", Deliver([ChildAnswered(row.name, "failed", reason, runtime.log.last_id())])
             )
-
-
-def first_cause(error: BaseException) -> BaseException:
-    return first_cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

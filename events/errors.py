@@ -9,3 +9,7 @@ class UsageError(RepriseError):
     """The command or a setting is wrong."""
 
     exit_code = 2
+
+
+def first_cause(error: BaseException) -> BaseException:
+    return first_cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

@@ -44,11 +44,18 @@ class HarnessProposed(Event, frozen=True):
     project: str
     tree: str
     session: str
-    source: Literal["cell", "refiner"]
+    source: Literal["cell", "refiner", "file"]  # file: an AGENTS.md or SKILL.md, which is reviewed but is no entry
     summary: str
     edits: tuple[Edit, ...]
     joins: int = 0  # the change that these edits are added to
     refused: str = ""  # the check that it failed, in which case nobody sees it
+
+
+class InstructionsRead(Event, frozen=True):
+    """An instruction file that no agent wrote, the first time that it was seen with this content."""
+
+    path: str
+    text: str
 
 
 class HarnessJudged(Event, frozen=True):

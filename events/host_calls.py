@@ -1,6 +1,6 @@
 """What a kernel may ask of its session. The tag is the name that the kernel calls."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
@@ -97,8 +97,14 @@ class StopJob(Call, frozen=True):
     job: int
 
 
+class CallMcp(Call, frozen=True):
+    server: str
+    tool: str = ""  # "" lists them
+    arguments: dict[str, Any] = {}
+
+
 Autonomous = GetGoal | EndGoal | CreateHeartbeat | ListTimers | CancelHeartbeat | StartJob | AwaitJob | StopJob
-Decided = Autonomous | Refine | Spawn | AwaitChild | StopChild | ListChildren | Send | Llm | Compact
+Decided = CallMcp | Autonomous | Refine | Spawn | AwaitChild | StopChild | ListChildren | Send | Llm | Compact
 """Calls that a decider answers."""
 
 

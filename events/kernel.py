@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from reprise.events.base import Decision, Event, Input
-from reprise.events.host_calls import Decided
+from reprise.events.host_calls import CallMcp, Decided
 from reprise.events.values import Image, Variable
 
 
@@ -89,5 +89,16 @@ class HostRead(Input, frozen=True):
 
     ticket: int
     name: str
+    value: Any = None
+    error: str = ""
+
+
+class McpCallStarted(Decision, frozen=True):
+    ticket: int
+    call: CallMcp
+
+
+class McpAnswered(Input, frozen=True):
+    ticket: int
     value: Any = None
     error: str = ""

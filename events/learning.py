@@ -19,6 +19,7 @@ class BriefingRequested(Decision, frozen=True):
 class BriefingReceived(Input, frozen=True):
     text: str
     upto: int
+    skipped: tuple[str, ...] = ()  # instruction files, with the reasons
 
 
 class RefinementRequested(Input, frozen=True):

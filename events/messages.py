@@ -6,7 +6,7 @@ from reprise.events.base import Tagged, kinds
 from reprise.events.config import Config, Context
 from reprise.events.errors import RepriseError, UsageError
 from reprise.events.harness import Amendment
-from reprise.events.host_calls import AnyCall, EditHarness, ReadHarness
+from reprise.events.host_calls import AnyCall, CallMcp, EditHarness, ReadHarness
 from reprise.events.model import Purpose
 from reprise.events.record import AnyEvent, Record
 from reprise.events.values import Snapshot, Value
@@ -157,6 +157,15 @@ class SaveFiles(Message, frozen=True):
     poll: bool = False  # only if that adds little to the time spent on checkpoints
 
 
+class McpCall(Message, frozen=True):
+    """To a tree's MCP actor. With no call, it cancels the one with this ticket."""
+
+    session: str
+    ticket: int
+    workspace: str = ""
+    call: CallMcp | None = None
+
+
 # To the refiner
 
 
@@ -180,6 +189,12 @@ class HarnessCalled(Message, frozen=True):
     call: ReadHarness | EditHarness
     cell: int
     draft: int
+
+
+class InspectFiles(Message, frozen=True):
+    """An instruction file may have been written. Sent by way of the session, which adds the caller."""
+
+    caller: Caller | None = None
 
 
 class WantWithheld(Message, frozen=True):
@@ -285,6 +300,7 @@ class Card(Value, frozen=True):
     version: str
     address: str
     token: str
+    in_process: bool = False  # the pid is a user's own program, which nobody may signal
 
 
 class Tuning(Value, frozen=True):

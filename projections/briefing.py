@@ -103,6 +103,7 @@ def diff(steps: Iterable[Step]) -> str:
 def report(change: Change, steps: list[Step], most: int = 20) -> str:
     """A change for the user: its id, its diff, and the command that undoes it."""
     undo = {"proposed": f"reject {change.id}", "accepted": f"revert {change.id}"}.get(change.status)
+    undo = None if change.source == "file" and change.status == "accepted" else undo
     undo = f"rollback {change.id - 1}" if change.source == "rollback" else undo
     parts = [
         f"change {change.id} {change.status}: {change.summary}" + f" ({change.reason})" * bool(change.reason),

@@ -15,6 +15,7 @@ from reprise.events.harness import (
     HarnessJudged,
     HarnessProposed,
     HarnessRolledBack,
+    InstructionsRead,
     Kind,
     Scope,
 )
@@ -64,6 +65,7 @@ class Change(msgspec.Struct):
     reason: str = ""
     settled: int = 0  # the event that accepted it or ended it
     to: int = 0  # of a rollback
+    replaces: str | None = None  # the earlier text of a file
     overlay: dict[Key, list[tuple[int, Entry | None]]] = {}  # of a proposal
 
 
@@ -91,6 +93,9 @@ class Harness:
         self.changes: dict[int, Change] = {}
         self.by_tree: dict[str, list[Change]] = {}
         self.forks: dict[str, View] = {}
+        self.cleared: set[str] = set()  # the texts of instruction files that any tree may load
+        self.last_cleared: dict[str, str] = {}  # by path
+        self.drafts: dict[str, Change] = {}  # by text: those that an agent wrote
         self.last = 0
         for record in records:
             self.apply(record)
@@ -157,6 +162,8 @@ class Harness:
             key = (edit.kind, edit.name)
             if earlier := steps.get((edit.scope, key)):
                 old = earlier.before
+            elif change.source == "file":
+                old = Entry(*key, change.replaces) if change.replaces else None
             elif change.tree and change.status != "accepted":
                 old = self.get(Viewpoint(change.project, change.tree), key, version - 1)
             else:
@@ -172,6 +179,10 @@ class Harness:
 
     def _accept(self, change: Change, at: int) -> None:
         change.settled = at
+        if change.source == "file":
+            return self.on_instructions_read(
+                InstructionsRead(change.edits[0][1].name, change.edits[0][1].content or "")
+            )
         for version, edit in change.edits:
             versions = self.accepted.setdefault(USER if edit.scope == "user" else change.project, {})
             versions.setdefault((edit.kind, edit.name), []).append((at, written(version, edit)))
@@ -191,6 +202,10 @@ class Harness:
         self._add(change, event.edits, record.id)
         self._accept(change, record.id)
 
+    def on_instructions_read(self, event: InstructionsRead, record: Record | None = None) -> None:
+        self.cleared.add(event.text)
+        self.last_cleared[event.path] = event.text
+
     def on_harness_forked(self, event: HarnessForked, record: Record) -> None:
         self.forks[event.tree] = {(e.kind, e.name): entry for e in event.entries if (entry := written(e.base, e))}
 
@@ -201,7 +216,12 @@ class Harness:
             )
         if len(change.summary) < 200:
             change.summary = "; ".join(filter(None, (change.summary, event.summary)))
-        self._add(change, event.edits, record.id)
+        if event.source == "file":
+            (edit,) = event.edits
+            change.edits, change.replaces = [(record.id, edit)], self.last_cleared.get(edit.name)
+            self.changes[change.id] = self.drafts[edit.content or ""] = change
+        else:
+            self._add(change, event.edits, record.id)
         if event.refused:
             change.status, change.reason, change.settled = "refused", event.refused, record.id
 

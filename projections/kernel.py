@@ -2,7 +2,15 @@
 
 import msgspec
 
-from reprise.events.kernel import CellFinished, CellInterrupted, CellStarted, UserCellRequested, VariablesSaved
+from reprise.events.kernel import (
+    CellFinished,
+    CellInterrupted,
+    CellStarted,
+    McpAnswered,
+    McpCallStarted,
+    UserCellRequested,
+    VariablesSaved,
+)
 from reprise.events.record import Record
 from reprise.events.session import BranchStarted, ContextReplaced, TurnHalted
 from reprise.events.values import Snapshot, Variable
@@ -12,6 +20,7 @@ class Kernel(msgspec.Struct):
     cell: int | None = None
     started_at: float = 0.0
     queued: list[str] = []  # the user's own cells
+    mcp_calls: dict[int, None] = {}  # tickets
     interrupted: bool = False
     results: dict[int, int] = {}  # cell: result, for those whose variables are being saved
     latest: int = 0  # the last result
@@ -40,7 +49,7 @@ class Kernel(msgspec.Struct):
     def on_branch_started(self, event: BranchStarted, record: Record) -> None:
         for saved in event.saved:
             self.absorb(saved)
-        self.cell, self.results, self.queued = None, {}, []
+        self.cell, self.results, self.queued, self.mcp_calls = None, {}, [], {}
 
     def on_cell_started(self, event: CellStarted, record: Record) -> None:
         self.cell, self.interrupted, self.started_at = record.id, False, record.time
@@ -48,6 +57,12 @@ class Kernel(msgspec.Struct):
 
     def on_user_cell_requested(self, event: UserCellRequested, record: Record) -> None:
         self.queued.append(event.code)
+
+    def on_mcp_call_started(self, event: McpCallStarted, record: Record) -> None:
+        self.mcp_calls[event.ticket] = None
+
+    def on_mcp_answered(self, event: McpAnswered, record: Record) -> None:
+        self.mcp_calls.pop(event.ticket, None)
 
     def on_turn_halted(self, event: TurnHalted, record: Record) -> None:
         self.queued = [] if event.status == "stopped" else self.queued

@@ -101,7 +101,7 @@ class Learning(msgspec.Struct):
             self.proposed[event.change] = False
             if event.source == "cell":
                 self.draft = event.change
-            else:
+            elif event.source == "refiner":
                 self.due = True
 
     def on_turn_ended(self, event: TurnEnded, record: Record) -> None:

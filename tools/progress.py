@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from reprise.events.autonomy import JobFinished, JobStarted, TimerFired
 from reprise.events.index import Row
-from reprise.events.kernel import CellFinished, CellSkipped, CellStarted, FilesSaved
-from reprise.events.learning import ChangeReported, ErrandFinished
+from reprise.events.kernel import CellFinished, CellSkipped, CellStarted, FilesSaved, McpCallStarted
+from reprise.events.learning import BriefingReceived, ChangeReported, ErrandFinished
 from reprise.events.log import Log
 from reprise.events.model import ModelFailed, ModelReplied, RetryScheduled
 from reprise.events.record import Record
@@ -95,6 +95,10 @@ def describe(record: Record, most: int | None = 8) -> str:
             return excerpt(event.text, most)
         case TextAppended(nudge="goal" | "repeat" | "cut" | "empty" | "schema"):
             return excerpt(event.text.removeprefix("<notice>").removesuffix("</notice>"), most)
+        case BriefingReceived() if event.skipped:
+            return clean("\n".join(event.skipped))
+        case McpCallStarted() if event.call.tool:
+            return clean(f"    [mcp.{event.call.server}.{event.call.tool}]")
         case CompactionStarted():
             return "compacting the conversation"
         case CompactionFailed():

@@ -37,6 +37,10 @@ class Project:
     def config(self) -> Path:
         return self.workspace / ".reprise" / "config.toml"
 
+    @property
+    def mcp(self) -> Path:
+        return self.workspace / ".mcp.json"
+
     def trust(self, content: str) -> ProjectTrusted:
         return ProjectTrusted(self.id, hashlib.sha256(content.encode()).hexdigest())
 

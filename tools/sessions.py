@@ -12,6 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from reprise.actors.prompt import SYSTEM, TOOL
+from reprise.events import mcp
 from reprise.events.autonomy import GoalSet, Timer, TimerRequested, TimerSet
 from reprise.events.base import Event
 from reprise.events.config import Config, Context, Refining, Schema
@@ -21,6 +22,7 @@ from reprise.events.index import Row
 from reprise.events.kernel import UserCellRequested
 from reprise.events.lineage import lineage
 from reprise.events.log import Log
+from reprise.events.mcp import Server
 from reprise.events.messages import Live, Note, Tell, WantLive, Watch
 from reprise.events.model import Usage
 from reprise.events.record import Record
@@ -37,7 +39,7 @@ from reprise.events.session import (
     TurnEnded,
 )
 from reprise.events.store import Store
-from reprise.events.text import encodable
+from reprise.events.text import encodable, read_text
 from reprise.events.values import Rights
 from reprise.events.version import VERSION
 from reprise.tools.client import Client, DaemonGone
@@ -74,8 +76,26 @@ def environment(home: Home) -> dict[str, str]:
     return keys | {encodable(k): encodable(v) for k, v in os.environ.items() if v or k not in keys}
 
 
-def tell(client: Client, session: str, *events: Event, adopt: bool = False) -> None:
-    client.ask(Tell(session, list(events), environment(client.home), adopt))
+def tell(
+    client: Client, session: str, *events: Event, adopt: bool = False, servers: dict[str, Server] | None = None
+) -> None:
+    if servers is None and (row := client.log.session(session)) and row.workspace:
+        servers = mcp_servers(client, Project(row.project, Path(row.workspace)), Order())
+    environ = environment(client.home) | ({mcp.VARIABLE: msgspec.json.encode(servers).decode()} if servers else {})
+    client.ask(Tell(session, list(events), environ, adopt))
+
+
+def mcp_servers(client: Client, project: Project, order: Order) -> dict[str, Server]:
+    if not (order.mcp or project.mcp.exists()):
+        return {}
+    from reprise.tools.mcp import parse_file, servers
+
+    content = read_text(project.mcp) if project.mcp.exists() else ""
+    if content and not project.trusts(content, client.log):
+        order.warn(f"ignoring {project.mcp} until you run `reprise trust`")
+        content = ""
+    own = servers(parse_file(content, project.mcp), order.warn, expand=True) if content else {}
+    return own | servers(order.mcp, order.warn, expand=False)
 
 
 def prompt(text: str, follow_up: bool = False) -> MessageReceived:
@@ -140,6 +160,8 @@ def start(client: Client, folder: Path, order: Order) -> str:
         "", Rights(str(project.workspace)), str(folder.resolve()), schema=order.schema, detached=order.detached
     )
     config = configure(configure(config, values), order.flags)
+    servers = mcp_servers(client, project, order)
+    config = replace(config, rights=replace(config.rights, mcp=tuple(servers)))
     if unset := [name for name in config.rights.env if name not in os.environ]:
         order.warn(f"{', '.join(unset)}: not set here, so cells will not have it either")
     client.home.create()
@@ -151,7 +173,7 @@ def start(client: Client, folder: Path, order: Order) -> str:
         )
     context = order.context(client.home.store(id))
     created = SessionCreated(name, project.id, id, config, SYSTEM, TOOL, VERSION, context=context)
-    tell(client, id, created, *first, adopt=True)
+    tell(client, id, created, *first, adopt=True, servers=servers)
     return id
 
 
@@ -174,7 +196,8 @@ def resume(client: Client, row: Row, order: Order) -> None:
     new = replace(configure(old, order.flags), detached=order.detached, schema=order.schema or old.schema)
     if not Path(new.cwd).is_dir():
         raise UsageError(f"the session's folder {new.cwd} is gone")
-    new = with_present_gate(client, new)
+    servers = mcp_servers(client, Project(row.project, Path(row.workspace)), order)
+    new = replace(with_present_gate(client, new), rights=replace(new.rights, mcp=tuple(servers)))
     events: list[Event] = [ConfigChanged(new)] if new != old and not row.parent else []
     if context := order.context(client.home.store(row.tree)):
         events.append(ContextReplaced(context))
@@ -182,7 +205,7 @@ def resume(client: Client, row: Row, order: Order) -> None:
     halted = not row.busy and row.status != "suspended" and outcome(client.log, row.id).status != "done"
     if order.prompt is None and (halted or (row.status == "idle" and client.log.last(row.id, BranchStarted))):
         events.append(ContinueRequested())
-    tell(client, row.id, *events, adopt=True)
+    tell(client, row.id, *events, adopt=True, servers=servers)
 
 
 def latest(log: Log, folder: Path) -> Row:

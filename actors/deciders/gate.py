@@ -73,14 +73,20 @@ def check_proposal(
             raise Refused(
                 f"{what}: the evidence must be events of this agent tree, not {invented if edit.evidence else 'none'}"
             )
-        for pattern in rules.forbid if edit.content is not None else ():
-            if any(re.search(pattern, text) for text in (edit.name, edit.description, edit.content or "")):
-                raise Refused(f"{what} matches {pattern!r}, which the user has forbidden (refine.forbid)")
+        check_forbidden(edit, rules)
     if prompts := {edit.name: edit.content or "" for edit in edits if edit.kind == "prompt" and edit.content}:
         before = {name: entry.content for (kind, name), entry in harness.view(who).items() if kind == "prompt"}
         if sum(map(len, (before | prompts).values())) > max(MAX_PROMPTS_CHARS, sum(map(len, before.values()))):
             raise Refused(
                 f"prompts may have {MAX_PROMPTS_CHARS:,} characters in all: merge or delete some, or use a memory"
+            )
+
+
+def check_forbidden(edit: Edit, rules: Refining) -> None:
+    for pattern in rules.forbid if edit.content is not None else ():
+        if any(re.search(pattern, text) for text in (edit.name, edit.description, edit.content or "")):
+            raise Refused(
+                f"{edit.kind} {edit.name!r} matches {pattern!r}, which the user has forbidden (refine.forbid)"
             )
 
 
@@ -107,7 +113,7 @@ def judge(harness: Harness, verdict: HarnessJudged) -> HarnessJudged:
             else f"event {verdict.change} is not a change: see `reprise harness history`"
         )
     first_edits = {(edit.kind, edit.name): edit for _, edit in reversed(change.edits)}
-    for key, edit in first_edits.items() if verdict.status == "accepted" else ():
+    for key, edit in first_edits.items() if verdict.status == "accepted" and change.source != "file" else ():
         earlier = (c for c in harness.by_tree[change.tree] if c.id < change.id and c.status == "proposed")
         if beneath := next((other for other in earlier if key in other.overlay), None):
             return HarnessJudged(
@@ -136,6 +142,8 @@ def check_amendment(harness: Harness, event: HarnessChanged | HarnessRolledBack,
 
 def inverse(harness: Harness, change: Change) -> list[Edit]:
     """The edits that take back one accepted change, unless a later one has built on it."""
+    if change.source == "file":
+        raise Refused(f"change {change.id} is a file, not an entry: edit it, or rewind the session that wrote it")
     if change.status != "accepted":
         raise Refused(f"change {change.id} is {change.status}, so there is nothing to revert")
     edits = []

@@ -1,8 +1,10 @@
 """Answers to the calls that a cell makes on its session."""
 
+import re
 from typing import Any
 
 from msgspec.json import encode
+from msgspec.structs import replace
 
 from reprise.actors.deciders import autonomous, children
 from reprise.actors.deciders.children import Refusal
@@ -11,6 +13,7 @@ from reprise.actors.deciders.schemas import schema_fault
 from reprise.events.base import Decision
 from reprise.events.host_calls import (
     AwaitChild,
+    CallMcp,
     Compact,
     CreateHeartbeat,
     ListChildren,
@@ -21,7 +24,7 @@ from reprise.events.host_calls import (
     StartJob,
     StopChild,
 )
-from reprise.events.kernel import HostAnswered, HostCallCancelled, HostCalled
+from reprise.events.kernel import HostAnswered, HostCallCancelled, HostCalled, McpAnswered, McpCallStarted
 from reprise.events.model import CallDropped, CallPlanned
 from reprise.events.record import Record
 from reprise.events.session import MessageReceived, MessageSent
@@ -35,7 +38,7 @@ def on_host_called(state: Session, event: HostCalled, record: Record) -> list[De
         return HostAnswered(event.ticket, value)
 
     try:
-        if state.turn.halted and isinstance(event.call, Spawn | Send | Llm | StartJob | CreateHeartbeat):
+        if state.turn.halted and isinstance(event.call, Spawn | Send | Llm | StartJob | CreateHeartbeat | CallMcp):
             raise Refusal("this session has been stopped")
         match call := event.call:
             case Spawn():
@@ -58,12 +61,27 @@ def on_host_called(state: Session, event: HostCalled, record: Record) -> list[De
                 return [*_send(state, call), done(later if call.asleep else None)]
             case Llm():
                 return [_llm(state, call, event.ticket)]
+            case CallMcp():
+                servers = state.config.rights.mcp
+                if not (
+                    server := next(
+                        (s for s in servers if re.sub(r"\W", "_", s) == call.server or s == call.server), None
+                    )
+                ):
+                    raise Refusal(
+                        f"there is no MCP server {call.server!r}; this session has {', '.join(servers) or 'none'}"
+                    )
+                return [McpCallStarted(event.ticket, replace(call, server=server))]
             case Compact() | Refine():
                 return [done()]
             case _:
                 return autonomous.answer(state, call, event.ticket)
     except Refusal as refusal:
         return [HostAnswered(event.ticket, error=str(refusal))]
+
+
+def on_mcp_answered(state: Session, event: McpAnswered, record: Record) -> list[Decision]:
+    return [HostAnswered(event.ticket, event.value, event.error)]
 
 
 def on_host_call_cancelled(state: Session, event: HostCallCancelled, record: Record) -> list[Decision]:

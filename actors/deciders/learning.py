@@ -2,8 +2,15 @@
 
 from reprise.actors.deciders import inbox
 from reprise.events.base import Decision
-from reprise.events.learning import BriefingRequested, QuestionAnswered, QuestionAsked, RefinementStarted, ReviewStarted
-from reprise.events.model import CallPlanned
+from reprise.events.learning import (
+    BriefingRequested,
+    ErrandFinished,
+    QuestionAnswered,
+    QuestionAsked,
+    RefinementStarted,
+    ReviewStarted,
+)
+from reprise.events.model import CallDropped, CallPlanned
 from reprise.events.record import Record
 from reprise.projections.session import Session
 
@@ -60,3 +67,8 @@ def on_question_asked(state: Session, event: QuestionAsked, record: Record) -> l
         return [QuestionAnswered(event.errand, error="the session has done nothing yet")]
     model = (state.config.refine.reviewer if fresh else state.config.refine.model) or state.config.model
     return [CallPlanned(event.purpose, model, event.text, fresh, event.schema, asker=event.errand)]
+
+
+def on_errand_finished(state: Session, event: ErrandFinished, record: Record) -> list[Decision]:
+    asked = ((id, call) for id, call in state.calls.open.items() if call.plan.purpose in ("refine", "review"))
+    return [CallDropped(id) for id, call in asked if call.plan.asker == event.errand and not call.dropped]

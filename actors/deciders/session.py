@@ -17,7 +17,8 @@ from reprise.actors.deciders import (
 )
 from reprise.events.autonomy import JobFinished
 from reprise.events.base import Decision, Input, handlers
-from reprise.events.kernel import CellFinished, HostCallCancelled, VariablesSaved
+from reprise.events.kernel import CellFinished, HostCallCancelled, McpAnswered, VariablesSaved
+from reprise.events.learning import ErrandFinished
 from reprise.events.model import ModelFailed
 from reprise.events.record import Record
 from reprise.events.session import SessionResumed, Status, StatusChanged
@@ -70,7 +71,7 @@ def status(state: Session) -> Status:
     if state.calls.parked:
         return "parked"
     working = state.turn.open or state.turn.halting or state.calls.open or state.kernel.cell or state.kernel.results
-    if working or state.briefing.asking or state.learning.errands:
+    if working or state.briefing.asking or state.learning.errands or state.kernel.mcp_calls:
         return "running"
     if state.family.busy or state.jobs.busy or goals.waits_for_timer(state):
         return "waiting"
@@ -116,6 +117,11 @@ def recovery(state: Session) -> list[Input]:
     inputs += [
         JobFinished(id, None, "Outcome unknown: Reprise was restarted, which ended it.") for id in state.jobs.running
     ]
+    inputs += [
+        McpAnswered(t, error="Outcome unknown: Reprise was restarted during the call.") for t in state.kernel.mcp_calls
+    ]
+    if state.turn.stopped:  # otherwise the refiner starts them again
+        inputs += [ErrandFinished(id, "the session was stopped", failed=True) for id in state.learning.errands]
     if state.kernel.results:
         inputs.append(VariablesSaved(max(state.kernel.results), error="Reprise was restarted first"))
     if state.kernel.cell:

@@ -11,6 +11,7 @@ from reprise.actors.deciders import gate
 from reprise.actors.post import Mailbox
 from reprise.actors.refiner import questions, trials
 from reprise.actors.refiner.desk import Desk
+from reprise.actors.refiner.library import Library
 from reprise.actors.runtime import Runtime
 from reprise.events import harness as events
 from reprise.events.autonomy import TimerRequested
@@ -29,7 +30,18 @@ from reprise.events.learning import (
     ReviewStarted,
 )
 from reprise.events.lineage import spans
-from reprise.events.messages import Amend, Caller, Deliver, Errand, HarnessCalled, Message, Reload, Reply, WantWithheld
+from reprise.events.messages import (
+    Amend,
+    Caller,
+    Deliver,
+    Errand,
+    HarnessCalled,
+    InspectFiles,
+    Message,
+    Reload,
+    Reply,
+    WantWithheld,
+)
 from reprise.events.session import MessageReceived
 from reprise.projections import briefing, history
 from reprise.projections.harness import Change, Entry, Step, Viewpoint, written
@@ -40,6 +52,7 @@ logger = logging.getLogger(__name__)
 class Refiner:
     def __init__(self, runtime: Runtime, mailbox: Mailbox) -> None:
         self.runtime, self.mailbox, self.desk = runtime, mailbox, Desk(runtime)
+        self.library = Library(self.desk)
         self.running: dict[int, tuple[str, trio.CancelScope]] = {}  # by errand
         self.answers: dict[int, trio.MemorySendChannel[QuestionAnswered]] = {}
 
@@ -88,7 +101,7 @@ class Refiner:
 
     async def on_amend(self, message: Amend) -> dict[str, Any]:
         if isinstance(message.event, events.HarnessForked):
-            await self.desk.fork(message.event)
+            await self.desk.note(message.event)
             return {}
         change = await self.desk.amend(message.event, tell=message.tell)
         return {
@@ -96,6 +109,10 @@ class Refiner:
             "status": change.status,
             "report": briefing.report(change, self.desk.harness.steps(change)),
         }
+
+    async def on_inspect_files(self, message: InspectFiles) -> None:
+        assert message.caller
+        await self.library.briefing(message.caller)
 
     async def on_reload(self, message: Reload) -> None:
         await self.runtime.commit([])
@@ -124,7 +141,7 @@ class Refiner:
         caller, errand = message.caller, message.record.id
         match event := message.record.event:
             case BriefingRequested():
-                return self.brief(caller, event)
+                return await self.brief(caller, event)
             case QuestionAnswered():
                 if channel := self.answers.pop(event.errand, None):
                     channel.send_nowait(event)
@@ -148,10 +165,12 @@ class Refiner:
                         scope.cancel()
         return None
 
-    def brief(self, caller: Caller, request: BriefingRequested) -> BriefingReceived:
+    async def brief(self, caller: Caller, request: BriefingRequested) -> BriefingReceived:
         harness, view = self.desk.harness, self.desk.view
         if request.since is None:
-            return BriefingReceived(briefing.briefing(view(caller), request.query), harness.last)
+            files, skipped = await self.library.briefing(caller)
+            text = "\n\n".join(filter(None, (files, briefing.briefing(view(caller), request.query))))
+            return BriefingReceived(text, harness.last, tuple(skipped))
         if request.since >= harness.last:
             return BriefingReceived("", harness.last)
         own = (c for c in harness.by_tree.get(caller.tree, ()) if c.session == caller.session and c.source == "cell")
@@ -211,7 +230,7 @@ class Refiner:
         try:
             answer = await self.ask(caller, QuestionAsked(errand, "review", question, questions.VERDICT))
             accepted, reason = answer["verdict"] == "accept", answer["reason"][:2000]
-            if accepted and caller.config.refine.check:
+            if accepted and caller.config.refine.check and change.source != "file":
                 accepted, reason = await self.compare(caller, steps, reason)
             if len(change.edits) != size:
                 raise RepriseError("it grew while it was being reviewed")

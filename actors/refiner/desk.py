@@ -12,6 +12,7 @@ from reprise.actors.refiner.trials import run_doctests
 from reprise.actors.runtime import JOURNAL, Runtime
 from reprise.actors.secrets import redact_event
 from reprise.events import harness as events
+from reprise.events.config import Refining
 from reprise.events.harness import (
     Amendment,
     Edit,
@@ -20,6 +21,7 @@ from reprise.events.harness import (
     HarnessJudged,
     HarnessProposed,
     HarnessRolledBack,
+    InstructionsRead,
 )
 from reprise.events.learning import ChangeReported, HarnessMoved
 from reprise.events.lineage import lineage
@@ -106,7 +108,14 @@ class Desk:
             gate.check_amendment(self.harness, event, self.runtime.log.last_id())
         return await self._commit(event, cause, tell)
 
-    async def fork(self, event: HarnessForked) -> None:
+    async def propose_file(self, event: HarnessProposed, rules: Refining) -> None:
+        try:
+            gate.check_forbidden(event.edits[0], rules)
+        except gate.Refused as refusal:
+            event = replace(event, refused=str(refusal))
+        await self._commit(event, None)
+
+    async def note(self, event: HarnessForked | InstructionsRead) -> None:
         self.harness.apply(record := self.runtime.stamp(events.STREAM, event))
         await self.runtime.commit([record])
 

@@ -1,6 +1,7 @@
 """Faults that the state machine found, each cut down to its cause."""
 
 from reprise.events.harness import Edit
+from reprise.events.learning import RefinementRequested
 from reprise.testing import World, does
 from reprise.tools import sessions
 from reprise.tools.travel import rewind
@@ -22,3 +23,14 @@ def test_a_stop_reaches_a_child_that_the_user_woke_after_a_rewind():
         world.settle()
         sessions.halt(world, world.log.find(root))
         assert world.log.find("kid").status == "stopped" and not world.outside.waits
+
+
+def test_a_crash_does_not_restart_a_refinement_that_was_stopped():
+    with World() as world:
+        root = world.start("task")
+        sessions.tell(world, root, RefinementRequested())
+        world.settle()
+        world.crash_after(0, written=True)
+        sessions.stop(world, root)
+        world.settle()
+        assert world.crashes == 1 and not world.outside.waits and world.log.quiet(root)

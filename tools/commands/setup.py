@@ -1,5 +1,6 @@
 """Commands for the home, the daemon and the settings."""
 
+import shlex
 import sys
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from reprise.events.text import read_text
 from reprise.events.version import VERSION
 from reprise.tools import settings as config
 from reprise.tools.commands import connect, emit, json_option, note, say, table
+from reprise.tools.mcp import parse_file, servers
 from reprise.tools.project import Project
 
 
@@ -57,9 +59,11 @@ def doctor(verify: bool) -> int:
         rows.append(("ok", "sandbox", working[0] + f" ({faults})" * bool(faults)))
     else:
         rows.append(("FAIL", "sandbox", f"{faults}. Install bubblewrap and allow user namespaces"))
-    keyed = environ.get("ANTHROPIC_API_KEY") or environ.get("ANTHROPIC_AUTH_TOKEN")
+    keyed = ", ".join(
+        name for name in ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY") if environ.get(name)
+    )
     rows.append(
-        ("ok", "key", "set") if keyed else ("warn", "key", "none: set ANTHROPIC_API_KEY, or run `reprise login`")
+        ("ok", "key", keyed) if keyed else ("warn", "key", "none: set ANTHROPIC_API_KEY, or run `reprise login`")
     )
 
     def check_log() -> str:
@@ -98,7 +102,7 @@ def _project_here() -> Project | None:
 
 
 @click.command()
-@click.argument("provider", type=click.Choice(["anthropic"], case_sensitive=False), default="anthropic")
+@click.argument("provider", type=click.Choice(["anthropic", "openai"], case_sensitive=False), default="anthropic")
 @click.option("--base-url", metavar="URL", help="Store an endpoint too.")
 @click.option("--forget", is_flag=True, help="Remove what is stored for this provider.")
 def login(provider: str, base_url: str | None, forget: bool) -> None:
@@ -118,15 +122,22 @@ def login(provider: str, base_url: str | None, forget: bool) -> None:
 
 @click.command()
 def trust() -> None:
-    """Let this project's settings, as they are now, run commands, raise limits and widen the sandbox."""
+    """Let this project's settings and MCP servers, as they are now, run commands, raise limits and widen the sandbox."""
     client = connect()
     project = Project.at(Path.cwd(), client.log)
-    if not project.config.exists():
-        raise UsageError(f"there is nothing to trust: {project.config} does not exist")
-    content = read_text(project.config)
-    values = config.from_toml(content, project.config, project.workspace)
-    client.ask(Note(project.trust(content)))
-    say("\n".join([f"trusted {project.config}, until it changes:", *(f"  {k} = {v!r}" for k, v in values.items())]))
+    if not (files := [path for path in (project.config, project.mcp) if path.exists()]):
+        raise UsageError(f"there is nothing to trust: neither {project.config} nor {project.mcp} exists")
+    for path in files:
+        content = read_text(path)
+        if path == project.config:
+            lines = [f"{key} = {value!r}" for key, value in config.from_toml(content, path, project.workspace).items()]
+        else:
+            found = servers(parse_file(content, path), note, expand=False)
+            lines = [
+                f"{name}: {server.url or shlex.join([server.command, *server.args])}" for name, server in found.items()
+            ]
+        client.ask(Note(project.trust(content)))
+        say("\n  ".join([f"trusted {path}, until it changes:", *lines]))
 
 
 @click.command()

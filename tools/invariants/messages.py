@@ -38,7 +38,7 @@ def messages_arrive_once(log: Log) -> Iterator[str]:
             yield f"message {id} was lost"
     for row in rows.values():
         for records in branches(log, row.id):
-            arrived, unheard, in_cell, stopped = set[int](), set[int](), set[int](), False
+            arrived, unheard, again, in_cell, stopped = set[int](), set[int](), set[int](), set[int](), False
             for record in records:
                 match event := record.event:
                     case ChildAnswered() | MessageReceived():
@@ -47,14 +47,15 @@ def messages_arrive_once(log: Log) -> Iterator[str]:
                     case HostAnswered(collected=id) if id in unheard:
                         unheard.remove(id)
                         in_cell.add(id)
-                    case CellFinished(status="ok"):
-                        in_cell = set()
+                    case CellFinished():  # an answer that a cell collected before it failed may be shown after all
+                        again, in_cell = again if event.status == "ok" else again | in_cell, set()
                     case StopRequested() | BranchStarted():
                         stopped = True
                     case TextAppended():
-                        # An answer that was collected by a cell which then failed may be shown after all.
                         told = arrived & {*event.delivered}
-                        yield from (f"event {record.id} shows message {id} again" for id in told - unheard - in_cell)
-                        unheard, in_cell, stopped = unheard - told, in_cell - told, False
+                        yield from (
+                            f"event {record.id} shows message {id} again" for id in told - unheard - again - in_cell
+                        )
+                        unheard, again, in_cell, stopped = unheard - told, again - told, in_cell - told, False
         if row.status == "done" and not stopped:
             yield from (f"{row.name} is done, and has not heard message {id}" for id in unheard)

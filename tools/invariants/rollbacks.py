@@ -24,7 +24,7 @@ def rollbacks_are_exact(log: Log) -> Iterator[str]:
                     expected = harness.entries(owner, event.to) | {key: e for key, e in before.items() if e.pinned}
                 if harness.entries(owner, change.id) != expected:
                     yield f"rollback {change.id} left the entries of {owner or 'the user'} wrong"
-        elif change.status == "accepted":
+        elif change.status == "accepted" and change.source != "file":
             net = {(edit.scope, (edit.kind, edit.name)): written(version, edit) for version, edit in change.edits}
             for (scope, key), entry in net.items():
                 if harness.stored(USER if scope == "user" else change.project, key, change.settled) != entry:

@@ -6,6 +6,7 @@ from reprise.kernel_bridge.guest.api.agents import agents, llm, rlm
 from reprise.kernel_bridge.guest.api.autonomy import background, goal, heartbeat
 from reprise.kernel_bridge.guest.api.harness import harness, refine, skills
 from reprise.kernel_bridge.guest.api.history import compact, history
+from reprise.kernel_bridge.guest.api.mcp import mcp
 
 NAMES: dict[str, object] = {
     "agents": agents,
@@ -18,6 +19,7 @@ NAMES: dict[str, object] = {
     "heartbeat": heartbeat,
     "history": history,
     "llm": llm,
+    "mcp": mcp,
     "refine": refine,
     "rlm": rlm,
     "skills": skills,

@@ -1,0 +1,135 @@
+"""The actor that holds one tree's connections to MCP servers. Kernels never see how they are made."""
+
+import contextlib
+import importlib
+import math
+import tempfile
+from collections.abc import AsyncIterator
+from typing import IO, Any
+
+import trio
+
+from reprise.actors.post import Mailbox
+from reprise.actors.runtime import Runtime
+from reprise.events.errors import RepriseError, first_cause
+from reprise.events.host_calls import CallMcp
+from reprise.events.kernel import McpAnswered
+from reprise.events.mcp import Server, servers_in
+from reprise.events.messages import Deliver, McpCall
+from reprise.events.text import clean, shorten
+
+CONNECT_S = 120.0
+MAX_PAGES = 100
+_PASSED_ON = ("HOME", "LANG", "LOGNAME", "PATH", "SHELL", "TMPDIR", "USER")
+
+
+class McpActor:
+    def __init__(self, runtime: Runtime, mailbox: Mailbox, tree: str) -> None:
+        self.runtime, self.mailbox, self.tree = runtime, mailbox, tree
+        self.clients: dict[str, tuple[Any, trio.CancelScope]] = {}
+        self.connecting, self.calls = trio.Lock(), dict[tuple[str, int], trio.CancelScope]()
+
+    async def run(self) -> None:
+        """A server may hold state, so it stays for as long as any session of the tree is awake."""
+        async with trio.open_nursery() as self.tasks:
+            while True:
+                with trio.move_on_after(5) as nap:
+                    message = await self.mailbox.receive()
+                    assert isinstance(message, McpCall)
+                    if message.call:
+                        self.calls[message.session, message.ticket] = trio.CancelScope()
+                        self.tasks.start_soon(self.serve, message, message.call)
+                    elif scope := self.calls.get((message.session, message.ticket)):
+                        scope.cancel()
+                rows = self.runtime.log.sessions("tree = ?", self.tree) if nap.cancelled_caught else None
+                if (
+                    rows is not None
+                    and self.mailbox.empty
+                    and not any(f"session/{r.id}" in self.runtime.post.mailboxes for r in rows)
+                ):
+                    self.runtime.post.close(self.mailbox)
+                    self.tasks.cancel_scope.cancel()
+                    return
+
+    async def serve(self, message: McpCall, call: CallMcp) -> None:
+        value, error = None, "the call was cancelled, and its outcome is unknown"
+        with self.calls[message.session, message.ticket]:
+            try:
+                value, error = await self.ask(await self.client(call.server, message.workspace), call), ""
+            except RepriseError as refusal:
+                error = str(refusal)
+            except Exception as fault:
+                error = f"the MCP server {call.server} failed: {first_cause(fault)}"
+                if "closed" in error.lower() and (broken := self.clients.pop(call.server, None)):
+                    broken[1].cancel()  # the next call starts it again
+        self.calls.pop((message.session, message.ticket), None)
+        self.runtime.post.offer(
+            f"session/{message.session}", Deliver([McpAnswered(message.ticket, value, clean(error))])
+        )
+
+    async def ask(self, client: Any, call: CallMcp) -> Any:
+        if call.tool:
+            return (await client.call_tool(call.tool, call.arguments)).model_dump(mode="json", exclude_none=True)
+        tools, cursor = [], None
+        for _ in range(MAX_PAGES):
+            page = await client.list_tools(cursor=cursor)
+            tools += [
+                {"name": tool.name, "description": tool.description or "", "schema": tool.input_schema}
+                for tool in page.tools
+            ]
+            if not (cursor := page.next_cursor):
+                break
+        return tools
+
+    async def client(self, name: str, workspace: str) -> Any:
+        async with self.connecting:
+            if name not in self.clients:
+                if not (server := servers_in(self.runtime.environs[self.tree]).get(name)):
+                    raise RepriseError(
+                        f"the MCP server {name} is no longer set up: the user may need to run `reprise trust`"
+                    )
+                await trio.to_thread.run_sync(importlib.import_module, "mcp")
+                await self.tasks.start(self.hold, name, server, workspace)
+        return self.clients[name][0]
+
+    async def hold(self, name: str, server: Server, workspace: str, task_status: trio.TaskStatus[None]) -> None:
+        from mcp import Client
+
+        started = False
+        with tempfile.TemporaryFile("w+", errors="replace") as errors:
+            try:
+                with trio.fail_after(CONNECT_S) as scope:
+                    async with Client(self.transport(server, workspace, errors)) as client:
+                        scope.deadline, self.clients[name], started = math.inf, (client, scope), True
+                        task_status.started()
+                        await trio.sleep_forever()
+            except Exception as error:
+                if not started:
+                    errors.seek(0)
+                    said = shorten(errors.read(100_000).strip(), 600)
+                    raise RepriseError(f"cannot reach the MCP server {name}: {first_cause(error)!r} {said}") from error
+                if self.clients.get(name, (None, None))[1] is scope:  # its calls fail, and the next one connects again
+                    del self.clients[name]
+
+    @contextlib.asynccontextmanager
+    async def transport(self, server: Server, workspace: str, errors: IO[str]) -> AsyncIterator[Any]:
+        import httpx2
+        from mcp.client import sse, stdio, streamable_http
+
+        environ = self.runtime.environs[self.tree]
+        async with contextlib.AsyncExitStack() as stack:
+            if server.command:
+                env = {name: environ[name] for name in _PASSED_ON if name in environ} | server.env
+                parameters = stdio.StdioServerParameters(
+                    command=server.command, args=list(server.args), env=env, cwd=workspace
+                )
+                yield await stack.enter_async_context(stdio.stdio_client(parameters, errors))  # type: ignore[arg-type]
+            elif server.type == "sse":
+                yield await stack.enter_async_context(sse.sse_client(server.url, server.headers))
+            else:
+                http = await stack.enter_async_context(
+                    httpx2.AsyncClient(headers=server.headers, timeout=httpx2.Timeout(30, read=None))
+                )
+                yield await stack.enter_async_context(
+                    streamable_http.streamable_http_client(server.url, http_client=http)
+                )

@@ -1,0 +1,24 @@
+"""MCP servers, as `.mcp.json` describes them. They hold secrets, so they travel with a tree's environment."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+import msgspec
+
+from reprise.events.values import Value
+
+VARIABLE = "REPRISE_MCP_SECRETS"
+
+
+class Server(Value, frozen=True):
+    type: Literal["stdio", "http", "streamable-http", "sse", ""] = ""
+    command: str = ""
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    url: str = ""
+    headers: dict[str, str] = {}
+    disabled: bool = False
+
+
+def servers_in(environ: Mapping[str, str]) -> dict[str, Server]:
+    return msgspec.json.decode(environ[VARIABLE], type=dict[str, Server]) if VARIABLE in environ else {}

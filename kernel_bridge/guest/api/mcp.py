@@ -1,0 +1,78 @@
+"""MCP servers' tools as functions. The host makes the calls."""
+
+import asyncio
+import base64
+import json
+import re
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from reprise.kernel_bridge.guest import host
+
+
+def _python_name(name: str) -> str:
+    return re.sub(r"\W", "_", name)
+
+
+def _value(result: dict[str, Any]) -> Any:
+    blocks = result["content"]
+    text = "\n".join(block["text"] for block in blocks if block["type"] == "text")
+    if result.get("is_error"):
+        raise host.HostError(text or "the tool failed")
+    if (data := result.get("structured_content")) is not None:
+        return data["result"] if isinstance(data, dict) and list(data) == ["result"] else data
+    if all(block["type"] == "text" for block in blocks):
+        return text
+    return [b["text"] if b["type"] == "text" else base64.b64decode(b["data"]) if "data" in b else b for b in blocks]
+
+
+class Server:
+    def __init__(self, name: str) -> None:
+        self._name, self._known = name, list[dict[str, Any]]()
+
+    def _tools(self, wanted: str = "") -> dict[str, dict[str, Any]]:
+        if not any(_python_name(tool["name"]) == wanted for tool in self._known):
+            self._known = host.call("call_mcp", server=self._name)
+        return {_python_name(tool["name"]): tool for tool in self._known}
+
+    def __getattr__(self, name: str) -> Callable[..., Awaitable[Any]]:
+        if name.startswith("_") or not (tool := self._tools(_python_name(name)).get(_python_name(name))):
+            raise AttributeError(f"this MCP server has no tool {name!r}: print it to see its tools")
+
+        async def call(**arguments: Any) -> Any:
+            return _value(
+                await asyncio.wrap_future(
+                    host.start("call_mcp", server=self._name, tool=tool["name"], arguments=arguments)
+                )
+            )
+
+        call.__name__, call.__doc__ = name, f"{tool['description']}\n\nArguments: {json.dumps(tool['schema'])}"
+        return call
+
+    __getitem__ = __getattr__
+
+    def __repr__(self) -> str:
+        lines = (
+            f"{name}({', '.join(tool['schema'].get('properties', {}))}): {' '.join(tool['description'].split())[:200]}"
+            for name, tool in self._tools().items()
+        )
+        return "\n".join(lines)
+
+
+class Mcp:
+    """await mcp.SERVER.TOOL(**arguments) gives the tool's data if it has any, else its text, else a list of its parts,
+    with images as bytes. print(mcp.SERVER) lists the tools, and help(mcp.SERVER.TOOL) gives one's arguments. A dash
+    in a name is written as an underscore."""
+
+    def __init__(self) -> None:
+        self._servers: dict[str, Server] = {}
+
+    def __getattr__(self, name: str) -> Server:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self._servers.setdefault(name, Server(name))
+
+    __getitem__ = __getattr__
+
+
+mcp = Mcp()

@@ -1,0 +1,43 @@
+"""Reading a project's `.mcp.json`."""
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from reprise.events.blobs import map_strings
+from reprise.events.errors import UsageError
+from reprise.events.mcp import Server
+
+
+def parse_file(content: str, path: Path) -> dict[str, Any]:
+    try:
+        return dict(msgspec.json.decode(content, type=dict[str, Any]).get("mcpServers", {}))
+    except (msgspec.DecodeError, TypeError, ValueError) as error:
+        raise UsageError(f"{path} is not a JSON object with `mcpServers`: {error}") from None
+
+
+def _expand(text: str) -> str:
+    def value(match: re.Match[str]) -> str:
+        if (found := os.environ.get(match[1], match[2])) is None:
+            raise UsageError(f"the variable {match[1]} is not set")
+        return found
+
+    return re.sub(r"\$\{(\w+)(?::-([^}]*))?\}", value, text)
+
+
+def servers(described: Mapping[str, Any], warn: Callable[[str], None], expand: bool) -> dict[str, Server]:
+    """One bad server is left out, with its reason."""
+    found: dict[str, Server] = {}
+    for name, raw in described.items():
+        try:
+            server = msgspec.convert(map_strings(raw, _expand) if expand else raw, Server)
+            if bool(server.command) == bool(server.url):
+                raise UsageError("it needs either a command or a url")
+            found |= {} if server.disabled else {name: server}
+        except (msgspec.ValidationError, UsageError) as error:
+            warn(f"leaving out the MCP server {name!r}: {error}")
+    return found
