@@ -21,7 +21,7 @@ from reprise.actors.supervisor import first_cause
 from reprise.actors.system import open_system
 from reprise.events.errors import RepriseError
 from reprise.events.home import Home, write_private
-from reprise.events.messages import Card, Reply, Tuning
+from reprise.events.messages import NO_TOKEN, Card, Reply, Tuning
 from reprise.events.version import VERSION
 from reprise.kernel_bridge.wire import Socket
 
@@ -65,7 +65,7 @@ class Door:
             self.asked_at = trio.current_time()
             reply = await self.control.answer(frames[1])
         else:
-            reply = msgspec.json.encode(Reply(error="the daemon refused a request without its token"))
+            reply = msgspec.json.encode(Reply(error=NO_TOKEN))
         with contextlib.suppress(zmq.ZMQError):  # the client has left
             self.socket.send([client, reply])
 

@@ -293,6 +293,9 @@ else:
     AnyMessage = Union[tuple(kinds(Message))]  # noqa: UP007
 
 
+NO_TOKEN = "the daemon refused a request without its token"
+
+
 class Card(Value, frozen=True):
     """How to reach the running daemon. It lies in the home, where no kernel can read the token."""
 

@@ -15,7 +15,7 @@ import msgspec
 from reprise.events.errors import RepriseError
 from reprise.events.home import Home
 from reprise.events.log import Log
-from reprise.events.messages import Card, Message, Reply
+from reprise.events.messages import NO_TOKEN, Card, Message, Reply
 from reprise.events.session import ALIVE
 from reprise.events.version import VERSION
 
@@ -177,7 +177,10 @@ class Client:
                 if time.monotonic() > deadline:
                     raise RepriseError(f"the daemon (pid {card.pid}) did not answer in {timeout_s:g} s")
             if answered:
-                self._link = card, socket
-                return msgspec.json.decode(socket.recv(), type=Reply).result()
+                reply = msgspec.json.decode(socket.recv(), type=Reply)
+                # ZeroMQ reconnects by itself, so the next daemon may be the one that answered, to an old token.
+                if reply.error != NO_TOKEN or self.card() == card:
+                    self._link = card, socket
+                    return reply.result()
             socket.close()
         raise RepriseError(f"the daemon keeps stopping: {self.last_words()}")
