@@ -8,7 +8,7 @@ from pathlib import Path
 from reprise.events import frontmatter
 from reprise.events.errors import UsageError
 from reprise.events.harness import Edit, Kind
-from reprise.events.text import read_text
+from reprise.events.text import encodable, read_text
 
 FOLDERS: dict[Kind, str] = {"prompt": "prompts", "agent": "agents", "skill": "skills", "memory": "memory"}
 MARKER = ".reprise-harness"
@@ -46,7 +46,7 @@ def parse(kind: Kind, name: str, text: str) -> Edit:
     description, pinned = fields.get("description") or "", fields.get("pinned", False)
     if not isinstance(pinned, bool) or isinstance(description, list | dict):
         raise UsageError("in its header, `description` must be text and `pinned` true or false")
-    return Edit(kind, name, content, str(description), pinned)
+    return Edit(kind, name, content, encodable(str(description)), pinned)
 
 
 def write_folder(folder: Path, entries: Iterable[Edit], stored: Callable[[Edit], bool] = lambda edit: False) -> None:

@@ -109,7 +109,7 @@ Decided = CallMcp | Autonomous | Refine | Spawn | AwaitChild | StopChild | ListC
 
 
 class ReadHistory(Call, frozen=True):
-    after: int = 0
+    after: Annotated[int, Meta(ge=0, lt=2**62)] = 0
     elsewhere: bool = False
 
 

@@ -67,7 +67,7 @@ def patterns(raw: Any) -> tuple[str, ...]:
     for pattern in texts(raw):
         try:
             re.compile(pattern)
-        except re.error as error:
+        except (re.error, OverflowError, RecursionError) as error:
             raise UsageError(f"{pattern!r} is not a regular expression: {error}") from None
     return texts(raw)
 
@@ -277,7 +277,7 @@ def from_toml(content: str, path: Path, folder: Path) -> Values:
 
     try:
         return parse(tomllib.loads(content), folder, lambda key: f"{path}: {key}")
-    except tomllib.TOMLDecodeError as error:
+    except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} is not valid TOML: {error}") from None
 
 

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 from reprise.events.autonomy import Timer
 from reprise.events.errors import UsageError
 from reprise.events.text import encodable
-from reprise.events.units import format_duration, parse_duration
+from reprise.events.units import MAX_YEARS, format_duration, parse_duration
 
 MIN_HEARTBEAT_S = 0.1
 _CLOCK = re.compile(r"(\d{1,2})(?::(\d\d))?\s*(am|pm)|(\d{1,2}):(\d\d)(?::(\d\d))?")
@@ -46,6 +46,8 @@ def parse_timer(when: str, text: str, now: float, zone: str | None = None) -> Ti
         raise UsageError(f"{when!r} is not a time: use {_FORMS}") from None
     if at <= now:
         raise UsageError(f"{when!r} is in the past, in {zone}")
+    if at > now + MAX_YEARS * 365 * 86400:
+        raise UsageError(f"{when!r} is over {MAX_YEARS} years away")
     return Timer(text, "user", at, zone=zone)
 
 

@@ -84,6 +84,7 @@ def import_(file: Path) -> None:
 
     client = connect()
     client.connect()
+    bundle.check(file)
     tree, records = bundle.read(file, client.home)
     client.ask(Import(tree, records), timeout_s=None)
     say(tree)

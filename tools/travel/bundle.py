@@ -5,6 +5,7 @@ import itertools
 import mmap
 import re
 import shutil
+import sqlite3
 import tempfile
 import zipfile
 import zlib
@@ -18,7 +19,7 @@ from reprise.events import harness
 from reprise.events.errors import RepriseError, UsageError
 from reprise.events.home import Blanked, Home, ProjectTrusted
 from reprise.events.kernel import FilesSaved
-from reprise.events.lineage import spans
+from reprise.events.lineage import lineage, spans
 from reprise.events.log import FORMAT, Log
 from reprise.events.record import AnyEvent, Record
 from reprise.events.session import SessionCreated, SessionRemoved, TreeImported
@@ -27,8 +28,9 @@ from reprise.kernel_bridge.files import objects
 from reprise.kernel_bridge.files.checkpoints import Checkpoints
 from reprise.projections.harness import Harness, Viewpoint
 from reprise.projections.holdings import Holdings
+from reprise.projections.session import fold
 
-MAX_EVENT_ID = 2**40
+MAX_EVENT_ID, MAX_TIME = 2**40, 2**35
 MAX_EVENTS_BYTES, MAX_BYTES = 4 << 30, 100 << 30
 
 
@@ -112,9 +114,11 @@ def _parse(source: IO[bytes], name: Path) -> tuple[str, list[Record]]:
             event = msgspec.convert({**line.data, "type": line.type}, AnyEvent)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise UsageError(f"{name}, event line {number}: {error}") from None
-        ordered = (records[-1].id if records else 0) < line.id < MAX_EVENT_ID and 0 <= (line.cause or 0) < MAX_EVENT_ID
-        if not ordered or not re.fullmatch(f"[0-9a-f]{{12}}|{harness.STREAM}", line.session):
-            raise UsageError(f"{name}, event line {number}: its id, cause or session is out of place")
+        ordered = (records[-1].id if records else 0) < line.id < MAX_EVENT_ID and 0 <= (line.cause or 0) < line.id
+        if not (ordered and 0 <= line.time < MAX_TIME) or not re.fullmatch(
+            f"[0-9a-f]{{12}}|{harness.STREAM}", line.session
+        ):
+            raise UsageError(f"{name}, event line {number}: its id, time, cause or session is out of place")
         if isinstance(event, TreeImported | SessionRemoved | ProjectTrusted | Blanked):
             raise UsageError(f"{name}, event line {number}: {line.type} has no place in an export")
         records.append(Record(line.id, line.session, line.time, line.cause, event))
@@ -182,6 +186,24 @@ def opened(file: Path, stores: bool) -> Iterator[tuple[Home, Log, str]]:
         home = Home(Path(folder).resolve())
         tree, records = read(file, home if stores else None)
         writer = Writer(home.log)
-        writer.append(records)
         with contextlib.closing(writer.log):
+            with _damage(file):
+                writer.append(records)
             yield home, writer.log, tree
+
+
+def check(file: Path) -> None:
+    """Fold it all in a log of its own, since what cannot be folded would spoil the home that it joined."""
+    with opened(file, stores=False) as (_, log, tree), _damage(file):
+        Holdings.of(log, tree)
+        records_of(log, tree)
+        for row in log.sessions("tree = ?", tree):
+            fold(lineage(log, row.id))
+
+
+@contextlib.contextmanager
+def _damage(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except (LookupError, AssertionError, ValueError, OverflowError, sqlite3.IntegrityError) as error:
+        raise UsageError(f"{file} is damaged: its events do not fit together ({error!r})") from None
