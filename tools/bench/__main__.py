@@ -1,10 +1,10 @@
 import click
 
-from reprise.tools.bench import overhead, travel
+from reprise.tools.bench import overhead, soak, travel
 from reprise.tools.bench.rig import open_rig
 
 SUITES = {suite.__name__: suite for suite in (overhead.runs, overhead.steps, overhead.children, overhead.crowd)}
-SUITES |= {suite.__name__: suite for suite in travel.SUITES}
+SUITES |= {suite.__name__: suite for suite in (*travel.SUITES, soak.soak)}
 
 
 @click.command()

@@ -7,13 +7,25 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import psutil
 
 from reprise.events.errors import RepriseError
 from reprise.tools.bench.server import ModelServer
+
+
+def survivors(processes: Iterable[psutil.Process], timeout_s: float = 10) -> list[psutil.Process]:
+    """Those that still run after a while. A zombie has ended, whether or not init has noticed."""
+    living, deadline = list(processes), time.monotonic() + timeout_s
+    while living and time.monotonic() < deadline:
+        time.sleep(0.02)
+        earlier, living = living, []
+        for process in earlier:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                living += [process] * (process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
+    return living
 
 
 class Rig:
@@ -47,6 +59,11 @@ class Rig:
 
     def stop(self) -> None:
         self.call("shutdown")
+
+    def left_by_shutdown(self) -> list[psutil.Process]:
+        running = self.processes()
+        self.stop()
+        return survivors({*running, *self.processes()})
 
     def processes(self) -> list[psutil.Process]:
         """All that started with this rig's HOME, wherever they have been re-parented, and their descendants."""

@@ -40,8 +40,9 @@ class ModelServer(ThreadingHTTPServer):
         self.play(lambda visit: "done")
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
-    def play(self, policy: Callable[[Visit], str], delay_s: float = 0.025) -> None:
-        self.policy, self.delay_s = policy, delay_s
+    def play(self, policy: Callable[[Visit], str], delay_s: float = 0.025, counting: bool = False) -> None:
+        """With `counting`, replies say how long the request was, so that the context fills."""
+        self.policy, self.delay_s, self.counting = policy, delay_s, counting
         self.visits: list[Visit] = []
 
     def handle_error(self, request: Any, client_address: Any) -> None:
@@ -61,7 +62,7 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers["content-length"]))
         visit = Visit(body, self.headers.get("x-reprise-purpose", "turn"), time.monotonic(), len(body))
         self.server.visits.append(visit)
-        payload = self.stream(self.server.policy(visit)).encode()
+        payload = self.stream(self.server.policy(visit), visit.size // 4 if self.server.counting else 10).encode()
         visit.body = b""
         self.send_response(200)
         self.send_header("content-type", "text/event-stream")
@@ -72,14 +73,14 @@ class _Handler(BaseHTTPRequestHandler):
         visit.answered = time.monotonic()
         self.wfile.flush()
 
-    def stream(self, reply: str) -> str:
+    def stream(self, reply: str, input_tokens: int) -> str:
         id = next(self.server.ids)
         block: dict[str, Any] = {"type": "text", "text": ""}
         delta, stop = {"type": "text_delta", "text": reply}, "end_turn"
         if isinstance(reply, Code):
             block = {"type": "tool_use", "id": f"toolu_{id:08d}", "name": "ipython", "input": {}}
             delta, stop = {"type": "input_json_delta", "partial_json": json.dumps({"code": reply})}, "tool_use"
-        usage = {"input_tokens": 10, "output_tokens": 5}
+        usage = {"input_tokens": input_tokens, "output_tokens": 5}
         message = {"id": f"msg_{id}", "type": "message", "role": "assistant", "model": "scripted", "content": []}
         events: list[dict[str, Any]] = [
             {"type": "message_start", "message": {**message, "usage": usage}},
