@@ -26,6 +26,7 @@ class Intake:
 
     def __init__(self, scratch: str, store: Store, notices: int) -> None:
         self.snapshots: dict[str, Pending[Snapshot | RepriseError]] = {}  # by the name of the manifest to come
+        self.open = True  # whether a notice can still come
         self._scratch, self._store, self._notices = scratch, store, notices
 
     async def receive(self) -> None:
@@ -45,6 +46,7 @@ class Intake:
                     del self.snapshots[name]
 
     def give_up(self) -> None:
+        self.open = False
         while self.snapshots:
             self.snapshots.popitem()[1].set(None)
 

@@ -207,7 +207,7 @@ class Kernel:
     def snapshot(self) -> Coroutine[Any, Any, Snapshot]:
         """The request leaves at the call, not at the `await`, so a cell that is run afterwards cannot overtake it."""
         name, pending = f".reprise-{secrets.token_hex(8)}", Pending[Snapshot | RepriseError]()
-        if self.alive:
+        if self.alive and self._intake.open:  # a dead kernel's pipe closes before its warden tells of the death
             self._intake.snapshots[name] = pending
             self._channel.send("snapshot_request", {"name": name})
         else:

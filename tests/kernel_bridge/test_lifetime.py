@@ -175,3 +175,18 @@ trio.run(main)
     assert len(family) >= 5
     left = psutil.wait_procs(family, timeout=10)[1]
     assert [each for each in left if each.status() != psutil.STATUS_ZOMBIE] == []
+
+
+async def test_a_snapshot_of_a_kernel_whose_death_is_not_yet_known_fails_at_once(rig, kernel):
+    (process,) = [p for p in psutil.Process(rig.launcher.parent.pid).children(recursive=True) if p.num_threads() > 1]
+    warden = process.parent()
+    warden.suspend()
+    try:
+        process.kill()
+        with trio.fail_after(30):
+            while kernel._intake.open:
+                await trio.sleep(0.01)
+            with pytest.raises(RepriseError, match="Cannot save"):
+                await kernel.snapshot()
+    finally:
+        warden.resume()
