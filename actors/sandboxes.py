@@ -60,11 +60,10 @@ class Sandboxes:
                         # A read-only agent must not be able to plant code where a writing one will run it.
                         scratch=self._home.tree(tree) / ("scratch-read-only" if rights.read_only else "scratch"),
                         readable=[self._home.store(tree).folder, *user_skill_folders(self._environs[tree])],
+                        packages_in=self._home,
                     )
-                    if rights.python_path:
-                        sandbox.environ["PYTHONPATH"] = ":".join(
-                            filter(None, (*rights.python_path, sandbox.environ.get("PYTHONPATH")))
-                        )
+                    if sandbox.proxy:
+                        self._tasks.start_soon(sandbox.proxy.serve)
                     self._open[key] = Workplace(sandbox)
             yield self._open[key]
         finally:

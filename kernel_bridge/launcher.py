@@ -115,7 +115,8 @@ class Launcher:
     async def kernel(
         self, sandbox: Sandbox, *, cwd: str, seed: int, store: Store, on_call: Callable[[HostCall], None]
     ) -> Kernel:
-        setup = Setup(secrets.token_hex(16), seed, str(sandbox.scratch.resolve()), str(store.folder.resolve()))
+        folders = str(sandbox.scratch.resolve()), str(store.folder.resolve()), sandbox.packages
+        setup = Setup(secrets.token_hex(16), seed, *folders)
         address = self._sockets / f"k{secrets.token_hex(4)}"
         try:
             with contextlib.ExitStack() as kept, contextlib.ExitStack() as handed:

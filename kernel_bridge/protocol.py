@@ -33,6 +33,7 @@ class Setup(msgspec.Struct, frozen=True):
     seed: int
     scratch: str
     store: str
+    packages: str = ""
 
 
 class Launch(msgspec.Struct, frozen=True):

@@ -9,6 +9,7 @@ import os
 import platform
 import random
 import signal
+import site
 import sys
 import tempfile
 import threading
@@ -64,6 +65,10 @@ class Server:
         random.seed(setup.seed)
         tempfile.tempdir = None
         time.tzset()
+        if setup.packages:  # after the standard library, and before what Reprise happens to have
+            sites = (index for index, entry in enumerate(sys.path) if entry.endswith("-packages"))
+            sys.path.insert(next(sites, len(sys.path)), setup.packages)
+            site.addsitedir(setup.packages)
         sys.path.append("")
         sys.argv = [""]
         gc.freeze()  # when collections run must not depend on what the warden did before

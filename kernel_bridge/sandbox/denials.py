@@ -26,7 +26,11 @@ def explain(output: str, policy: Policy, withheld: Collection[str], protected: S
     text = output if len(output) <= 2 * SCANNED_CHARS else f"{output[:SCANNED_CHARS]}\n{output[-SCANNED_CHARS:]}"
     lowered = text.lower()
     if not policy.rights.allow_net and any(sign in lowered for sign in NETWORK):
-        return "The sandbox has no network; --allow-net would allow it."
+        if policy.rights.allow_hosts:
+            return "The sandbox has no network but the proxy in $HTTPS_PROXY; --allow-net would allow the rest."
+        return "The sandbox has no network; --allow-net would allow it, or --allow-host HOST one host."
+    if policy.rights.allow_hosts and not policy.rights.allow_net and "connection refused" in lowered:
+        return "The sandbox's loopback is its own; --allow-host localhost:PORT would allow a port of the host's."
     if not policy.rights.allow_gpu and any(sign in lowered for sign in GPU) and matches(GPU_DEVICES):
         return "The sandbox hides the GPU; --allow-gpu would allow it."
     signs = [sign for sign in (*REFUSED, *UNSET, "no such file") if sign in lowered]

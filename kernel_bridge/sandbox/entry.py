@@ -8,6 +8,8 @@ import contextlib
 import ctypes
 import fcntl
 import os
+import socket
+import sys
 from pathlib import Path
 
 import msgspec
@@ -126,3 +128,16 @@ def _furnish(ticket: Ticket) -> None:
     for name, content in ticket.files.items():
         with contextlib.suppress(FileExistsError), open(name, "x", encoding="utf-8") as file:
             file.write(content)
+
+
+def _hand_out_listeners(link: socket.socket) -> None:
+    """For the proxy: a socket stays in the network where it was made, whoever holds it."""
+    ticket, addresses = msgspec.json.decode(sys.stdin.buffer.read(), type=tuple[Ticket, list[tuple[str, int]]])
+    (network,) = _namespaces(ticket, "net")
+    _enter(fcntl.ioctl(network, NS_GET_USERNS), network)
+    made = [socket.create_server(at, family=socket.AF_INET6 if ":" in at[0] else socket.AF_INET) for at in addresses]
+    socket.send_fds(link, [b"."], [listener.fileno() for listener in made])
+
+
+if __name__ == "__main__":
+    _hand_out_listeners(socket.socket(fileno=int(sys.argv[1])))

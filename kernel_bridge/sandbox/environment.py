@@ -44,4 +44,7 @@ def cell_environment(rights: Rights, environ: Mapping[str, str], scratch: Path) 
         }
         # Tools keep their caches under HOME, so this one line keeps cells out of the user's.
         kept |= {"HOME": str(scratch / "home"), "TMPDIR": str(scratch / "tmp")}
-    return kept | UNATTENDED | {name: environ[name] for name in rights.env if name in environ}
+    kept |= UNATTENDED | {name: environ[name] for name in rights.env if name in environ}
+    if rights.python_path:
+        kept["PYTHONPATH"] = ":".join(filter(None, (*rights.python_path, kept.get("PYTHONPATH"))))
+    return kept

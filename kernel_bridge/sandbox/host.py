@@ -7,17 +7,23 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import trio
 from msgspec.structs import replace
 
-from reprise.events.errors import RepriseError
+from reprise.events.errors import RepriseError, UsageError
+from reprise.events.home import Home
 from reprise.events.values import Rights
 from reprise.kernel_bridge.sandbox import bubblewrap, denials, landlock, linux, repository, seatbelt, toolchains
 from reprise.kernel_bridge.sandbox.entry import Ticket
 from reprise.kernel_bridge.sandbox.environment import cell_environment
 from reprise.kernel_bridge.sandbox.guard import Guard
+from reprise.kernel_bridge.sandbox.hosts import Hosts
 from reprise.kernel_bridge.sandbox.policy import Policy, find_program
+
+if TYPE_CHECKING:
+    from reprise.kernel_bridge.sandbox.proxy import Proxy
 
 BACKENDS = ("seatbelt",) if sys.platform == "darwin" else ("bubblewrap", "landlock")
 GIT_SETTINGS = r"^(user\.(name|email)|init\.defaultbranch|core\.(autocrlf|eol)|safe\.directory)$"
@@ -29,11 +35,13 @@ class Sandbox:
     ticket: Ticket
     scratch: Path
     environ: dict[str, str]
+    packages: str = ""  # the folder of those for the kernel
     _policy: Policy | None = None
     _guard: Guard | None = None
     _holder: bubblewrap.Holder | None = None
     _withheld: frozenset[str] = frozenset()
     _protected: Sequence[Path] = ()
+    proxy: "Proxy | None" = None  # whoever opens the sandbox runs its `serve`
 
     @property
     def backend(self) -> str:
@@ -60,9 +68,13 @@ class Sandbox:
 
     def explain(self, output: str) -> str:
         """One sentence on what the sandbox denied in this output and the flag that would allow it, or ""."""
+        if self.proxy and (refused := self.proxy.explain()):
+            return refused
         return denials.explain(output, self._policy, self._withheld, self._protected) if self._policy else ""
 
     async def aclose(self) -> None:
+        if self.proxy:
+            self.proxy.close()
         if self._guard:
             self._guard.close()
             self._guard = None
@@ -78,14 +90,22 @@ async def open_sandbox(
     scratch: Path,
     readable: Sequence[Path] = (),
     stand_in: Path | None = None,
+    packages_in: Home | None = None,
 ) -> Sandbox:
     """`private[0]` is Reprise's home, where whatever is undone is kept. Missing folders of Reprise's are made."""
     for folder in (*private, scratch, *readable):
         if not folder.exists():
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    allowed, packages = Hosts(rights.allow_hosts), ""
+    if rights.packages:
+        from reprise.kernel_bridge.packages import install
+
+        assert packages_in
+        site = await trio.to_thread.run_sync(install, packages_in, rights.packages, environ, abandon_on_cancel=True)
+        readable, packages = [*readable, site], str(site.resolve())
     variables = cell_environment(rights, environ, scratch.resolve())
     if rights.sandbox == "off":
-        return Sandbox(Ticket(workspace=str(stand_in or rights.workspace)), scratch, variables)
+        return Sandbox(Ticket(workspace=str(stand_in or rights.workspace)), scratch, variables, packages)
 
     policy = Policy(rights, environ, private, scratch, readable, stand_in)
     workspace, home = Path(policy.workspace), variables["HOME"]
@@ -114,8 +134,19 @@ async def open_sandbox(
             "or pass --sandbox off to give cells all your rights."
         )
     withheld = frozenset(environ.keys() - variables.keys())
-    sandbox = Sandbox(ticket, scratch, variables, policy, None, holder, withheld, protected)
+    sandbox = Sandbox(ticket, scratch, variables, packages, policy, None, holder, withheld, protected)
     try:
+        if rights.allow_hosts and not rights.allow_net:
+            if not holder:  # Landlock would have to open the proxy's port on every address
+                raise UsageError(
+                    f"--allow-host needs bubblewrap, as {backend} cannot confine cells to a proxy"
+                    f"{''.join(f' ({reason})' for reason in reasons)}. Use bubblewrap, or pass --allow-net."
+                )
+            from reprise.kernel_bridge.sandbox.proxy import Proxy
+
+            sandbox.proxy = Proxy(allowed)
+            await sandbox.proxy.listen(ticket)
+            variables |= sandbox.proxy.environ
         if not rights.read_only:
             keep_in = Path(private[0] if private else tempfile.gettempdir(), "undone")
             sandbox._guard = Guard(workspace, [] if backend == "landlock" else locked, keep_in)

@@ -119,7 +119,7 @@ class Policy:
         if self.other_owner:  # cells then ignore file modes, so the policy has to hide what those did
             found = (path for folder in SETTINGS for path in _private_to_others(folder, SETTINGS_DEPTH))
             self._hide(path for path in found if not any(within(path, root) for root in (*roots, *rights.allow_read)))
-        names = toolchains.home_names(Path(self.home), environ, network=rights.allow_net)
+        names = toolchains.home_names(Path(self.home), environ, network=rights.allow_net or bool(rights.allow_hosts))
         in_home = {name: toolchains.in_home(name, Path(self.home), environ) for name in names}
         self._show([*in_home.values(), *toolchains.from_variables(environ)])
         self._show(toolchains.installations(environ, Path(rights.workspace)), forgeable=False)

@@ -242,7 +242,8 @@ def execute_tree(home: Home, source: Home, log: Log, tree: str, upto: int = END,
         with socket_folder(stage.home) as sockets, zmq.Context() as context:
             context.set(zmq.MAX_SOCKETS, OPEN_FILES)
             # What a run downloaded cannot be made again, so it is lent.
-            made = (math.inf if rights.allow_net or rights.sandbox == "off" else records[0].time), records[-1].time
+            online = rights.allow_net or rights.allow_hosts or rights.sandbox == "off"
+            made = (math.inf if online else records[0].time), records[-1].time
             rerun.notes += stage.build(backend, [sockets, *filter(Path.exists, [home.folder])], made)
             try:
                 async with open_launcher(context, sockets) as launcher:

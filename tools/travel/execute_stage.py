@@ -49,7 +49,7 @@ class Stage:
         self.checkpoints.checkout(self._stored(self.files.tree), self.copy)
         notes = [f"file {path} was not captured: {why}" for path, why in self.files.skipped.items()]
         if not self.own:
-            return [*notes, "a bundle has no git history, ignored folders, read grants or --env values"]
+            return [*notes, "a bundle has no git history, ignored folders, read grants, --with packages or --env values"]
         lent = furnish(Path(self.workspace), self.copy, self.files.head, self.files.refs, self.private)
         mounted = self.stands_in and backend == "bubblewrap"
         for folder in lent.borrowed:
@@ -98,6 +98,7 @@ class Stage:
             allow_read=(*outside, *map(str, self.borrowed)),
             python_path=(*map(str, self.python_path), *map(self.path, recorded.python_path)),
             env=recorded.env if self.own else (),
+            packages=recorded.packages if self.own else (),
         )
         if rights not in self.sandboxes:
             self.sandboxes[rights] = await open_sandbox(
@@ -107,10 +108,8 @@ class Stage:
                 scratch=self.home.tree(self.tree) / ("scratch-read-only" if rights.read_only else "scratch"),
                 readable=[self.store.folder, *filter(Path.exists, [self.source.store(self.tree).folder])],
                 stand_in=self.copy if self.stands_in else None,
+                packages_in=self.source,
             )
-            if rights.python_path:
-                variables = self.sandboxes[rights].environ
-                variables["PYTHONPATH"] = ":".join(filter(None, (*rights.python_path, variables.get("PYTHONPATH"))))
         return self.sandboxes[rights]
 
     def catch_up(self, event: int, time: float = 0.0) -> None:

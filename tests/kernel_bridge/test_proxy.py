@@ -1,0 +1,122 @@
+import socket
+import sys
+
+import pytest
+import trio
+
+from reprise.events.errors import UsageError
+from reprise.events.values import Rights
+from reprise.kernel_bridge.sandbox import proxy
+from reprise.kernel_bridge.sandbox.host import available, open_sandbox
+from reprise.kernel_bridge.sandbox.hosts import Hosts, split
+
+
+def test_names_and_ports():
+    hosts = Hosts(["Example.ORG.", "*.files.test", "db.test:5432", "[2001:DB8:0::1]:8"])
+    allowed = ["example.org:80", "EXAMPLE.org.:443", "a.b.files.test:443", "db.test:5432", "[2001:db8::1]:8"]
+    barred = ["example.org:22", "a.example.org:80", "files.test:80", "myfiles.test:80", "db.test:443"]
+    assert [text for text in allowed + barred if hosts.names(*split(text))] == allowed
+
+
+@pytest.mark.parametrize(
+    "bad", ["", "*", "*.", "a.*.b", "https://a.b", "a.b/c", "a:0", "a:65536", "127.1", "a b", "é.b"]
+)
+def test_bad_values(bad):
+    with pytest.raises(UsageError, match="NAME:PORT"):
+        Hosts([bad])
+
+
+def test_private_addresses_must_be_given():
+    private = ["127.0.0.1", "::1", "0.0.0.0", "::", "10.0.0.5", "192.168.1.1", "169.254.1.1", "100.64.0.1", "fe80::1%1"]
+    private += ["fd00::1", "fec0::1", "::ffff:10.0.0.5", "64:ff9b::a00:5", "2002:a00:5::", "::10.0.0.5", "224.0.1.1"]
+    public = ["93.184.216.34", "2606:2800::1", "64:ff9b::5db8:d822"]
+    assert [address for address in private + public if Hosts(["a.test"]).admits(address, 80)] == public
+    given = Hosts(["10.0.0.5", "localhost:81"])
+    assert [address for address in private if given.admits(address, 80)] == ["10.0.0.5"]
+    assert [address for address in private if given.admits(address, 81)] == ["127.0.0.1", "::1"]
+
+
+class Resolver:
+    """Every name is this machine."""
+
+    def __init__(self):
+        self.asked = []
+
+    async def getaddrinfo(self, host, port, *_):
+        self.asked.append(host)
+        return [(socket.AF_INET, socket.SOCK_STREAM, 6, "", ("127.0.0.1", port))]
+
+
+class Bench:
+    """A proxy on this machine's loopback, and a server that answers with the request that it got."""
+
+    async def start(self, nursery, monkeypatch, *allowed):
+        async def echo(stream):
+            seen = b""
+            while not seen.endswith(b"END"):
+                seen += await stream.receive_some()
+            await stream.send_all(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(seen), seen))
+
+        servers, listeners = [await trio.open_tcp_listeners(0, host="127.0.0.1") for _ in range(2)]
+        self.port, self.resolver = servers[0].socket.getsockname()[1], Resolver()
+        trio.socket.set_custom_hostname_resolver(self.resolver)
+        monkeypatch.setattr(proxy, "ADDRESS", listeners[0].socket.getsockname())
+        self.proxy = proxy.Proxy(Hosts(f"{host}:{self.port}" for host in allowed))
+        self.proxy._listeners = listeners
+        nursery.start_soon(trio.serve_listeners, echo, servers)
+        nursery.start_soon(self.proxy.serve)
+        return self
+
+    async def connect(self):
+        return trio.SocketStream(trio.socket.from_stdlib_socket(socket.create_connection(proxy.ADDRESS)))
+
+    async def ask(self, text):
+        async with await self.connect() as stream:
+            await stream.send_all(text.replace("PORT", str(self.port)).replace("\n", "\r\n").encode())
+            return (await stream.receive_some() if "Filler" in text else b"".join([d async for d in stream])).decode()
+
+
+async def test_requests_and_tunnels_are_carried(nursery, monkeypatch):
+    bench = await Bench().start(nursery, monkeypatch, "a.test", "localhost")
+    head = "POST http://a.test:PORT/x?y HTTP/1.1\nHost: other\nProxy-Authorization: z\nContent-Length: 3\n\nEND"
+    answer, seen, body = (await bench.ask(head)).split("\r\n\r\n")
+    assert "Connection: close" in answer and body == "END"
+    assert seen.splitlines() == [
+        "POST /x?y HTTP/1.1",
+        f"Host: a.test:{bench.port}",
+        "Content-Length: 3",
+        "Connection: close",
+    ]
+    tunnelled = await bench.ask("CONNECT a.test:PORT HTTP/1.1\nHost: a.test\n\n\0raw END")
+    assert tunnelled.startswith("HTTP/1.1 200") and tunnelled.endswith("\r\n\r\n\0raw END")
+    assert bench.proxy.explain() == ""
+
+
+async def test_refusals_name_the_flag(nursery, monkeypatch):
+    bench = await Bench().start(nursery, monkeypatch, "a.test")
+    barred = f"The sandbox bars b.test; --allow-host b.test:{bench.port} would allow it."
+    assert (await bench.ask("CONNECT b.test:PORT HTTP/1.0\n\n")).startswith(f"HTTP/1.1 403 {barred}")
+    assert (bench.resolver.asked, bench.proxy.explain(), bench.proxy.explain()) == ([], barred, "")
+    private = f"a.test has a private address; --allow-host 127.0.0.1:{bench.port} would allow it."
+    assert (await bench.ask("GET http://a.test:PORT/ HTTP/1.0\n\n")).endswith(private)
+
+
+async def test_bad_requests_and_bounds(nursery, monkeypatch):
+    monkeypatch.setattr(proxy, "MAX_CONNECTIONS", 2)
+    bench = await Bench().start(nursery, monkeypatch, "a.test")
+    for bad in "nonsense\n\n", "GET / HTTP/1.0\n\n", "GET http://a.test:PORT@b.test/ HTTP/1.0\n\n":
+        assert (await bench.ask(bad)).startswith("HTTP/1.1 400")
+    assert (await bench.ask("GET / HTTP/1.0\nFiller: " + "x" * proxy.MAX_HEAD_BYTES)).startswith("HTTP/1.1 431")
+    async with await bench.connect(), await bench.connect():
+        while bench.proxy._slots.available_tokens:
+            await trio.sleep(0.005)
+        assert (await bench.ask("")).startswith("HTTP/1.1 503")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Landlock")
+async def test_landlock_refuses(tmp_path):
+    if reason := (await available({}))["landlock"]:
+        pytest.skip(reason)
+    rights = Rights(str(tmp_path), "landlock", allow_hosts=("a.test",))
+    with pytest.raises(UsageError, match="--allow-host needs bubblewrap"):
+        await open_sandbox(rights, environ={}, private=[], scratch=tmp_path / "scratch")
