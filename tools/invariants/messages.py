@@ -31,8 +31,8 @@ def messages_arrive_once(log: Log) -> Iterator[str]:
                     yield f"message {mark} arrived after a later one from the same sender"
                 latest[sent[mark]] = mark
     yield from (f"message {mark} arrived {count} times" for mark, count in arrivals.items() if count > 1)
-    for id, (_, to) in sent.items():
-        if to in rows and not (
+    for id, (sender, to) in sent.items():
+        if {sender, to} <= rows.keys() and not (
             arrivals[id] or id in pending or rows[to].status == "abandoned" or log.last(to, SessionSetAside)
         ):
             yield f"message {id} was lost"
