@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import re
 import tempfile
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from reprise.tools import sessions
 from reprise.tools.bench.rig import survivors
 from reprise.tools.client import Client
 from support.strict_api import cell, say
-from support.user import User, until
+from support.user import User, by_task, steps, until
 
 CELLS = (
     "x = 1",
@@ -112,3 +113,18 @@ TestRealActors = RealActors.TestCase
 TestRealActors.settings = settings(
     max_examples=3, stateful_step_count=15, phases=[Phase.generate], suppress_health_check=list(HealthCheck)
 )
+
+
+def test_beats_missed_while_the_machine_sleeps_come_as_one(user):
+    user("run", "go", "--heartbeat", "1s", "beat", "--name", "s")
+    (daemon := psutil.Process(user.pid)).suspend()
+    time.sleep(3.5)
+    daemon.resume()
+    until(lambda: any(event["data"]["missed"] >= 2 for event in user.events("s", "timer_fired")))
+
+
+def test_a_child_that_ends_while_its_parent_is_busy_is_heard_once(user):
+    busy = "rlm('KID')\nwhile [a['status'] for a in agents.list()][1:] != ['done']: await asyncio.sleep(0.02)"
+    user.play(by_task(ROOT=steps(f"import asyncio; {busy}", "1", say("done")), KID=steps(say("kid says"))))
+    user("run", "ROOT")
+    assert user.asked("turn")[-1].all_text.count("kid says") == 1
