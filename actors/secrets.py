@@ -1,17 +1,24 @@
 """Keeping known secret values out of the log."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import TypeVar
 
 import msgspec
 
+from reprise.events import autonomy, kernel, learning, model, session
+from reprise.events.base import Event
 from reprise.events.blobs import map_strings
 from reprise.events.mcp import servers_in
 from reprise.events.values import Value
 from reprise.kernel_bridge.sandbox.environment import SECRET_NAME
 
 E = TypeVar("E", bound=Value)
+_FROM_OUTSIDE = (
+    *(session.MessageReceived, autonomy.GoalSet, autonomy.TimerRequested, model.ModelFailed),
+    *(kernel.UserCellRequested, kernel.McpAnswered, kernel.HostCalled, kernel.HostRead),
+    *(learning.BriefingReceived, learning.ErrandFinished),
+)
 _KEYS = ("_API_KEY", "_AUTH_TOKEN")
 
 
@@ -46,3 +53,10 @@ def redact_event(event: E, secrets: Mapping[str, str]) -> E:
     if not any(msgspec.json.encode(value)[1:-1] in data for value in secrets.values()):
         return event
     return msgspec.convert(map_strings(msgspec.json.decode(data), lambda text: redact(text, secrets)), type(event))
+
+
+def redact_input(event: Event, secrets: Callable[[], Mapping[str, str]]) -> Event:
+    """A reply stays as it is, since it is signed. Outputs are redacted before they are shortened."""
+    if isinstance(event, session.SessionCreated | session.ContextReplaced) and event.context:
+        return msgspec.structs.replace(event, context=redact_event(event.context, secrets()))
+    return redact_event(event, secrets()) if isinstance(event, _FROM_OUTSIDE) else event

@@ -34,6 +34,11 @@ class Kernel(msgspec.Struct):
     def snapshot(self) -> Snapshot:
         return Snapshot(tuple(self.variables.values()), self.lost, self.cwd, self.path)
 
+    @property
+    def has_context(self) -> bool:
+        """Whether the saved variables hold the present `context`, or what a cell has made of it."""
+        return self.saved > self.context_since and any("context" in v.names for v in self.variables.values())
+
     def names(self) -> list[str]:
         return sorted({*self.lost, *(name for variable in self.variables.values() for name in variable.names)})
 

@@ -12,6 +12,7 @@ from reprise.actors.runtime import Runtime
 from reprise.events import index
 from reprise.events.errors import RepriseError
 from reprise.events.kernel import CellStarted
+from reprise.events.messages import Deliver
 from reprise.events.model import ModelReplied
 from reprise.events.writer import Writer
 from reprise.projections import conversation, harness
@@ -85,9 +86,7 @@ def letters_are_not_recognised_again(patch):
             original(runtime, letter)
 
     wrap(patch, Runtime, "forward", forward)
-    patch.setitem(
-        session.MESSAGES, session.Deliver, lambda actor, m: actor.state.inbox.receipts.clear() or actor.on_deliver(m)
-    )
+    patch.setitem(session.MESSAGES, Deliver, lambda actor, m: actor.state.inbox.receipts.clear() or actor.on_deliver(m))
 
 
 def pins_are_not_checked(patch):
