@@ -8,6 +8,7 @@ import msgspec
 from reprise.events.values import Value
 
 VARIABLE = "REPRISE_MCP_SECRETS"
+ENVIRONMENT = "<env>"  # the server name under which an eval's environment is called
 
 
 class Server(Value, frozen=True):

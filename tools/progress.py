@@ -7,6 +7,7 @@ from reprise.events.index import Row
 from reprise.events.kernel import CellFinished, CellSkipped, CellStarted, FilesSaved, McpCallStarted
 from reprise.events.learning import BriefingReceived, ChangeReported, ErrandFinished
 from reprise.events.log import Log
+from reprise.events.mcp import ENVIRONMENT
 from reprise.events.model import ModelFailed, ModelReplied, RetryScheduled
 from reprise.events.record import Record
 from reprise.events.session import (
@@ -98,7 +99,8 @@ def describe(record: Record, most: int | None = 8) -> str:
         case BriefingReceived() if event.skipped:
             return clean("\n".join(event.skipped))
         case McpCallStarted() if event.call.tool:
-            return clean(f"    [mcp.{event.call.server}.{event.call.tool}]")
+            owner = "env" if event.call.server == ENVIRONMENT else f"mcp.{event.call.server}"
+            return clean(f"    [{owner}.{event.call.tool}]")
         case CompactionStarted():
             return "compacting the conversation"
         case CompactionFailed():

@@ -25,6 +25,7 @@ from reprise.events.host_calls import (
     StopChild,
 )
 from reprise.events.kernel import HostAnswered, HostCallCancelled, HostCalled, McpAnswered, McpCallStarted
+from reprise.events.mcp import ENVIRONMENT
 from reprise.events.model import CallDropped, CallPlanned
 from reprise.events.record import Record
 from reprise.events.session import MessageReceived, MessageSent
@@ -61,6 +62,8 @@ def on_host_called(state: Session, event: HostCalled, record: Record) -> list[De
                 return [*_send(state, call), done(later if call.asleep else None)]
             case Llm():
                 return [_llm(state, call, event.ticket)]
+            case CallMcp() if call.server == ENVIRONMENT and ENVIRONMENT not in state.config.rights.mcp:
+                raise Refusal("this session has no environment: only some tasks of `reprise eval` have one")
             case CallMcp():
                 servers = state.config.rights.mcp
                 if not (

@@ -2,6 +2,7 @@
 
 from msgspec.json import encode
 
+from reprise.events.mcp import ENVIRONMENT
 from reprise.projections.session import Session
 
 
@@ -21,9 +22,9 @@ def opening(state: Session) -> str:
         lines.append(f"Through the proxy in $HTTPS_PROXY you can reach: {', '.join(rights.allow_hosts)}")
     if rights.packages:
         lines.append(f"Installed for the kernel: {', '.join(rights.packages)}")
-    if rights.mcp:
+    if servers := [name for name in rights.mcp if name != ENVIRONMENT]:
         lines.append(
-            f"MCP servers: {', '.join(rights.mcp)}. print(mcp.SERVER) lists its tools; await mcp.SERVER.TOOL(**arguments)"
+            f"MCP servers: {', '.join(servers)}. print(mcp.SERVER) lists its tools; await mcp.SERVER.TOOL(**arguments)"
         )
     if config.gates:
         lines.append(f"You are done only when these commands pass. They run when you answer: {list(config.gates)}")
