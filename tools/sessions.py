@@ -146,6 +146,14 @@ def _name_for(log: Log, text: str, id: str) -> str:
     return f"{stem}-{id[:4]}" if not log.sessions("name = ?", f"{stem}-{id[:4]}") else f"{stem}-{id}"
 
 
+def _install(home: Home, config: Config, order: Order) -> None:
+    """Here and not in the daemon, so that it can take its time and Ctrl-C ends it."""
+    if config.rights.packages:
+        from reprise.kernel_bridge.packages import install
+
+        install(home, config.rights.packages, environment(home), order.warn)
+
+
 def start(client: Client, folder: Path, order: Order) -> str:
     id, first = os.urandom(6).hex(), _asked(order)
     log = client.log
@@ -171,6 +179,7 @@ def start(client: Client, folder: Path, order: Order) -> str:
         config = replace(
             config, frozen_harness=client.home.store(id).put([msgspec.json.encode(read_folder(Path(frozen)))])
         )
+    _install(client.home, config, order)
     context = order.context(client.home.store(id))
     created = SessionCreated(name, project.id, id, config, SYSTEM, TOOL, VERSION, context=context)
     tell(client, id, created, *first, adopt=True, servers=servers)
@@ -198,6 +207,7 @@ def resume(client: Client, row: Row, order: Order) -> None:
         raise UsageError(f"the session's folder {new.cwd} is gone")
     servers = mcp_servers(client, Project(row.project, Path(row.workspace)), order)
     new = replace(with_present_gate(client, new), rights=replace(new.rights, mcp=tuple(servers)))
+    _install(client.home, new, order)
     events: list[Event] = [ConfigChanged(new)] if new != old and not row.parent else []
     if context := order.context(client.home.store(row.tree)):
         events.append(ContextReplaced(context))
