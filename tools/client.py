@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -15,8 +15,8 @@ import msgspec
 from reprise.events.errors import RepriseError
 from reprise.events.home import Home
 from reprise.events.log import Log
-from reprise.events.messages import NO_TOKEN, Card, Message, Reply
-from reprise.events.session import ALIVE
+from reprise.events.messages import Card, Message, Reply, Tell, Watch
+from reprise.events.session import ALIVE, StopRequested
 from reprise.events.version import VERSION
 
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 START_S = 60.0
 ANSWER_S = 120.0
+POLL_MS = 100
 MAX_DIAGNOSTICS_BYTES = 1_000_000
 # The daemon needs these to run. Keys and all else come with each session.
 _INHERITED = (
@@ -43,10 +44,27 @@ class DaemonGone(RepriseError):
     pass
 
 
+def occupied(home: Home, pid: int) -> RepriseError:
+    return RepriseError(
+        f"process {pid} is running Reprise without a daemon in {home.folder}: "
+        "wait for it, end its work with `reprise stop`, or set REPRISE_HOME to another folder"
+    )
+
+
 class Client:
+    """For one thread at a time, like the database connection and the socket in it."""
+
     def __init__(self, home: Home) -> None:
         self.home = home
         self._link: tuple[Card, zmq.Socket[bytes]] | None = None
+        self.waiting: Callable[[], None] = lambda: None  # called while it waits for events; it may raise, to give up
+
+    def close(self) -> None:
+        if link := self._link:
+            link[1].close()
+        if "log" in vars(self):
+            vars(self).pop("log").close()
+        self._link = None
 
     @cached_property
     def log(self) -> Log:
@@ -148,6 +166,8 @@ class Client:
         deadline, signalled = time.monotonic() + START_S, set[int]()
         while self.held():
             if (card := self.card()) and card.pid not in signalled:
+                if card.in_process:
+                    raise occupied(self.home, card.pid)
                 if signalled and card.version == VERSION:
                     break  # another command has already started the next one
                 signalled.add(card.pid)
@@ -160,27 +180,45 @@ class Client:
 
     def ask(self, request: Message, start: bool = True, timeout_s: float | None = ANSWER_S) -> Any:
         """If the daemon dies first, the request goes to the next one. So every request is safe to repeat."""
+        if watching := isinstance(request, Watch):
+            self.waiting()
+        self._reach(start)
+        payload = msgspec.json.encode(request)
+        try:
+            reply = self._exchange(payload, start, timeout_s, self.waiting if watching else lambda: None)
+        except KeyboardInterrupt:
+            if isinstance(request, Tell) and request.adopt:  # work may have begun that the caller will never hear of
+                self._exchange(payload, start, timeout_s, lambda: None)
+                self.ask(Tell(request.session, [StopRequested("the user stopped it")], request.environ))
+            raise
+        return msgspec.json.decode(reply, type=Reply).result()
+
+    def _reach(self, start: bool) -> None:
         import zmq
 
-        payload = msgspec.json.encode(request)
+        if self._link is None:
+            card = self.connect(start)
+            socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
+            socket.setsockopt(zmq.LINGER, 0)
+            socket.connect(card.address)
+            self._link = card, socket
+
+    def _exchange(self, payload: bytes, start: bool, timeout_s: float | None, waiting: Callable[[], None]) -> bytes:
         deadline = time.monotonic() + (timeout_s or float("inf"))
         for _ in range(5):
-            if self._link is None:
-                card = self.connect(start)
-                socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
-                socket.setsockopt(zmq.LINGER, 0)
-                socket.connect(card.address)
-                self._link = card, socket
+            self._reach(start)
+            assert self._link
             (card, socket), self._link = self._link, None  # after an interrupt, no late reply answers the next request
-            socket.send_multipart([card.token.encode(), payload])
-            while not (answered := socket.poll(100)) and self.card() == card:
-                if time.monotonic() > deadline:
-                    raise RepriseError(f"the daemon (pid {card.pid}) did not answer in {timeout_s:g} s")
-            if answered:
-                reply = msgspec.json.decode(socket.recv(), type=Reply)
-                # ZeroMQ reconnects by itself, so the next daemon may be the one that answered, to an old token.
-                if reply.error != NO_TOKEN or self.card() == card:
-                    self._link = card, socket
-                    return reply.result()
-            socket.close()
+            try:
+                socket.send_multipart([card.token.encode(), payload])
+                while not (answered := socket.poll(POLL_MS)) and self.card() == card:
+                    waiting()
+                    if time.monotonic() > deadline:
+                        raise RepriseError(f"the daemon (pid {card.pid}) did not answer in {timeout_s:g} s")
+                if answered:
+                    reply, self._link = socket.recv(), (card, socket)
+                    return reply
+            finally:
+                if self._link is None:
+                    socket.close()
         raise RepriseError(f"the daemon keeps stopping: {self.last_words()}")

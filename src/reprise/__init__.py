@@ -1,1 +1,24 @@
-"""Reprise: an agent harness whose only state is its event log."""
+"""Reprise: an agent harness whose only state is its event log. `reprise.run(prompt)` is the place to start."""
+
+# Every command, the daemon and each kernel import this package, so it imports nothing, not even `typing`.
+# ruff: noqa: F403, F405
+TYPE_CHECKING = False
+
+__all__ = [
+    "Harness", "Record", "Replay", "RepriseError", "Result", "Session", "UsageError",
+    "arun", "call", "in_process", "replay", "run", "sessions", "start",
+]  # fmt: skip
+
+if TYPE_CHECKING:
+    from reprise.tools.api import *
+else:
+
+    def __getattr__(name):
+        if name not in __all__:
+            raise AttributeError(f"module 'reprise' has no attribute {name!r}")
+        from reprise.tools import api
+
+        return getattr(api, name)
+
+    def __dir__():
+        return [*globals(), *__all__]

@@ -1,6 +1,7 @@
 """Commands that set a session to work, or stop it."""
 
 import contextlib
+import signal
 from pathlib import Path
 from typing import Any
 
@@ -32,13 +33,14 @@ def watch(client: Client, row: Row, after: int, as_json: bool = False, timeout_s
             note(line, dim=not line.startswith(">>>"))
 
 
-def conclude(client: Client, row: Row, as_json: bool = False) -> int:
+def conclude(client: Client, row: Row, as_json: bool = False, daemon: bool = True) -> int:
     ended = sessions.outcome(client.log, row.id)
     if ended.status == "done" and not as_json:
         emit(ended.data) if sessions.config_of(client.log, row.id).schema is not None else say(ended.text)
     note(f"{row.name}: {spend(client.log.sessions('tree = ?', row.tree))}", dim=True)
     if client.log.find(row.id).status == "scheduled":
-        note(f"its heartbeats and schedules go on until `reprise stop {row.name}`")
+        fate = "go on until `reprise stop" if daemon else "are suspended until `reprise wait"
+        note(f"its heartbeats and schedules {fate} {row.name}`")
     if ended.status != "done":
         higher = " and a higher limit" * (ended.status == "limit" and "(--" in ended.text)
         note(f"reprise: {ended.text}. Go on with `reprise run --resume {row.name}`{higher}.")
@@ -62,17 +64,33 @@ def begin(client: Client, resume: str | None, latest: bool, order: sessions.Orde
 @click.argument("words", nargs=-1, metavar="PROMPT")
 @click.option("--json", "as_json", is_flag=True, help="Stream the events, one JSON object a line.")
 @click.option("--detach", is_flag=True, help="Print the session's id and return. The work goes on.")
+@click.option("--no-daemon", is_flag=True, help="Do the work in this process, and leave nothing running.")
 @options.session_options
-def run(words: tuple[str, ...], as_json: bool, detach: bool, resume: str | None, latest: bool, **flags: Any) -> int:
+def run(
+    words: tuple[str, ...], as_json: bool, detach: bool, no_daemon: bool, resume: str | None, latest: bool, **flags: Any
+) -> int:
     """Run a task, and print the answer once the whole agent tree is quiet."""
     if len(words) > 1:
         raise UsageError(f'put the prompt in quotes: reprise run "{" ".join(words)[:60]}"')
     prompt = words[0] if words else None
     if prompt is None and not (resume or latest):
         raise UsageError('give a prompt, as in: reprise run "fix the failing test"')
+    if detach and no_daemon:
+        raise UsageError("--detach needs the daemon: drop it, or --no-daemon")
     client, order = connect(), options.order(prompt, **flags)
     order.detached = detach
-    row, after = begin(client, resume, latest, order)
+    with contextlib.ExitStack() as stack:
+        if no_daemon:
+            from reprise.tools.embedded import Embedded
+
+            for number in (signal.SIGTERM, signal.SIGHUP):
+                if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                    signal.signal(number, signal.default_int_handler)
+            client = stack.enter_context(Embedded(client.home))
+        return attend(client, *begin(client, resume, latest, order), as_json, detach, not no_daemon)
+
+
+def attend(client: Client, row: Row, after: int, as_json: bool, detach: bool, daemon: bool) -> int:
     if detach:
         emit({"id": row.id, "name": row.name}) if as_json else say(row.id)
         note(f"{row.name} is running: `reprise wait {row.name}` gives its answer")
@@ -86,7 +104,7 @@ def run(words: tuple[str, ...], as_json: bool, detach: bool, resume: str | None,
         note(f"reprise: interrupted. Go on with `reprise run --resume {row.name}`.")
         return 130
     sessions.report_spend(client.log.sessions("tree = ?", row.tree))
-    return conclude(client, row, as_json)
+    return conclude(client, row, as_json, daemon)
 
 
 @click.command()

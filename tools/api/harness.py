@@ -1,0 +1,70 @@
+"""A project's H. Each call reads it afresh."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import get_args
+
+from msgspec.structs import replace
+
+from reprise.events.errors import UsageError
+from reprise.events.harness import Edit, Kind, Scope
+from reprise.events.home import Home
+from reprise.projections.harness import Change, Entry
+from reprise.tools.api.connection import connect
+from reprise.tools.api.orders import StrPath, folder
+from reprise.tools.harness import ProjectHarness
+
+
+class Harness:
+    """The harness of the project at `cwd`. Changes are the user's, so they apply at once. Each returns its event id."""
+
+    def __init__(self, cwd: StrPath = ".") -> None:
+        self._home, self._folder = Home.find(), folder(cwd)
+
+    @contextlib.contextmanager
+    def _open(self) -> Iterator[ProjectHarness]:
+        with connect(self._home) as client:
+            yield ProjectHarness(client, self._folder)
+
+    def entries(self, at: int | None = None) -> list[Entry]:
+        """The accepted entries of the project and the user, now or just after that event."""
+        with self._open() as project:
+            return project.entries(at)
+
+    def get(self, kind: Kind, name: str) -> Entry:
+        with self._open() as project:
+            return project.find(kind, name)
+
+    def history(self) -> list[Change]:
+        with self._open() as project:
+            return project.harness.history(project.id)
+
+    def add(
+        self, kind: Kind, name: str, content: str, *, description: str = "", pin: bool = False, scope: Scope = "project"
+    ) -> int:
+        for value, choices in ((kind, get_args(Kind)), (scope, get_args(Scope))):
+            if value not in choices:
+                raise UsageError(f"{value!r} is not one of {', '.join(choices)}")
+        with self._open() as project:
+            return int(project.add(Edit(kind, name, content, description, pin, scope))["id"])
+
+    def update(self, kind: Kind, name: str, content: str | None) -> int:
+        """Replace an entry's content. None removes the entry."""
+        with self._open() as project:
+            edit = replace(project.find(kind, name).as_edit(), content=content)
+            return int(project.change(f"{'remove' if content is None else 'edit'} {kind} {name}", [edit])["id"])
+
+    def judge(self, change: int, *, accept: bool, reason: str = "") -> int:
+        """Approve or reject a change that an agent proposed."""
+        with self._open() as project:
+            return int(project.judge(change, accept, reason)["id"])
+
+    def rollback(self, event: int) -> int:
+        """Make the project's entries what they were at that event."""
+        with self._open() as project:
+            return int(project.rollback(event)["id"])
+
+    def revert(self, change: int) -> int:
+        """Undo one change, and keep the later ones."""
+        with self._open() as project:
+            return int(project.revert(change)["id"])

@@ -1,0 +1,93 @@
+"""Starting work, and checking a recording of it."""
+
+import contextlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from reprise.events.errors import UsageError
+from reprise.events.home import Home
+from reprise.events.index import Row
+from reprise.events.log import END
+from reprise.events.record import Record
+from reprise.tools import sessions as steering
+from reprise.tools.api.connection import call, connect
+from reprise.tools.api.orders import StrPath, folder, order
+from reprise.tools.api.session import Result, Session
+from reprise.tools.client import Client
+from reprise.tools.travel.replay import Replay, replay_tree
+
+
+def _begin(client: Client, cwd: StrPath, resume: str | Session | None, asked: steering.Order) -> Row:
+    if resume is None:
+        if asked.prompt is None:
+            raise UsageError("give a prompt, or a session to resume")
+        id = steering.start(client, folder(cwd), asked)
+        return client.log.find(id)
+    if asked.name:
+        raise UsageError("name and resume each choose a session: give one of them")
+    steering.resume(client, row := client.log.find(resume if isinstance(resume, str) else resume.id), asked)
+    return row
+
+
+def run(
+    prompt: str | None = None,
+    *,
+    cwd: StrPath = ".",
+    resume: str | Session | None = None,
+    on_event: Callable[[Record], object] | None = None,
+    daemon: bool = True,
+    **options: Any,
+) -> Result:
+    """Run a task until its whole agent tree is quiet. An interrupt, or an error in `on_event`, stops the tree.
+
+    `options` are `name`, `context`, `schema`, `goal`, `heartbeat`, `mcp` and every setting, such as `max_cost=2`.
+    With `daemon=False` the work is done in this process. A run that fails or hits a limit says so in `status`.
+    """
+    asked = order(prompt, **options)
+    with connect(Home.find(), daemon) as client:
+        after = client.log.last_id()
+        row = _begin(client, cwd, resume, asked)
+        try:
+            for record in steering.follow(client, row.tree, after, read=on_event is not None):
+                assert on_event
+                on_event(record)
+        except BaseException:
+            if client.held():
+                steering.halt(client, row)
+            raise
+        steering.report_spend(client.log.sessions("tree = ?", row.tree))
+        return Result.of(client, row)
+
+
+async def arun(prompt: str | None = None, **options: Any) -> Result:
+    """`run`, under asyncio or trio. Cancelling it stops the tree. `on_event` is called on another thread."""
+    return await call(run, prompt, **options)
+
+
+def start(
+    prompt: str | None = None, *, cwd: StrPath = ".", resume: str | Session | None = None, **options: Any
+) -> Session:
+    """Begin as `run` does, and return at once. In the daemon, the work goes on after this program has ended."""
+    asked = order(prompt, **options)
+    asked.detached = True
+    with connect(Home.find()) as client:
+        return Session(_begin(client, cwd, resume, asked).id)
+
+
+def sessions() -> list[Row]:
+    """Every session of the home, sub-agents included, oldest first."""
+    with connect(Home.find()) as client:
+        return client.log.sessions()
+
+
+def replay(source: StrPath | Session, *, to: int = END) -> Replay:
+    """Check that a session's tree, or a bundle's, decides the same again from its recorded inputs. Nothing runs."""
+    name = source.id if isinstance(source, Session) else str(source)
+    with connect(Home.find()) as client, contextlib.ExitStack() as stack:
+        log = client.log
+        if Path(name).is_file() and not log.sessions("name = ?", name):
+            from reprise.tools.travel import bundle
+
+            _, log, name = stack.enter_context(bundle.opened(Path(name), stores=False))
+        return replay_tree(log, log.find(name).tree, to)

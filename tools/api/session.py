@@ -1,0 +1,120 @@
+"""A handle on one session. It holds no connection, so any thread may use it and nothing needs closing."""
+
+import copy
+import itertools
+import warnings
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from reprise.events.home import Home
+from reprise.events.index import Row
+from reprise.events.record import Record
+from reprise.events.session import Ending
+from reprise.events.units import parse_duration
+from reprise.tools import sessions
+from reprise.tools.api import orders
+from reprise.tools.api.connection import call, connect
+from reprise.tools.client import Client
+
+BATCH = 1000
+
+
+@dataclass(frozen=True)
+class Result:
+    """How a session's latest turn ended. `tokens` and `cost` (dollars) are the whole agent tree's so far."""
+
+    text: str  # the answer if `status` is "done", else the reason
+    session: str
+    tokens: int
+    cost: float
+    data: Any  # the parsed answer, if there is a schema
+    status: Ending
+
+    @classmethod
+    def of(cls, client: Client, row: Row) -> "Result":
+        ended, rows = sessions.outcome(client.log, row.id), client.log.sessions("tree = ?", row.tree)
+        tokens, cost = sum(each.tokens for each in rows), sum(each.cost for each in rows)
+        return cls(ended.text, row.id, tokens, cost, ended.data, ended.status)
+
+
+class Session:
+    """The session with this name or id prefix."""
+
+    def __init__(self, name: str) -> None:
+        self._home = Home.find()
+        with connect(self._home) as client:
+            self._row = client.log.find(name)
+        self.id = self._row.id
+
+    def __repr__(self) -> str:
+        return f"Session({self.id!r})"
+
+    def info(self) -> Row:
+        """Its present name, parent, status, workspace, tokens and cost."""
+        with connect(self._home) as client:
+            return client.log.find(self.id)
+
+    def send(self, text: str, *, follow_up: bool = False) -> None:
+        """Steer it at its next step, or with `follow_up` after its turn, or wake it. Returns once that is logged."""
+        with connect(self._home) as client:
+            sessions.tell(client, self.id, sessions.prompt(text, follow_up))
+
+    def wait(self, timeout: str | float | None = None) -> Result:
+        """Wait until its tree is quiet. A suspended session goes on. A timeout or an interrupt leaves it running."""
+        timeout_s = None if timeout is None else parse_duration(timeout)
+        with connect(self._home) as client:
+            row = client.log.find(self.id)
+            if row.status in ("suspended", "scheduled") or not client.log.quiet(row.tree):
+                sessions.tell(client, row.id)
+            list(sessions.follow(client, row.tree, client.log.last_id(), read=False, timeout_s=timeout_s))
+            return Result.of(client, row)
+
+    def stop(self) -> None:
+        """Stop it and everything below it, and wait until it has stopped. It can be resumed."""
+        with connect(self._home) as client:
+            sessions.halt(client, self._row)
+
+    def events(self, after: int = 0, *, follow: bool = True) -> Iterator[Record]:
+        """Its tree's events after that id: those in the log, and with `follow` new ones until the tree is quiet."""
+        while batch := self._batch(after, follow):
+            yield from batch
+            after = batch[-1].id
+
+    async def aevents(self, after: int = 0, *, follow: bool = True) -> AsyncIterator[Record]:
+        """`events`, for `async for`."""
+        while batch := await call(self._batch, after, follow):
+            for record in batch:
+                yield record
+            after = batch[-1].id
+
+    def _batch(self, after: int, follow: bool) -> list[Record]:
+        with connect(self._home) as client:
+            batch = list(itertools.islice(client.log.tree(self._row.tree, after), BATCH))
+            return batch or list(itertools.islice(sessions.follow(client, self._row.tree, after), int(follow)))
+
+    def fork(
+        self, into: orders.StrPath, *, at: int | None = None, name: str | None = None, **settings: Any
+    ) -> "Session":
+        """A new session as of that event (default: the latest), with its files in the new folder `into`."""
+        from reprise.tools.travel.fork import fork
+
+        with connect(self._home) as client:
+            row, notes = fork(
+                client, client.log.find(self.id), at, Path(into).expanduser(), name, orders.flags(settings)
+            )
+        for note in notes:
+            warnings.warn(note, stacklevel=2)
+        forked = copy.copy(self)
+        forked._row, forked.id = row, row.id
+        return forked
+
+    def rewind(self, to: int) -> int:
+        """Take its whole tree back to that event, files included. Rewinding to the id returned undoes this."""
+        from reprise.tools.travel import rewind
+
+        with connect(self._home) as client:
+            row = client.log.find(self.id)
+            rewind.plan(client, row, to).check()  # before anything is stopped
+            return rewind.rewind(client, row, to)[1]
