@@ -1,5 +1,6 @@
 """Commands that move sessions in and out of a home."""
 
+import json
 import sys
 from pathlib import Path
 
@@ -13,7 +14,9 @@ from reprise.tools import sessions
 from reprise.tools.client import Client
 from reprise.tools.commands import connect, note, say
 
-FORMATS = ("bundle", "jsonl", "ipynb")
+FORMATS = ("bundle", "jsonl", "html", "atif", "ipynb")
+# Files of these formats have common endings, so only their first bytes tell an export from the user's own work.
+MARKS = {"html": b'<meta name="generator" content="Reprise">', "atif": b'"schema_version": "ATIF-'}
 MAX_LISTED = 200
 
 
@@ -22,6 +25,8 @@ def _replaceable(path: Path, form: str) -> bool:
         return form != "bundle"
     with path.open("rb") as file:
         head = file.read(200)
+    if head and form in MARKS:
+        return MARKS[form] in head
     return not head or path.suffix.lower() == f".{form}" or (head.startswith(b"PK") and b"manifest.json" in head)
 
 
@@ -48,7 +53,12 @@ def known_secrets(client: Client, row: Row) -> dict[str, str]:
 )
 @click.option("-o", "--output", type=Path, required=True, metavar="FILE")
 def export(session: str, form: str | None, output: Path) -> None:
-    """Write a tree to a file. A bundle holds its events, files and variables, and replays anywhere."""
+    """Write a tree to a file. A bundle holds its events, files and variables, and replays anywhere.
+
+    html is a report to read and share, and atif a trajectory for Harbor and other tools.
+    """
+    from markupsafe import escape
+
     from reprise.tools.travel import bundle
 
     client = connect()
@@ -65,15 +75,34 @@ def export(session: str, form: str | None, output: Path) -> None:
         held = bundle.write(client.home, log, row.tree, output.resolve(), secrets)
         more = [f"and {len(held) - MAX_LISTED:,} more"] * (len(held) > MAX_LISTED)
         return note("\n  ".join([f"wrote {output}, which holds the events and:", *held[:MAX_LISTED], *more]))
+    images: dict[str, bytes] = {}
     if form == "jsonl":
         data = bundle.as_lines(bundle.records_of(log, row.tree))
+    elif form == "html":
+        from reprise.tools.report.html import report
+
+        data = report(log, row.tree)
+    elif form == "atif":
+        from reprise.tools.report.atif import Export
+
+        trajectory = Export(log, row.tree, f"{output.resolve().name}.images")
+        data, images = trajectory.encode(log.find(row.id)), trajectory.images
     else:
         from reprise.tools.travel.notebook import notebook
 
         data = notebook(log, row.id)
-    bundle.refuse_secrets("an event", data, secrets)
+    for name, value in secrets.items():  # in each spelling that a format gives it
+        for spelling in (value, escape(value), json.dumps(value)[1:-1], json.dumps(value, ensure_ascii=False)[1:-1]):
+            bundle.refuse_secrets("an event", data, {name: spelling})
+    if images and output.exists() and not output.is_file():
+        raise UsageError(
+            f"this trajectory has images, which go in a folder beside it: name a file in place of {output}"
+        )
+    for name, image in images.items():
+        (path := output.resolve().parent / name).parent.mkdir(exist_ok=True)
+        path.write_bytes(image)
     output.write_bytes(data)
-    note(f"wrote {output}")
+    note(f"wrote {output}" + f", and its images in {output.resolve().name}.images" * bool(images))
 
 
 @click.command("import")
