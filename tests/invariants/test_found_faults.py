@@ -4,7 +4,7 @@ from reprise.events.harness import Edit
 from reprise.events.learning import RefinementRequested
 from reprise.testing import World, does
 from reprise.tools import sessions
-from reprise.tools.travel import rewind
+from reprise.tools.travel import fork, rewind
 
 
 def test_a_journal_that_dies_during_a_change_to_h_does_not_hang_the_daemon():
@@ -34,3 +34,13 @@ def test_a_crash_does_not_restart_a_refinement_that_was_stopped():
         sessions.stop(world, root)
         world.settle()
         assert world.crashes == 1 and not world.outside.waits and world.log.quiet(root)
+
+
+def test_rewinding_a_fork_to_its_first_event_leaves_its_origins_children_alone():
+    with World() as world:
+        root = world.start("task")
+        world.release(world.outside.waits[0], does({"do": "spawn", "task": "work"}))
+        forked, _ = fork.fork(world, world.log.find(root), None, world.folder / "fork", None, {})
+        before = list(world.log.tree(root))
+        rewind.rewind(world, forked, forked.first)
+        assert list(world.log.tree(root)) == before and world.violations() == {}

@@ -49,7 +49,7 @@ def fork(
     family = list(asked.family())
     moment, root = family[0]
     notes = [f"event {asked.event} is in the middle of a cell, so the fork starts from event {moment.event}"] * (
-        moment != asked
+        moment.at < asked.at
     )
     existed = into.exists()
     try:

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from reprise.events import harness
+from reprise.events.base import Decision
 from reprise.events.errors import RepriseError, UsageError
 from reprise.events.index import Row
 from reprise.events.kernel import CellFinished, CellStarted, FilesSaved, VariablesSaved
 from reprise.events.lineage import lineage
 from reprise.events.log import Log
-from reprise.events.session import BranchStarted, MessageReceived, SessionRewound
+from reprise.events.session import BranchStarted, MessageReceived, SessionAbandoned, SessionCreated, SessionRewound
 from reprise.events.values import Variable
 from reprise.projections.files import Files
 from reprise.projections.harness import Harness, View, Viewpoint
@@ -52,8 +53,25 @@ class Moment:
 
     def settled(self) -> "Moment":
         """This moment, or if a cell was running, the one just before that cell."""
+        if (end := self._end_of_branching()) != self.at:
+            return replace(self, at=end)
         last = self.log.last(self.row.id, CellStarted, CellFinished, SessionRewound, upto=self.at)
         return replace(self, at=last.id - 1) if last and isinstance(last.event, CellStarted) else self
+
+    def _end_of_branching(self) -> int:
+        """A fork or a rewind is several events, and the tree is whole only after the last of them."""
+        start = self.log.last(self.row.tree, SessionCreated, SessionRewound, upto=self.at)
+        if not start or (isinstance(start.event, SessionCreated) and not start.event.origin):
+            return self.at
+        end = start.id
+        for record in self.log.tree(self.row.tree, start.id):
+            jump = isinstance(record.event, SessionCreated | SessionRewound) and record.session != self.row.tree
+            if record.id != end + 1 or not (
+                jump or isinstance(record.event, BranchStarted | SessionAbandoned | Decision | FilesSaved)
+            ):
+                break
+            end = record.id
+        return max(self.at, end)
 
     def late_saves(self, state: Session) -> tuple[VariablesSaved, ...]:
         """Variables are saved while the model thinks, so those of the last cell are logged after this moment."""

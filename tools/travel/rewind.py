@@ -47,7 +47,7 @@ def plan(client: Client, row: Row, event: int) -> Plan:
     log, root = client.log, client.log.find(row.tree)
     family = list(Moment.of(log, event, root).family())
     moment, result = family[0][0], Plan(family[0][0].at)
-    if moment.at != event:
+    if moment.at < event:
         result.lines.append(f"event {event} is in the middle of a cell, so the rewind goes to event {moment.at}")
     notice = (
         f"The user rewound to event {moment.at}. Files and variables are as they were then, but for edits by others."
