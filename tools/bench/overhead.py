@@ -19,19 +19,24 @@ def one_cell(visit: Visit) -> str:
 
 def _overhead_s(rig: Rig) -> float:
     rig.server.play(one_cell)
-    return rig.timed("run", "go") - len(rig.server.visits) * rig.server.delay_s
+    return rig.run("go") - len(rig.server.visits) * rig.server.delay_s
 
 
 def runs(rig: Rig) -> Figures:
     cold = []
+    _overhead_s(rig)  # whatever a first run sets up is not counted
     for _ in range(REPEATS):
         rig.stop()
         cold.append(_overhead_s(rig))
     yield "One-cell run, nothing running", median(cold), "s"
-    time.sleep(1)
-    yield "Memory, one idle session", rig.memory_mb(), "MB"
-    yield "First request", rig.server.visits[0].size / 1000, "KB"
     yield "One-cell run, daemon warm", median(_overhead_s(rig) for _ in range(REPEATS)), "s"
+    yield "First request", rig.server.visits[0].size / 1000, "KB"
+    rig.stop()
+    rig.server.play(one_cell)
+    with rig.session("go"):
+        rig.until(lambda: len(rig.server.visits) >= 2)
+        time.sleep(3)
+        yield "Memory, one idle session", rig.memory_mb(), "MB"
 
 
 def counting(total: int) -> Callable[[Visit], str]:
@@ -51,22 +56,25 @@ def gaps_ms(rig: Rig) -> list[float]:
 
 def steps(rig: Rig) -> Figures:
     rig.server.play(counting(1050))
-    rig.call("run", "go")
+    rig.run("go")
     yield "Step, first 100", median(gaps_ms(rig)[:100]), "ms"
     yield "Step, at 1,000", median(gaps_ms(rig)[950:]), "ms"
 
 
 def _fan_out_s(rig: Rig, count: int) -> float:
+    answers = []
+
     def policy(visit: Visit) -> str:
-        if b"ROOT" not in visit.body:
-            return one_cell(visit)
-        return "done" if visit.step else Code(f"len(await asyncio.gather(*(rlm('go') for _ in range({count}))))")
+        if b"ROOT-TASK" in visit.body:
+            return "done" if visit.step else Code(rig.fan_out(count))
+        if visit.step and visit.purpose == "turn":
+            answers.append(visit)
+        return one_cell(visit)
 
     rig.server.play(policy)
-    rig.call("run", "ROOT")
-    visits = rig.server.visits
-    assert len(visits) == 2 * count + 2
-    return visits[-2].answered - visits[0].answered
+    with rig.session("ROOT-TASK"):
+        rig.until(lambda: len(answers) >= count and all(visit.answered for visit in answers))
+    return max(visit.answered for visit in answers[:count]) - rig.server.visits[0].answered
 
 
 def children(rig: Rig) -> Figures:

@@ -7,7 +7,8 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -56,6 +57,27 @@ class Rig:
         started = time.monotonic()
         self.call(*arguments)
         return time.monotonic() - started
+
+    def run(self, prompt: str) -> float:
+        return self.timed("run", prompt)
+
+    def fan_out(self, count: int) -> str:
+        return f"len(await asyncio.gather(*(rlm('go') for _ in range({count}))))"
+
+    @contextlib.contextmanager
+    def session(self, prompt: str) -> Iterator[None]:
+        """A session that lasts at least as long as the block, with its client attached while it works."""
+        with ThreadPoolExecutor() as pool:
+            running = pool.submit(self.run, prompt)
+            yield
+            running.result()
+
+    def until(self, condition: Callable[[], object], timeout_s: float = 600) -> None:
+        deadline = time.monotonic() + timeout_s
+        while not condition():
+            if time.monotonic() > deadline:
+                raise RepriseError(f"{self.command[0]} did not finish in {timeout_s:g} s")
+            time.sleep(0.05)
 
     def stop(self) -> None:
         self.call("shutdown")

@@ -60,7 +60,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         body = self.rfile.read(int(self.headers["content-length"]))
-        visit = Visit(body, self.headers.get("x-reprise-purpose", "turn"), time.monotonic(), len(body))
+        arrived = time.monotonic()
+        purpose = self.headers.get("x-reprise-purpose") or ("turn" if b'"input_schema"' in body else "other")
+        visit = Visit(body, purpose, arrived, len(body))
         self.server.visits.append(visit)
         payload = self.stream(self.server.policy(visit), visit.size // 4 if self.server.counting else 10).encode()
         visit.body = b""
