@@ -12,6 +12,7 @@ from reprise.events.text import clean
 from reprise.events.version import VERSION
 
 MODULES = {
+    "ui": ("chat", "attach", "agents", "completion"),
     "run": ("run", "wait", "stop", "send", "compact", "refine"),
     "autonomy": ("goal", "schedule"),
     "harness": ("harness",),
@@ -38,24 +39,28 @@ class Commands(click.Group):
             cmd_name + "_" * (cmd_name in ("import", "eval")),
         )
         assert isinstance(command, click.Command)
+        if ctx.resilient_parsing:
+            importlib.import_module("reprise.tools.commands.ui").complete_sessions(command)
         return command
 
-    def resolve_command(
-        self, ctx: click.Context, args: list[str]
-    ) -> tuple[str | None, click.Command | None, list[str]]:
-        if args[0] not in COMMANDS and not ctx.resilient_parsing:
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Whatever names no command is for the chat, unless it looks like a slip."""
+        if not args:
+            return super().parse_args(ctx, [] if ctx.resilient_parsing else ["chat"])
+        if (word := args[0]) in (*COMMANDS, "-h", "--help", "--version"):
+            return super().parse_args(ctx, args)
+        if not word.startswith("-") and len(word.split()) == 1 and not ctx.resilient_parsing:
             import difflib
 
-            close = difflib.get_close_matches(args[0].lower(), COMMANDS, 1, 0.6)
-            advice = f"Did you mean `reprise {close[0]}`?" if close else "To start a task, use `reprise run PROMPT`."
-            raise click.UsageError(f"there is no command {args[0]!r}. {advice}", ctx)
-        return super().resolve_command(ctx, args)
+            for close in difflib.get_close_matches(word.lower(), [*COMMANDS, "--help", "--version"], 1, 0.6):
+                raise click.UsageError(f"there is no command {word!r}. Did you mean `reprise {close}`?", ctx)
+        return super().parse_args(ctx, ["chat", *args])
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(VERSION, prog_name="reprise")
 def reprise() -> None:
-    """An agent harness for long coding and research work. Try `reprise demo`."""
+    """An agent harness for long coding and research work. `reprise [PROMPT]` opens the chat. Try `reprise demo`."""
 
 
 def _run() -> int:

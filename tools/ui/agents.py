@@ -1,0 +1,69 @@
+"""The Agents View: every tree, live."""
+
+import time
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+from rich.text import Text
+from textual.binding import Binding
+
+from reprise.events.index import Row
+from reprise.events.session import ALIVE
+from reprise.events.units import format_duration
+from reprise.tools.client import Client
+from reprise.tools.progress import describe, spend
+from reprise.tools.ui.blocks import one_line, plain
+from reprise.tools.ui.browser import Browser, Items
+
+MAX_ROWS = 600
+COLOURS = {"Running": "yellow", "Waiting for you": "red", "Idle": "blue", "Finished": "green"}
+RESTING = {"idle": "Idle", "scheduled": "Idle", "done": "Finished", "stopped": "Finished"}
+
+
+def lines(tree: list[Row], row: Row, depth: int, colour: str) -> Iterator[tuple[str, Text]]:
+    name, own = one_line(row.name, "" if depth else "bold"), [row] if depth else tree  # a root stands for its tree
+    name.truncate(max(4, 30 - 2 * depth), overflow="ellipsis", pad=True)
+    ago_s = (time.time() - max(each.updated for each in own)) // 60 * 60
+    figures = f"{sum(each.tokens for each in own):>10,} tok {f'${sum(each.cost for each in own):.2f}':>7}  "
+    figures += f"{format_duration(ago_s)} ago" if ago_s > 0 else "now"
+    mark, status = "  " * depth + "└ " if depth else "● ", (f" {row.status:<9}", colour if row.busy else "dim")
+    yield row.id, Text.assemble((mark, colour), name, status, (figures, "dim"))
+    for child in (other for other in tree if other.parent == row.id):
+        yield from lines(tree, child, depth + 1, colour)
+
+
+class Agents(Browser):
+    BINDINGS = [
+        Binding("enter", "open(True)", "open", priority=True),
+        Binding("slash", "search", "search"),
+        Binding("m", "run('send', 'Your message')", "message"),
+        Binding("r", "run('rename', 'Its new name')", "rename"),
+        Binding("s", "run('stop')", "stop"),
+        Binding("n", "open(False)", "new"),
+    ]
+
+    def items(self, client: Client) -> tuple[Text, Items]:
+        rows, served, items = client.log.sessions("status != 'abandoned'"), client.held(), Items()
+        trees, groups = dict[str, list[Row]](), {name: list[list[Row]]() for name in COLOURS}
+        for row in rows:
+            row = replace(row, status="suspended") if row.status in ALIVE and not served else row
+            trees.setdefault(row.tree, []).append(row)
+        for tree in sorted(trees.values(), key=lambda tree: -(tree[0].first if tree[0].busy else tree[0].updated)):
+            if any(self.search in f"{row.name} {row.id}".lower() for row in tree):
+                busy = any(row.busy for row in tree)
+                groups["Running" if busy else RESTING.get(tree[0].status, "Waiting for you")].append(tree)
+        for name, found in groups.items():
+            items += [(None, Text(f"{name} ({len(found):,})", f"bold {COLOURS[name]}"))] * bool(found)
+            for tree in found:
+                items += lines(tree, tree[0], 0, COLOURS[name]) if len(items) < MAX_ROWS else ()
+        title = Text.assemble(("Agents  ", "bold"), one_line(f"/{self.search}" if self.search else spend(rows)))
+        return title, items or [(None, Text("No sessions. Press n to start one.", "dim"))]
+
+    def detail(self, client: Client, id: str) -> Text:
+        latest = [describe(record, None) for record in client.log.select("session = ?", id, order="id desc limit 80")]
+        said = [plain(text[:600]) for text in latest if text][: 12 if self.has_class("wide") else 1]
+        row = client.log.find(id)
+        return Text("\n").join([one_line(f"{row.name}: {spend([row])}", "bold"), *reversed(said)])
+
+    def action_open(self, chosen: bool) -> None:
+        self.ui.chat.open(self.chosen * chosen)

@@ -1,0 +1,66 @@
+"""The harness view: a project's entries and the changes to them, with their evidence."""
+
+from pathlib import Path
+
+from rich.text import Text
+from textual.binding import Binding
+
+from reprise.events.harness import STREAM
+from reprise.projections import briefing
+from reprise.projections.harness import Change, Step
+from reprise.tools.client import Client
+from reprise.tools.harness import ProjectHarness
+from reprise.tools.progress import describe
+from reprise.tools.ui.blocks import one_line, plain
+from reprise.tools.ui.browser import Browser, Items
+
+MAX_ROWS = 300
+COLOURS = {"proposed": "yellow", "accepted": "green", "rejected": "red", "refused": "red", "withdrawn": "dim"}
+
+
+def account(client: Client, change: Change, steps: list[Step]) -> Text:
+    head = one_line(f"change {change.id} by {change.source}, {change.status}: {change.summary}", "bold")
+    parts = [head, *[plain(change.reason, "italic")] * bool(change.reason), plain(briefing.diff(steps))]
+    for record in map(client.log.get, sorted({id for step in steps for id in step.evidence})[:20]):
+        parts += [Text(f"\nevidence: event {record.id}", "cyan"), plain(describe(record, 12), "dim")]
+    return Text("\n").join(parts)
+
+
+class HarnessView(Browser):
+    BINDINGS = [
+        Binding("a", "amend('approve')", "approve"),
+        Binding("x", "amend('reject', 'Why? The agent is told.')", "reject"),
+        Binding("u", "amend('revert')", "undo"),
+        Binding("r", "amend('rollback')", "roll back to here"),
+        Binding("slash", "search", "search"),
+    ]
+    folded = -1  # the last event of H that `project` knows
+
+    def items(self, client: Client) -> tuple[Text, Items]:
+        folder, last, items = Path(self.ui.chat.prompt.folder), client.log.last(STREAM), Items()
+        if (latest := last.id if last else 0) != self.folded:
+            self.project, self.folded = ProjectHarness(client, folder), latest
+        changes = [(str(c.id), c.status, f"{c.id} {c.summary}") for c in self.project.harness.history(self.project.id)]
+        self.entries = {f"{e.scope} {e.kind} {e.name}": e for e in self.project.entries()}
+        entries = [(id, e.kind, f"{e.name}{' (pinned)' * e.pinned}: {e.content}") for id, e in self.entries.items()]
+        proposed, settled = ([c for c in changes[::-1] if (c[1] == "proposed") == kind] for kind in (True, False))
+        for name, lines in (("Proposed", proposed), ("Entries", entries), ("History", settled)):
+            found = [line for line in lines if self.search in f"{line[1]} {line[2]}".lower()]
+            items += [(None, Text(f"{name} ({len(found):,})", "bold"))] * bool(found)
+            for id, tag, text in found[:MAX_ROWS]:
+                items.append((id, Text.assemble((f"  {tag:<10}", COLOURS.get(tag, "blue")), one_line(text))))
+        title = Text.assemble(("Harness  ", "bold"), one_line(f"/{self.search}" if self.search else folder.name))
+        return title, items or [(None, Text("Nothing here. /refine learns from a session.", "dim"))]
+
+    def detail(self, client: Client, id: str) -> Text:
+        if id.isdigit():
+            return account(client, change := self.project.change_at(int(id)), self.project.harness.steps(change))
+        if not (entry := self.entries.get(id)):
+            return Text()
+        trail = [account(client, change, [step]) for change, step in self.project.blame((entry.kind, entry.name))[:10]]
+        return Text("\n\n").join([plain(entry.content), *trail])
+
+    def action_amend(self, verb: str, question: str = "") -> None:
+        if self.chosen.isdigit():
+            return self.action_run(f"harness {verb}", question)
+        self.notify("Choose a change first, under Proposed or History.")

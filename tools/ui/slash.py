@@ -1,0 +1,142 @@
+"""Slash commands. Each sends what its shell command sends, or runs that command."""
+
+import difflib
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from reprise.events.errors import UsageError
+from reprise.events.learning import RefinementRequested
+from reprise.events.session import CompactionRequested, ConfigChanged
+from reprise.tools import sessions, settings
+from reprise.tools.client import Client
+from reprise.tools.commands import options
+
+if TYPE_CHECKING:
+    from reprise.tools.ui.chat import Chat
+
+# Arguments in brackets may be left out.
+LISTING = """\
+/help                          List the commands and the keys
+/agents                        Every session, live
+/timeline [EVENT]              Step through this session
+/harness [ARGUMENTS]           What was learned, or `reprise harness`
+/refine [TEXT]                 Learn from this session
+/rollback EVENT                Put the harness back as it was
+/rewind [EVENT]                Take conversation, files and variables back
+/fork [EVENT]                  Go on in a copy, in a new folder
+/compact [TEXT]                Replace the conversation with a summary
+/goal [TEXT|pause|resume|drop] Set a lasting objective
+/autonomous GOAL [FLAGS]       A goal with --gate CMD, --max-cost USD...
+/heartbeat [T TEXT|cancel ID]  Send TEXT every T
+/allow WHAT                    net, gpu, host HOST, read PATH, write PATH
+/model NAME                    Change the model
+/effort LEVEL                  low, medium, high, xhigh or max
+/set FLAGS                     Change limits, as in --max-cost 50
+/py CODE                       Run Python in the agent's kernel
+/stop                          Interrupt the work
+/continue                      Go on with work that was stopped
+/usage                         What each agent has spent
+/export [FILE]                 Write a report, a notebook or a bundle
+/login [openai]                Store an API key
+/new                           Start another session; this one goes on
+/quit                          Leave; the work goes on"""
+HELP = {line.split()[0]: line for line in LISTING.split("\n")}
+KEYS = """enter sends, or steers a run · ctrl+j new line · esc stops · ↑ ↓ history
+@ names a file · !CMD runs in the kernel · pgup pgdn scroll · ctrl+o unfolds
+ctrl+g agents · ctrl+t timeline · ctrl+l harness · ctrl+q leaves"""
+
+
+def reconfigure(client: Client, session: str, flags: settings.Values) -> None:
+    """Unlike `sessions.resume`, this leaves a halted turn halted."""
+    if client.log.find(session).parent:
+        raise UsageError("a sub-agent's settings come from its root")
+    config = settings.configure(sessions.config_of(client.log, session), flags)
+    sessions.tell(client, session, ConfigChanged(config), adopt=True)
+
+
+def split(text: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise UsageError(f"cannot read the arguments: {error}") from None
+
+
+async def configure(chat: "Chat", text: str) -> str:
+    try:
+        parser = options.setting_options(click.Command("", add_help_option=False))
+        flags = options.given(parser.make_context("", split(text)).params)
+    except click.ClickException as error:
+        raise UsageError(error.format_message()) from None
+    if chat.session:
+        await chat.ui.act(lambda client: reconfigure(client, chat.session, flags))
+    else:
+        chat.order.flags |= {name: settings.merged(chat.order.flags.get(name, ()), new) for name, new in flags.items()}
+        await chat.welcome()
+    return f"set {text}"
+
+
+async def obey(chat: "Chat", name: str, text: str) -> str | None:
+    from reprise.tools.ui import agents, browser, harness, timeline
+
+    if not (line := HELP.get(f"/{name}")):
+        raise UsageError(f"there is no /{name}. Did you mean {difflib.get_close_matches(f'/{name}', HELP, 1, 0)[0]}?")
+    if not text and line[len(name) + 2].isupper():
+        raise UsageError("usage: " + "  ".join(filter(None, line.split("  "))))
+    ui, (word, _, rest) = chat.ui, text.partition(" ")
+    if name in ("py", "heartbeat") and text:
+        await ui.act(lambda client: None if chat.session else chat.send(client))
+    session = await ui.act(lambda client: chat.session)  # after any prompt that is still starting it
+    match name:
+        case "help":
+            return f"{LISTING}\n\n{KEYS}"
+        case "quit":
+            ui.exit()
+        case "new":
+            chat.open("")
+        case "agents":
+            ui.push_screen(agents.Agents(ui))
+        case "harness" if not text:
+            ui.push_screen(harness.HarnessView(ui))
+        case "harness" | "rollback":
+            return await ui.command("harness", *[name] * (name == "rollback"), *split(text), cwd=chat.prompt.folder)
+        case "login":
+            key = await ui.push_screen_wait(browser.Ask("Paste your API key.", "", secret=True))
+            return key and await ui.command("login", *split(text), typed=key)
+        case "model" | "effort" | "set":
+            return await configure(chat, text if name == "set" else f"--{name} {shlex.quote(text)}")
+        case "allow":
+            return await configure(chat, shlex.join([f"--allow-{word}", *split(rest)]))
+        case "goal" | "autonomous" if text not in ("", "pause", "resume", "drop"):
+            goal, dashes, flags = f" {text}".partition(" --") if name == "autonomous" else (text, "", "")
+            await configure(chat, dashes + flags) if dashes else None
+            await ui.act(lambda client: chat.send(client, goal.strip(), goal=True))
+        case "stop":
+            if session and not await ui.act(lambda client: client.log.quiet(client.log.find(session).tree)):
+                await ui.act(lambda client: sessions.stop(client, session))
+        case _ if not session:
+            raise UsageError("there is no session yet: send a prompt first")
+        case "goal":
+            return await ui.command("goal", session, *[f"--{text}"] * bool(text))
+        case "heartbeat" if word in ("", "cancel"):
+            return await ui.command("schedule", word or "list", *split(rest), session)
+        case "heartbeat":
+            return "heartbeat " + await ui.command("schedule", "add", "--", session, f"every {word}", rest)
+        case "refine" | "compact":
+            request = RefinementRequested(text) if name == "refine" else CompactionRequested(text)
+            await ui.act(lambda client: sessions.tell(client, session, request))
+        case "py":
+            await ui.act(lambda client: sessions.run_cell(client, session, text))
+        case "continue":
+            await ui.act(chat.send)
+        case "usage":
+            return await ui.command("ls", session)
+        case "export":
+            return await ui.command("export", session, f"--output={Path(text or f'{session}.html').expanduser()}")
+        case "fork" | "rewind" if text or name == "fork":
+            await timeline.travel(ui, name, settings.COUNT(text) if text else 0)
+        case _:
+            ui.push_screen(timeline.Timeline(ui, settings.COUNT(text) if text else 0))
+    return None
