@@ -7,7 +7,6 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
-import reprise
 from reprise.kernel_bridge.sandbox.environment import PATH_VARIABLES, SECRET_NAME, URL_WITH_LOGIN
 
 # fmt: off
@@ -27,7 +26,7 @@ INSTALLATION_MARKS = ("pyvenv.cfg", "conda-meta", "pkg/tool", "lib/jvm.cfg", "Ce
 
 def own_files() -> Iterator[Path]:
     """Reprise's interpreter and packages. In an editable install each subpackage is a symlink."""
-    package = Path(reprise.__file__).parent
+    package = Path(__file__).parents[2]
     yield from (Path(sys.prefix), Path(sys.base_prefix), Path(sys.executable), package.parent, *package.iterdir())
     yield from (Path(entry) for entry in sys.path if entry.endswith("-packages") or entry == site.USER_SITE)
 

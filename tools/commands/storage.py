@@ -1,6 +1,5 @@
 """Commands that move sessions in and out of a home."""
 
-import json
 import sys
 from pathlib import Path
 
@@ -57,8 +56,6 @@ def export(session: str, form: str | None, output: Path) -> None:
 
     html is a report to read and share, and atif a trajectory for Harbor and other tools.
     """
-    from markupsafe import escape
-
     from reprise.tools.travel import bundle
 
     client = connect()
@@ -91,9 +88,7 @@ def export(session: str, form: str | None, output: Path) -> None:
         from reprise.tools.travel.notebook import notebook
 
         data = notebook(log, row.id)
-    for name, value in secrets.items():  # in each spelling that a format gives it
-        for spelling in (value, escape(value), json.dumps(value)[1:-1], json.dumps(value, ensure_ascii=False)[1:-1]):
-            bundle.refuse_secrets("an event", data, {name: spelling})
+    bundle.refuse_secrets("an event", data, secrets)
     if images and output.exists() and not output.is_file():
         raise UsageError(
             f"this trajectory has images, which go in a folder beside it: name a file in place of {output}"

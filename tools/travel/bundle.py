@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import json
 import mmap
 import re
 import shutil
@@ -14,6 +15,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import msgspec
+from markupsafe import escape
 
 from reprise.events import harness
 from reprise.events.errors import RepriseError, UsageError
@@ -66,7 +68,8 @@ def as_lines(records: Iterable[Record]) -> bytes:
 
 def refuse_secrets(what: str, data: bytes | mmap.mmap, secrets: Mapping[str, str]) -> None:
     for name, value in secrets.items():
-        if data.find(value.encode()) >= 0:
+        spellings = {value, str(escape(value)), json.dumps(value)[1:-1], json.dumps(value, ensure_ascii=False)[1:-1]}
+        if any(data.find(spelling.encode()) >= 0 for spelling in spellings):
             raise RepriseError(f"{what} holds the value of {name}, so nothing was exported")
 
 
