@@ -1,4 +1,4 @@
-"""The actor that holds one tree's connections to MCP servers. Kernels never see how they are made."""
+"""The actor that holds one tree's connections to MCP servers and to its environment. Kernels see only answers."""
 
 import contextlib
 import importlib
@@ -14,7 +14,7 @@ from reprise.actors.runtime import Runtime
 from reprise.events.errors import RepriseError, first_cause
 from reprise.events.host_calls import CallMcp
 from reprise.events.kernel import McpAnswered
-from reprise.events.mcp import Server, servers_in
+from reprise.events.mcp import ENVIRONMENT, Server, servers_in
 from reprise.events.messages import Deliver, McpCall
 from reprise.events.text import clean, shorten
 
@@ -28,6 +28,7 @@ class McpActor:
         self.runtime, self.mailbox, self.tree = runtime, mailbox, tree
         self.clients: dict[str, tuple[Any, trio.CancelScope]] = {}
         self.connecting, self.calls = trio.Lock(), dict[tuple[str, int], trio.CancelScope]()
+        self.acting = trio.Lock()
 
     async def run(self) -> None:
         """A server may hold state, so it stays for as long as any session of the tree is awake."""
@@ -55,7 +56,8 @@ class McpActor:
         value, error = None, "the call was cancelled, and its outcome is unknown"
         with self.calls[message.session, message.ticket]:
             try:
-                value, error = await self.ask(await self.client(call.server, message.workspace), call), ""
+                answer = self.act(call) if call.server == ENVIRONMENT else self.ask(call, message.workspace)
+                value, error = await answer, ""
             except RepriseError as refusal:
                 error = str(refusal)
             except Exception as fault:
@@ -67,7 +69,14 @@ class McpActor:
             f"session/{message.session}", Deliver([McpAnswered(message.ticket, value, clean(error))])
         )
 
-    async def ask(self, client: Any, call: CallMcp) -> Any:
+    async def act(self, call: CallMcp) -> Any:
+        async with self.acting:  # a call that is cancelled while it waits here never runs
+            if not (environment := self.runtime.environments.get(self.tree)):
+                raise RepriseError("the environment is gone: it lasts only as long as its attempt")
+            return await self.runtime.blocking(environment, call)
+
+    async def ask(self, call: CallMcp, workspace: str) -> Any:
+        client = await self.client(call.server, workspace)
         if call.tool:
             return (await client.call_tool(call.tool, call.arguments)).model_dump(mode="json", exclude_none=True)
         tools, cursor = [], None

@@ -17,6 +17,7 @@ from reprise.actors.secrets import redact, secret_values
 from reprise.events.base import Event
 from reprise.events.config import Config
 from reprise.events.home import Home
+from reprise.events.host_calls import CallMcp
 from reprise.events.log import Log
 from reprise.events.messages import Append, Deliver, Tuning
 from reprise.events.record import Record
@@ -47,6 +48,7 @@ class Runtime:
     unattended: dict[str, tuple[str, float]] = field(
         default_factory=dict
     )  # servers and leftovers: whose, and since when
+    environments: dict[str, Callable[[CallMcp], Any]] = field(default_factory=dict)  # by tree. A call blocks
     checkpoints: Checkpoints = field(init=False)
     captures: trio.Semaphore = field(default_factory=lambda: trio.Semaphore(MAX_CAPTURES))
     sweeping: trio.Lock = field(default_factory=trio.Lock)

@@ -65,6 +65,7 @@ class Order:
     goal: bool = False  # the prompt is a lasting objective
     timers: tuple[Timer, ...] = ()
     mcp: dict[str, dict[str, Any]] = field(default_factory=dict)  # more servers, as in `.mcp.json`
+    environment: bool = False  # an eval attaches one, for the kernel's `env` to call
     detached: bool = False
     harness: Path | None = None  # an exported H to use, frozen
     warn: Callable[[str], None] = lambda warning: None
@@ -96,6 +97,10 @@ def mcp_servers(client: Client, project: Project, order: Order) -> dict[str, Ser
         content = ""
     own = servers(parse_file(content, project.mcp), order.warn, expand=True) if content else {}
     return own | servers(order.mcp, order.warn, expand=False)
+
+
+def _callable(servers: Iterable[str], environment: bool) -> tuple[str, ...]:
+    return (*servers, mcp.ENVIRONMENT) if environment else tuple(servers)
 
 
 def prompt(text: str, follow_up: bool = False) -> MessageReceived:
@@ -169,7 +174,7 @@ def start(client: Client, folder: Path, order: Order) -> str:
     )
     config = configure(configure(config, values), order.flags)
     servers = mcp_servers(client, project, order)
-    config = replace(config, rights=replace(config.rights, mcp=tuple(servers)))
+    config = replace(config, rights=replace(config.rights, mcp=_callable(servers, order.environment)))
     if unset := [name for name in config.rights.env if name not in os.environ]:
         order.warn(f"{', '.join(unset)}: not set here, so cells will not have it either")
     client.home.create()
@@ -206,7 +211,8 @@ def resume(client: Client, row: Row, order: Order) -> None:
     if not Path(new.cwd).is_dir():
         raise UsageError(f"the session's folder {new.cwd} is gone")
     servers = mcp_servers(client, Project(row.project, Path(row.workspace)), order)
-    new = replace(with_present_gate(client, new), rights=replace(new.rights, mcp=tuple(servers)))
+    names = _callable(servers, mcp.ENVIRONMENT in old.rights.mcp)
+    new = replace(with_present_gate(client, new), rights=replace(new.rights, mcp=names))
     _install(client.home, new, order)
     events: list[Event] = [ConfigChanged(new)] if new != old and not row.parent else []
     if context := order.context(client.home.store(row.tree)):

@@ -4,6 +4,7 @@ import asyncio
 
 from reprise.kernel_bridge.guest.api.agents import agents, llm, rlm
 from reprise.kernel_bridge.guest.api.autonomy import background, goal, heartbeat
+from reprise.kernel_bridge.guest.api.env import env
 from reprise.kernel_bridge.guest.api.harness import harness, refine, skills
 from reprise.kernel_bridge.guest.api.history import compact, history
 from reprise.kernel_bridge.guest.api.mcp import mcp
@@ -14,6 +15,7 @@ NAMES: dict[str, object] = {
     "background": background,
     "compact": compact,
     "context": None,
+    "env": env,
     "goal": goal,
     "harness": harness,
     "heartbeat": heartbeat,
