@@ -27,7 +27,7 @@ def test_a_cell_that_ran_twice_is_reported(monkeypatch):
 
 def test_a_short_soak_compacts_and_leaves_no_process():
     with open_rig() as rig:
-        figures = {name: value for name, value, _ in soak.soak(rig, steps=300)}
+        figures = {name: value for name, value, _ in soak.soak(rig, steps=200, settle_s=0)}
     assert figures["Compactions"] > 0 and figures["Processes left after `shutdown`"] == 0
 
 

@@ -5,6 +5,7 @@ import time
 
 import psutil
 
+from reprise.actors.session import NAP_S
 from reprise.events.errors import RepriseError
 from reprise.events.home import Home
 from reprise.tools.bench.overhead import Figures
@@ -12,7 +13,8 @@ from reprise.tools.bench.rig import Rig
 from reprise.tools.bench.server import Code, Visit
 from reprise.tools.client import Client
 
-STEPS, SAMPLES = 20_000, 10
+STEPS, SAMPLES = 20_000, 4
+SETTLE_S = NAP_S + 1  # a child that has answered keeps its mailboxes for one nap, so the count would follow the pace
 NOW_AND_THEN = {
     20: "await llm('a word')",
     40: "await background('true')",
@@ -21,7 +23,7 @@ NOW_AND_THEN = {
 }
 
 
-def soak(rig: Rig, steps: int = STEPS) -> Figures:
+def soak(rig: Rig, steps: int = STEPS, settle_s: float = SETTLE_S) -> Figures:
     numbers, client = itertools.count(1), Client(Home(rig.folder / "state"))
     samples: list[tuple[int, float, float, int, int]] = []
 
@@ -31,6 +33,7 @@ def soak(rig: Rig, steps: int = STEPS) -> Figures:
         if b"ROOT" not in visit.body or (step := next(numbers)) > steps:
             return "done"
         if step % (steps // SAMPLES) == 0:
+            time.sleep(settle_s)
             daemon = psutil.Process(client.connect(start=False).pid)
             own_mb, processes = daemon.memory_info().rss / 2**20, rig.processes()
             samples.append((step, own_mb, rig.memory_mb(), daemon.num_fds(), len(processes)))
@@ -39,7 +42,7 @@ def soak(rig: Rig, steps: int = STEPS) -> Figures:
     rig.server.play(policy, delay_s=0, counting=True)
     started = time.monotonic()
     rig.call("run", "ROOT", "--context-window", 10_000, "--max-cost", 100_000)
-    yield f"Soak of {steps:,} steps", time.monotonic() - started, "s"
+    yield f"Soak of {steps:,} steps", time.monotonic() - started - SAMPLES * settle_s, "s"
     yield "Compactions", sum(visit.purpose == "compact" for visit in rig.server.visits), ""
     for step, own_mb, all_mb, files, processes in samples:
         yield f"At {step:,}: the daemon's memory", own_mb, "MB"
