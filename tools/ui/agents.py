@@ -7,9 +7,11 @@ from msgspec.structs import replace
 from rich.text import Text
 from textual.binding import Binding
 
+from reprise.events.harness import STREAM
 from reprise.events.index import Row
 from reprise.events.session import ALIVE
 from reprise.events.units import format_duration
+from reprise.projections.harness import Harness
 from reprise.tools.client import Client
 from reprise.tools.progress import describe, spend
 from reprise.tools.ui.blocks import one_line, plain
@@ -42,7 +44,12 @@ class Agents(Browser):
         Binding("n", "open(False)", "new"),
     ]
 
+    folded, proposing = 0, set[str]()  # the last event of H that is known, and the trees with a change to judge
+
     def items(self, client: Client) -> tuple[Text, Items]:
+        if (last := client.log.last(STREAM)) and last.id != self.folded:
+            changes = Harness(client.log.stream(STREAM)).changes.values()
+            self.folded, self.proposing = last.id, {change.tree for change in changes if change.status == "proposed"}
         rows, served, items = client.log.sessions("status != 'abandoned'"), client.held(), Items()
         trees, groups = dict[str, list[Row]](), {name: list[list[Row]]() for name in COLOURS}
         for row in rows:
@@ -50,10 +57,10 @@ class Agents(Browser):
             trees.setdefault(row.tree, []).append(row)
         for tree in sorted(trees.values(), key=lambda tree: -(tree[0].first if tree[0].busy else tree[0].updated)):
             if any(self.search in f"{row.name} {row.id}".lower() for row in tree):
-                busy = any(row.busy for row in tree)
-                groups["Running" if busy else RESTING.get(tree[0].status, "Waiting for you")].append(tree)
+                resting = tree[0].id not in self.proposing and RESTING.get(tree[0].status)
+                groups["Running" if any(row.busy for row in tree) else resting or "Waiting for you"].append(tree)
         for name, found in groups.items():
-            items += [(None, Text(f"{name} ({len(found):,})", f"bold {COLOURS[name]}"))] * bool(found)
+            items += [(None, Text.styled(f"{name} ({len(found):,})", f"bold {COLOURS[name]}"))] * bool(found)
             for tree in found:
                 items += lines(tree, tree[0], 0, COLOURS[name]) if len(items) < MAX_ROWS else ()
         title = Text.assemble(("Agents  ", "bold"), one_line(f"/{self.search}" if self.search else spend(rows)))
@@ -66,4 +73,4 @@ class Agents(Browser):
         return Text("\n").join([one_line(f"{row.name}: {spend([row])}", "bold"), *reversed(said)])
 
     def action_open(self, chosen: bool) -> None:
-        self.ui.chat.open(self.chosen * chosen)
+        self.ui.chat.open(self.chosen if chosen else "")

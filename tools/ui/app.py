@@ -73,6 +73,9 @@ class Ui(App[None]):
     def get_default_screen(self) -> Screen[None]:
         return self.chat
 
+    async def on_mount(self) -> None:
+        await self.chat.ready.wait()  # keys that were typed ahead wait until the prompt can take them
+
     async def act(self, job: Callable[[Client], Result]) -> Result:
         """Once asked for, it is done, even if the UI closes first."""
         return await asyncio.shield(self.orders(job))

@@ -12,6 +12,7 @@ from rich.theme import Theme
 from textual.strip import Strip
 
 from reprise.events.kernel import CellFinished, CellStarted
+from reprise.events.learning import ChangeReported
 from reprise.events.messages import Live
 from reprise.events.model import ModelFailed, ModelReplied
 from reprise.events.record import Record
@@ -91,6 +92,8 @@ def of(record: Record) -> Block | None:
             return block("└", "dim", lambda: plain(text, "dim"), 40 if "\n@@ -" in text else 8)
         case TurnEnded() if event.status != "done":
             return notice(f"{event.status}: {event.text}", "red" if event.status == "failed" else "yellow", "■")
+        case ChangeReported(source="refiner", status="accepted" | "rejected"):  # its diff came with the proposal
+            return notice(f"change {event.change} {event.status}: {event.reason}", mark="◆")
     style = "red" if isinstance(event, ModelFailed | SessionSetAside) else "dim"
     return (
         notice(text, style) if (text := describe(record).replace("with: reprise harness", "with: /harness")) else None

@@ -37,11 +37,11 @@ class Ask(ModalScreen[str | None]):
 
 class Browser(Screen[None]):
     AUTO_FOCUS = "OptionList"
-    BINDINGS = [Binding("escape,q,ctrl+c", "app.pop_screen", "back")]
+    BINDINGS = [Binding("escape,q,ctrl+c", "app.pop_screen", "back", key_display="esc")]
 
     def __init__(self, ui: Ui) -> None:
         super().__init__()
-        self.ui, self.search, self.shown, self.chosen = ui, "", Items(), ""
+        self.ui, self.search, self.shown, self.wanted = ui, "", Items(), ""  # wanted: the item to go to next
         self.list, self.heading, self.details = OptionList(id="list"), Static(id="title"), Static()
 
     def items(self, client: Client) -> tuple[Text, Items]:
@@ -51,12 +51,16 @@ class Browser(Screen[None]):
     def detail(self, client: Client, id: str) -> Text:
         raise NotImplementedError
 
-    def place(self, ids: list[str | None]) -> int | None:
-        return ids.index(self.chosen) if self.chosen in ids else next((n for n, id in enumerate(ids) if id), None)
+    def place(self, ids: list[str | None], wanted: str) -> int | None:
+        return ids.index(wanted) if wanted in ids else next((n for n, id in enumerate(ids) if id), None)
+
+    @property
+    def chosen(self) -> str:
+        return self.wanted or ((option.id or "") if (option := self.list.highlighted_option) else "")
 
     def compose(self) -> ComposeResult:
         panes = Vertical(self.list, VerticalScroll(self.details, id="side"), id="panes")
-        yield from (self.heading, panes, Footer(compact=True))
+        yield from (self.heading, panes, Footer())
 
     def on_mount(self) -> None:
         self.ui.attempt(self.watch_items, "items")
@@ -65,10 +69,10 @@ class Browser(Screen[None]):
         while self.is_attached:
             title, items = await self.ui.read(self.items)
             self.heading.update(title, layout=False)
-            if items != self.shown:
-                self.shown, top = items, self.list.scroll_y
+            if items != self.shown or self.wanted:
+                self.shown, top, chosen, self.wanted = items, self.list.scroll_y, self.chosen, ""
                 self.list.set_options(Option(text, id, disabled=id is None) for id, text in items)
-                self.list.scroll_y, self.list.highlighted = top, self.place([id for id, _ in items])
+                self.list.scroll_y, self.list.highlighted = top, self.place([id for id, _ in items], chosen)
                 self.on_option_list_option_highlighted()
             await asyncio.sleep(0.5)
 
@@ -77,7 +81,6 @@ class Browser(Screen[None]):
             await asyncio.sleep(0.04)  # a held key passes over many items
             self.details.update(await self.ui.read(partial(self.detail, id=self.chosen)) if self.chosen else "")
 
-        self.chosen = (option.id or "") if (option := self.list.highlighted_option) else ""
         self.ui.attempt(show, "detail")
 
     def action_search(self) -> None:

@@ -42,7 +42,7 @@ class Chat(Screen[None]):
 
     def __init__(self, ui: Ui, order: sessions.Order, session: str, first: str) -> None:
         super().__init__()
-        self.ui, self.session, self.first, self.busy = ui, session, first, False
+        self.ui, self.session, self.first, self.busy, self.ready = ui, session, first, False, asyncio.Event()
         self.order = replace(order, prompt=None, detached=True, warn=lambda text: ui.notify(text, markup=False))
         self.transcript, self.doing, self.status = Transcript(), Static(id="doing"), Static(id="status")
         self.prompt = Prompt(slash.HELP, self.action_enter)
@@ -51,7 +51,8 @@ class Chat(Screen[None]):
         yield from (self.transcript, self.doing, self.prompt.menu, self.prompt, self.status)
 
     def on_mount(self) -> None:
-        self.set_focus(self.prompt)  # at once, for the keys that were typed ahead
+        self.set_focus(self.prompt)
+        self.ready.set()
         self.open(self.session)
         self.call_after_refresh(self.ui.attempt, self.warm)
         self.action_enter(self.first)

@@ -15,12 +15,14 @@ from reprise.events.messages import Live
 from reprise.events.model import ModelFailed, ModelReplied, ModelRequested
 from reprise.events.record import Record
 from reprise.events.session import BranchStarted, TurnEnded
+from reprise.events.units import format_duration
 from reprise.projections.ledger import HANDLERS, Ledger
 from reprise.tools import sessions
 from reprise.tools.client import Client, DaemonGone
 from reprise.tools.ui import blocks
 
 PAGE = 40
+DOING = {"turn": "thinking", "compact": "compacting", "refine": "refining", "review": "reviewing a change"}
 
 
 def setup_line(config: Config, *gauges: str) -> Text:
@@ -94,8 +96,9 @@ class Feed:
         self.busy, state = bool(row.busy or working) and self.client.held(), row.status
         if self.busy:
             step = log.last(row.id, ModelRequested, CellStarted)
-            state = "running a cell" if step and isinstance(step.event, CellStarted) else "thinking"
-            state = f"{state} {time.time() - step.time:.0f}s" if step and row.status == "running" else row.status
+            if step and row.status == "running":
+                kind = step.event.purpose if isinstance(step.event, ModelRequested) else "cell"
+                state = f"{DOING.get(kind, 'running a cell')} {format_duration(max(0, int(time.time() - step.time)))}"
             state += f", {working} sub-agent(s) at work" * bool(working) + " (esc stops)"
         elif row.busy or state == "suspended":
             state = "suspended: /continue goes on"

@@ -1,6 +1,8 @@
 """The timeline: step through a session's events, see the state at each, and fork or rewind there."""
 
 import json
+import textwrap
+from functools import partial
 from pathlib import Path
 
 from rich.text import Text
@@ -45,7 +47,7 @@ def state(client: Client, record: Record, tab: str) -> list[Text]:
         end = next(iter(list(ends)), record)
     if tab == "Event":
         code = [python(start.event.code), Text()] if isinstance(start.event, CellStarted) else []
-        return code if code and end == start else [*code, plain(describe(end, None))]
+        return code if code and end == start else [*code, plain(textwrap.dedent(describe(end, None)))]
     if tab == "Files":
         trees = [Moment.of(log, id).files().tree for id in (log.find(record.session).first, start.id, end.id)]
         earlier, step = (plain(Checkpoints(client.home.checkpoints).patch(*trees[n : n + 2]) or "none") for n in (0, 1))
@@ -73,13 +75,13 @@ class Timeline(Browser):
         Binding("right", "turn(1)", "details", key_display="←→", priority=True),
         Binding("r", "travel('rewind')", "rewind here"),
         Binding("f", "travel('fork')", "fork here"),
-        Binding("home", "jump(1)", "first", priority=True),
-        Binding("end", f"jump({END})", "last", priority=True),
+        Binding("home", "jump(1)", show=False, priority=True),
+        Binding("end", f"jump({END})", show=False, priority=True),
     ]
 
     def __init__(self, ui: Ui, at: int) -> None:
         super().__init__(ui)
-        self.tab, self.centre, self.chosen = 0, at or END, str(at or END)
+        self.tab, self.centre, self.wanted = 0, at or END, str(at or END)
 
     def items(self, client: Client) -> tuple[Text, Items]:
         log, row, items = client.log, client.log.find(self.ui.chat.session), Items()
@@ -96,8 +98,8 @@ class Timeline(Browser):
                 items.append((str(record.id), Text.assemble((f"{record.id:>5}  ", "dim"), one_line(text, style))))
         return Text.assemble(("Timeline  ", "bold"), one_line(row.name)), items
 
-    def place(self, ids: list[str | None]) -> int | None:
-        return max(0, sum(int(id or 0) <= int(self.chosen or END) for id in ids) - 1)
+    def place(self, ids: list[str | None], wanted: str) -> int | None:
+        return max(0, sum(int(id or 0) <= int(wanted or END) for id in ids) - 1)
 
     def detail(self, client: Client, id: str) -> Text:
         tabs = Text.assemble(*((f" {name} ", "reverse" if n == self.tab else "dim") for n, name in enumerate(TABS)))
@@ -108,8 +110,9 @@ class Timeline(Browser):
         self.on_option_list_option_highlighted()
 
     def action_jump(self, event: int) -> None:
-        self.centre, self.chosen, self.shown = event, str(event), []
+        self.centre, self.wanted = event, str(event)
         self.on_mount()
 
     def action_travel(self, how: str) -> None:
-        self.ui.attempt(lambda: travel(self.ui, how, int(self.chosen)))
+        if self.chosen and not self.wanted:
+            self.ui.attempt(partial(travel, self.ui, how, int(self.chosen)))
