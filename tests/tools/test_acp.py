@@ -1,0 +1,198 @@
+"""`reprise acp`, driven by the SDK's own client."""
+
+import asyncio
+import contextlib
+import inspect
+import os
+import signal
+import sys
+import threading
+
+import acp
+import pytest
+from acp import schema
+
+from support import strict_api
+from support.strict_api import cell, fail, say
+from support.user import COMMAND, by_task, in_order, steps, until
+
+FOR_EVER = "print('tick', flush=True); import time; time.sleep(600)"
+SERVER = """
+import os
+from mcp.server import MCPServer
+server = MCPServer("sums")
+@server.tool()
+def add(a: int) -> int:
+    return a + int(os.environ["OFFSET"])
+server.run()
+"""
+
+
+class Editor:
+    def __init__(self, user):
+        self.cwd, self.updates = str(user.workspace), []
+
+    async def session_update(self, session_id, update, **_):
+        self.updates.append((session_id, update))
+
+    def of(self, kind, session=None):
+        return [update for id, update in self.updates if update.session_update == kind and session in (None, id)]
+
+    def text(self, kind="agent_message_chunk", session=None):
+        return "".join(update.content.text for update in self.of(kind, session))
+
+    async def new(self, *servers):
+        return (await self.agent.new_session(cwd=self.cwd, mcp_servers=list(servers))).session_id
+
+    async def ask(self, session, text, *blocks):
+        return (
+            await self.agent.prompt(session_id=session, prompt=[schema.TextContentBlock(text=text), *blocks])
+        ).stop_reason
+
+    async def sees(self, text):
+        await asyncio.to_thread(until, lambda: text in repr([update for _, update in self.updates]))
+
+
+@contextlib.asynccontextmanager
+async def opened(user, *flags):
+    editor = Editor(user)
+    options = {"env": user.env, "transport_kwargs": {"stderr": None, "shutdown_timeout": 60}}
+    async with acp.spawn_agent_process(editor, COMMAND, "acp", *flags, **options) as (editor.agent, process):
+        assert (await editor.agent.initialize(protocol_version=1)).agent_capabilities.load_session
+        yield editor
+    assert process.returncode == 0
+
+
+def on_asyncio(test):
+    def plain(**fixtures):
+        asyncio.run(test(**fixtures))
+
+    plain.__signature__ = inspect.signature(test)
+    return plain
+
+
+@on_asyncio
+async def test_a_turn_is_shown_and_then_loaded_again(user):
+    user.play(steps("print(6 * 7, '```')", "1 / 0", say("It is 42.")))
+    link = schema.ResourceContentBlock(name="a b.py", uri="file:///src/a%20b.py")
+    note = schema.EmbeddedResourceContentBlock(
+        resource=schema.TextResourceContents(uri="file:///note.txt", text="unsaved é")
+    )
+    async with opened(user) as first:
+        session = await first.new()
+        assert await first.ask(session, "Look at ", link, note) == "end_turn"
+    assert "Look at [a b.py](/src/a b.py)\n\n/note.txt:\n```\nunsaved é\n```" in user.asked("turn")[0].first_text
+    async with opened(user) as second:
+        await second.agent.load_session(cwd=second.cwd, session_id=session, mcp_servers=[])
+        for editor in (first, second):
+            ended = [update for update in editor.of("tool_call_update") if update.status]
+            assert [update.tool_call_id for update in ended] == [call.tool_call_id for call in editor.of("tool_call")]
+            assert [update.status for update in ended] == ["completed", "failed"]
+            assert ended[0].content[1].content.text == "````\n42 ```\n````"
+            assert editor.text() == "It is 42."
+        assert (first.text("user_message_chunk"), second.text("user_message_chunk")[:7]) == ("", "Look at")
+        assert await second.ask(session, "More") == "end_turn"
+        assert second.text().startswith("It is 42.") and second.text().endswith("More")
+
+
+@on_asyncio
+async def test_a_reply_streams_before_it_is_complete(user, monkeypatch):
+    go_on = threading.Event()
+
+    def slowly(self, status, payload, *_, **__):
+        thought = b'{"type": "thinking_delta", "thinking": "Hmm."}}\n\nevent: content_block_delta\ndata: '
+        signed = b'{"type": "content_block_delta", "index": 0, "delta": '
+        payload = payload.replace(signed, signed + thought + signed, 1)
+        head, mark, tail = payload.partition(b"event: message_delta")
+        self.wfile.write(
+            b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ncontent-length: %d\r\n\r\n" % len(payload) + head
+        )
+        self.wfile.flush()
+        go_on.wait(60)
+        self.wfile.write(mark + tail)
+
+    monkeypatch.setattr(strict_api._Handler, "send", slowly)
+    user.play(steps(say("Hello there")))
+    async with opened(user) as editor:
+        turn = asyncio.create_task(editor.ask(await editor.new(), "go"))
+        await asyncio.to_thread(until, lambda: editor.text() == "Hello there", 50)
+        assert not turn.done() and editor.text("agent_thought_chunk") == "Hmm."
+        go_on.set()
+        assert await turn == "end_turn"
+        assert (editor.text("agent_thought_chunk"), editor.text()) == ("Hmm.", "Hello there")
+
+
+@on_asyncio
+async def test_one_session_is_cancelled_while_another_answers(user):
+    user.play(by_task(SLOW=steps(FOR_EVER, FOR_EVER, FOR_EVER), QUICK=steps(say("quick"))))
+    async with opened(user) as editor:
+        slow, quick = await editor.new(), await editor.new()
+        turn = asyncio.create_task(editor.ask(slow, "SLOW"))
+        await editor.sees("```\\ntick")
+        assert await editor.ask(quick, "QUICK") == "end_turn" and editor.text(session=quick) == "quick"
+        with pytest.raises(acp.RequestError, match="still answering"):
+            await editor.ask(slow, "again")
+        await editor.agent.cancel(session_id=slow)
+        assert await turn == "cancelled" and editor.of("tool_call_update", slow)[-1].status == "failed"
+        assert (await asyncio.gather(editor.ask(slow, "again"), editor.agent.cancel(session_id=slow)))[0] == "cancelled"
+        editor.updates.clear()
+        turn = asyncio.create_task(editor.ask(slow, "and the editor quits"))
+        await editor.sees("```\\ntick")
+    await asyncio.gather(turn, return_exceptions=True)
+    assert [row["status"] for row in user.rows("ls")] == ["stopped", "done"]
+
+
+@on_asyncio
+async def test_stop_reasons_and_errors_are_truthful(user):
+    async with opened(user, "--max-steps", "4") as editor:
+        endings = {
+            "max_turn_requests": in_order(*(cell(str(n)) for n in range(9))),
+            "refusal": in_order(say("", stop="refusal")),
+        }
+        for reason, policy in (endings | {"max_tokens": in_order(say("cut", stop="max_tokens"))}).items():
+            user.play(policy)
+            session = await editor.new()
+            assert await editor.ask(session, "go") == reason
+        assert "--max-steps" in editor.text()
+        user.play(in_order(fail(401)))
+        for words, request in {
+            "ANTHROPIC_API_KEY": editor.ask(session, "go"),
+            "is empty": editor.ask(session, " "),
+            "cannot hold image": editor.ask(
+                session, "go", schema.ImageContentBlock(data="AA==", mime_type="image/png")
+            ),
+            "not found": editor.ask("nothing", "go"),
+            "not a folder": editor.agent.new_session(cwd=editor.cwd + "/nowhere", mcp_servers=[]),
+            "no session": editor.agent.load_session(cwd=editor.cwd, session_id="nothing", mcp_servers=[]),
+            "open that folder": editor.agent.load_session(cwd=str(user.folder), session_id=session, mcp_servers=[]),
+        }.items():
+            with pytest.raises(acp.RequestError, match=words):
+                await request
+
+
+@on_asyncio
+async def test_the_editors_mcp_servers_reach_the_kernel(user):
+    user.play(steps("print(await mcp.sums.add(a=40))"))
+    offset = schema.EnvVariable(name="OFFSET", value="1002")
+    async with opened(user) as editor:
+        session = await editor.new(
+            schema.McpServerStdio(name="sums", command=sys.executable, args=["-c", SERVER], env=[offset])
+        )
+        assert await editor.ask(session, "go") == "end_turn"
+        assert "1042" in editor.text()
+
+
+@on_asyncio
+async def test_a_turn_outlives_a_killed_daemon_and_reports_a_shutdown(user):
+    user.play(steps(FOR_EVER, say("back"), FOR_EVER))
+    async with opened(user) as editor:
+        turn = asyncio.create_task(editor.ask(session := await editor.new(), "go"))
+        await editor.sees("```\\ntick")
+        os.killpg(os.getpgid(user.pid), signal.SIGKILL)  # its keeper too
+        assert await turn == "end_turn" and editor.text() == "back"
+        editor.updates.clear()
+        turn = asyncio.create_task(editor.ask(session, "again"))
+        await editor.sees("```\\ntick")
+        await asyncio.to_thread(user, "shutdown")
+        with pytest.raises(acp.RequestError, match="shut down"):
+            await turn
