@@ -1,0 +1,1 @@
+"""`reprise eval`: tasks, attempts, and what their scores say."""
