@@ -1,0 +1,289 @@
+"""The UI, driven by keys, against the real daemon and kernel."""
+
+import asyncio
+import contextlib
+import functools
+import os
+import subprocess
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from reprise.events.messages import Live
+from reprise.tools.bench.ui import terminal
+from reprise.tools.sessions import Order
+from reprise.tools.ui import blocks
+from reprise.tools.ui.app import Ui
+from support.strict_api import cell, say
+from support.user import COMMAND, by_task, in_order, steps
+
+WAIT = "import os, time\nprint('so', 'far', flush=True)\nwhile not os.path.exists('go'): time.sleep(0.02)"
+
+
+class Screen:
+    def __init__(self, ui, pilot):
+        self.ui, self.press = ui, pilot.press
+
+    @property
+    def text(self):
+        return "\n".join(strip.text for strip in self.ui.screen._compositor.render_strips())
+
+    async def until(self, condition):
+        deadline = time.monotonic() + 60
+        while not condition():
+            assert not self.ui.fault, repr(self.ui.fault)
+            assert time.monotonic() < deadline, self.text
+            await asyncio.sleep(0.03)
+
+    async def shows(self, *texts):
+        await self.until(lambda: all(text in self.text for text in texts))
+
+    async def enter(self, text, *shown):
+        self.ui.screen.focused.insert(text) if self.ui.screen is self.ui.chat else await self.press(*text)
+        await self.press("enter")
+        await self.shows(*shown)
+
+
+@pytest.fixture
+def opened(user, monkeypatch):
+    monkeypatch.chdir(user.workspace)
+    for name in [name for name in os.environ if name.startswith("ANTHROPIC_")]:
+        monkeypatch.delenv(name)
+    for name, value in user.env.items():
+        monkeypatch.setenv(name, value)
+
+    @contextlib.asynccontextmanager
+    async def opened(name="", size=(100, 40)):
+        session = next(row["id"] for row in user.rows("ls") if row["name"] == name) if name else ""
+        ui = Ui(user.home, Order(name="main"), session)
+        async with ui.run_test(size=size, notifications=True) as pilot:
+            yield Screen(ui, pilot)
+        ui.orders.thread.shutdown()
+        assert not ui.fault
+
+    return opened
+
+
+def on_asyncio(test):
+    return functools.wraps(test)(lambda **fixtures: asyncio.run(test(**fixtures)))
+
+
+@on_asyncio
+async def test_live_output_steering_and_work_that_outlives_the_ui(user, opened):
+    user.play(steps(WAIT))
+    async with opened() as screen:
+        await screen.enter("begin", "> begin", "so far", "running a cell", "of $20", "context ")
+        await screen.enter("turn left", "> turn left")
+    assert user.rows("ls")[0]["status"] == "running"
+    (user.workspace / "go").touch()
+    assert "turn left" in user("wait", "main").stdout
+
+
+@on_asyncio
+async def test_escape_stops_and_settings_change_without_going_on(user, opened):
+    user.play(steps(WAIT, say("carried on")))
+    (user.folder / "data").mkdir()
+    async with opened() as screen:
+        await screen.enter("begin", "so far")
+        await screen.press("escape")
+        await screen.shows("main · stopped")
+        await screen.enter("/effort low", "set --effort low")
+        await screen.enter("/allow write ../data", "sandboxed +paths")
+        await screen.enter("/effort hard", "'hard' is not one of")
+        await screen.enter("/modle x", "Did you mean /model?")
+        assert not user.events("main", "continue_requested")
+        assert user.events("main", "config_changed")[-1]["data"]["config"]["effort"] == "low"
+        await screen.enter("/continue", "● carried on")
+
+
+@on_asyncio
+async def test_long_output_folds_and_errors_do_not(user, opened):
+    user.play(steps("for n in range(20): print('row', n)", "for n in range(12): print('bad', n)\n1 / 0", say("over")))
+    async with opened(size=(100, 80)) as screen:
+        await screen.enter("begin", "● over", "12 more lines", "row 19", "bad 6", "ZeroDivisionError")
+        assert "row 10" not in screen.text
+        await screen.press("ctrl+o")
+        await screen.shows("row 10")
+
+
+@on_asyncio
+async def test_markup_html_and_escapes_stay_text(user, opened):
+    nasty = "[red]a[/red] [/] <b>b</b> \x1b]0;title\x07\x1b[2Jc"
+    user.play(steps(f"print({nasty!r})", say(f"{nasty} <http://example.com/%1b[2J> &#12;\n\n<script>d</script>")))
+    async with opened() as screen:
+        await screen.enter("[bold]go", "> [bold]go", "<script>d</script>", "main · done")
+        assert screen.text.count("[red]a[/red] [/] <b>b</b> c") == 2
+        for key, title in (("ctrl+t", "Timeline"), ("ctrl+g", "Agents")):
+            assert screen.text.replace("\n", "").isprintable()
+            await screen.press(key)
+            await screen.shows(title, "[red]a[/red] [/] <b>b</b> c")
+            await screen.press("escape")
+
+
+def test_a_reply_is_drawn_while_it_streams():
+    live = Live(1, "Half a **sent**ence", "hidden now", '{"code": "x = \\"a\\"\\nprint(')
+    lines = [line.text.rstrip() for block in blocks.of_live(live) for line in block(40, False)]
+    assert lines == ["", "● Half a sentence", "", '» x = "a"', "  print("]
+
+
+@on_asyncio
+async def test_input_completion_history_and_own_python(user, opened):
+    (user.workspace / "src").mkdir()
+    (user.workspace / "src/parser.py").touch()
+    user.play(steps(say("fine")))
+    async with opened() as screen:
+        await screen.press(*"see @pars", "tab", "ctrl+j", *"ok", "enter")
+        await screen.shows("● fine")
+        await screen.enter("/py print(6 * 7)", "└ 42")
+        await screen.press(*"/usa", "enter", "enter")
+        await screen.shows("TOKENS")
+    assert user.events("main", "message_received")[0]["data"]["text"] == "see @src/parser.py \nok"
+    assert user.events("main", "cell_started")[0]["data"] == {"tool_use": "", "code": "print(6 * 7)"}
+    async with opened() as screen:
+        await screen.until(lambda: screen.ui.chat.prompt.earlier)
+        await screen.enter("taken", "already a session named 'main'")
+        assert screen.ui.chat.prompt.text == "taken"
+        await screen.press("up", "up")
+        assert screen.ui.chat.prompt.text == "see @src/parser.py \nok"
+
+
+@on_asyncio
+async def test_autonomous_heartbeat_compact_and_export(user, opened):
+    user.play(steps(WAIT, "goal.complete('did it')", say("all done")))
+    user.answer("compact", say("a summary"))
+    async with opened() as screen:
+        await screen.enter("/autonomous don't give up --gate 'test -e go' --max-cost 3", "goal: don't give up", "of $3")
+        (user.workspace / "go").touch()
+        await screen.shows("gate: test -e go", "main · done")
+        await screen.until(lambda: "goal:" not in screen.text.split("main · done")[1])
+        await screen.enter("/heartbeat 1h look again", "first fires")
+        await screen.enter("/compact", "compacting the conversation")
+        await screen.enter("/export run.jsonl", "wrote run.jsonl")
+    assert [row["text"] for row in user.rows("schedule", "list")] == ["look again"]
+
+
+@on_asyncio
+async def test_a_long_session_loads_its_tail_and_pages_back(user, opened):
+    user.cells(*(f"print('out', {n})" for n in range(45)), flags=["--name", "long"])
+    async with opened("long", size=(100, 24)) as screen:
+        await screen.shows("out 44")
+        assert len(screen.ui.chat.transcript.blocks) == 40
+        for _ in range(200):
+            if "session long" not in screen.text:
+                await screen.press("pageup")
+        await screen.shows("> go", "out 0")
+
+
+@on_asyncio
+async def test_the_timeline_shows_each_state_and_rewinds_and_forks(user, opened):
+    note = user.workspace / "note"
+    user.play(steps("open('note', 'w').write('one')", "open('note', 'w').write('three')", say("over")))
+    user("run", "begin", "--name", "main")
+    first = user.events("main", "cell_finished")[0]["id"]
+    async with opened("main") as screen:
+        await screen.press("ctrl+t")
+        await screen.shows("done: over")
+        await screen.press("up", "right")
+        await screen.shows("3 message(s)")
+        await screen.press("right")
+        await screen.shows("-one", "+three")
+        await screen.press("up", "up", "r")
+        await screen.shows(f"Rewind to event {first}?", "restore note")
+        await screen.press("y")
+        await screen.shows("undo with: /rewind")
+        assert note.read_text() == "one" and "three" not in screen.text
+        await screen.enter(screen.text.split("undo with: ")[1].split("\n")[0].strip(), "Rewind to event")
+        await screen.press("y")
+        await screen.shows("● over")
+        await screen.enter(f"/fork {first}", "Fork into")
+        await screen.enter("../copy", "waits in")
+    assert (note.read_text(), (user.folder / "copy/note").read_text()) == ("three", "one")
+
+
+@on_asyncio
+async def test_the_agents_view_groups_searches_and_acts(user, opened):
+    parent = steps("await rlm('CHILD', name='kid')")
+    user.play(by_task(BUSY=parent, CHILD=steps(WAIT), LOOP=in_order(cell("1")), DONE=steps(say("a"), say("b"))))
+    user("run", "DONE", "--name", "ended")
+    user("run", "LOOP", "--name", "capped", "--max-steps", 1, code=3)
+    user("run", "BUSY", "--name", "busy", "--detach")
+    async with opened() as screen:
+        await screen.press("ctrl+g")
+        await screen.shows("└ kid")
+        order = ["Running", "● busy", "└ kid", "Waiting for you", "● capped", "Finished", "● ended"]
+        assert sorted(order, key=screen.text.index) == order
+        await screen.press("s")
+        await screen.shows("Finished (2)")
+        await screen.press("slash")
+        await screen.enter("END")
+        await screen.until(lambda: "capped" not in screen.text and "● ended" in screen.text)
+        await screen.press("r")
+        await screen.enter("ended-well", "● ended-well")
+        await screen.press("m")
+        await screen.enter("-more")
+        await screen.enter("", "> -more", "● b", "ended-well · done")
+
+
+@on_asyncio
+async def test_the_harness_view_shows_evidence_and_judges(user, opened):
+    user.configure('[refine]\napprove = "user"\n')
+    for name in ("first", "second"):
+        user.cells(f"harness.memory.create('{name}', 'a lesson')")
+    async with opened() as screen:
+        await screen.press("ctrl+g")
+        await screen.shows("Waiting for you (2)")
+        await screen.press("escape", "ctrl+l")
+        await screen.shows("Proposed (2)", "+a lesson", "evidence: event", "harness.memory.create('second'")
+        await screen.press("x")
+        await screen.enter("no", "Proposed (1)")
+        await screen.press("home", "a")
+        await screen.shows("Entries (1)")
+        user("harness", "add", "memory", "third", "mine")
+        await screen.shows("Entries (2)")
+        await screen.press("r")
+        await screen.shows("History (4)")
+    assert user.entries() == {"first": "a lesson"}
+    assert "rejected" in [change["status"] for change in user.rows("harness", "history")]
+
+
+@on_asyncio
+async def test_a_first_start_without_a_key_says_what_to_do(user, opened, monkeypatch):
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    user.play(steps(say("hello")))
+    async with opened() as screen:
+        await screen.shows("Type /login")
+        await screen.enter("/login", "Paste your API key")
+        await screen.enter("sk-test-secret")
+        await screen.until(user.home.keys.exists)
+        await screen.enter("hi", "● hello")
+        assert "sk-test-secret" not in screen.text
+
+
+def test_the_command_in_a_terminal_keeps_what_is_typed_ahead_and_pasted(user):
+    user.play(steps(say("heard")))
+    rig = SimpleNamespace(command=[COMMAND], workspace=user.workspace, env=user.env)
+    with terminal(rig, "--name", "main") as typed:
+        typed("early", "early")
+        typed("\x1b[200~ one\rtwo\x1b[201~\r", "heard")
+        typed("\x11", "reprise attach main")
+    assert user.events("main", "message_received")[0]["data"]["text"] == "early one\ntwo"
+
+
+def test_slips_and_no_terminal_are_usage_errors(user):
+    assert "Did you mean `reprise status`" in user("stauts", code=2).stderr
+    for arguments in ([], ["fix the test"], ["--max-cost", 1, "fix it"]):
+        assert "use `reprise run PROMPT`" in user(*arguments, code=2).stderr
+
+
+def test_bash_completes_commands_and_session_names(user):
+    user("run", "go", "--name", "parser")
+
+    def offers(line):
+        script = f'eval "$(reprise completion bash)"; COMP_WORDS=({line}); COMP_CWORD={len(line.split()) - 1}'
+        script += "; _reprise_completion reprise; echo ${COMPREPLY[@]}"
+        return subprocess.check_output(["bash", "-c", script], env=user.env, text=True).split()
+
+    assert offers("reprise att") == ["attach"]
+    for line in ("reprise attach pa", "reprise --resume p", "reprise schedule list p"):
+        assert offers(line) == ["parser"]
