@@ -89,6 +89,7 @@ async def serve(
     context.set(zmq.MAX_SOCKETS, OPEN_FILES)
     with socket_folder(home) as sockets, trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
         async with open_system(home, context, sockets, environs, tuning) as runtime:
+            runtime.models.owns_process = True
             card = Card(os.getpid(), VERSION, f"ipc://{sockets}/control", secrets.token_hex(16))
             socket = Socket(context, zmq.ROUTER)
             socket.raw.bind(card.address)

@@ -59,7 +59,10 @@ class Sandboxes:
                         private=[self._home.folder, self._sockets],
                         # A read-only agent must not be able to plant code where a writing one will run it.
                         scratch=self._home.tree(tree) / ("scratch-read-only" if rights.read_only else "scratch"),
-                        readable=[self._home.store(tree).folder, *user_skill_folders(self._environs[tree])],
+                        readable=[
+                            self._home.store(tree).folder,
+                            *user_skill_folders(self._environs[tree], rights.hidden),
+                        ],
                         packages_in=self._home,
                     )
                     if sandbox.proxy:

@@ -11,6 +11,7 @@ import zmq
 from reprise.actors.janitor import keep_under_cap
 from reprise.actors.journal import Journal
 from reprise.actors.models import Models
+from reprise.actors.models.clients import open_clients
 from reprise.actors.post import Post
 from reprise.actors.refiner.actor import Refiner
 from reprise.actors.runtime import JOURNAL, REFINER, Runtime
@@ -38,7 +39,7 @@ async def open_system(
     A simulation replaces the world outside the actors, through `launch` and `adapt`.
     """
     writer = Writer(home.log)
-    async with _closing(writer), launch(context, sockets) as launcher, trio.open_nursery() as services:
+    async with open_clients(), _closing(writer), launch(context, sockets) as launcher, trio.open_nursery() as services:
         async with trio.open_nursery() as actors:
             supervisor = Supervisor(actors)
             post = Post(context, supervisor.start)

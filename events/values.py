@@ -20,6 +20,7 @@ class Rights(Value, frozen=True):
     allow_write: tuple[str, ...] = ()
     allow_read: tuple[str, ...] = ()
     allow_hosts: tuple[str, ...] = ()
+    hidden: tuple[str, ...] = ()  # even inside a folder that cells may read
     packages: tuple[str, ...] = ()  # requirements, installed for the kernel alone
     mcp: tuple[str, ...] = ()  # the names of MCP servers
     python_path: tuple[str, ...] = ()  # in a fork: its own code, ahead of an editable install of the origin's

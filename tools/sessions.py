@@ -67,6 +67,7 @@ class Order:
     mcp: dict[str, dict[str, Any]] = field(default_factory=dict)  # more servers, as in `.mcp.json`
     environment: bool = False  # an eval attaches one, for the kernel's `env` to call
     detached: bool = False
+    hidden: tuple[str, ...] = ()  # real paths to keep from cells
     harness: Path | None = None  # an exported H to use, frozen
     warn: Callable[[str], None] = lambda warning: None
 
@@ -174,7 +175,9 @@ def start(client: Client, folder: Path, order: Order) -> str:
     )
     config = configure(configure(config, values), order.flags)
     servers = mcp_servers(client, project, order)
-    config = replace(config, rights=replace(config.rights, mcp=_callable(servers, order.environment)))
+    config = replace(
+        config, rights=replace(config.rights, hidden=order.hidden, mcp=_callable(servers, order.environment))
+    )
     if unset := [name for name in config.rights.env if name not in os.environ]:
         order.warn(f"{', '.join(unset)}: not set here, so cells will not have it either")
     client.home.create()

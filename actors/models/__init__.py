@@ -14,7 +14,9 @@ from reprise.events.model import ModelFailed, ModelReplied
 from reprise.events.text import encodable
 
 
-def _import(name: str) -> ModuleType:
+def _import(name: str, owns_process: bool) -> ModuleType:
+    if not owns_process:
+        return importlib.import_module(f"{__name__}.{name}")
     gc.disable()  # an SDK makes many objects and frees none
     try:
         return importlib.import_module(f"{__name__}.{name}")
@@ -27,12 +29,15 @@ class Models:
     def __init__(self) -> None:
         self._providers: dict[str, ModuleType] = {}
         self._loading = trio.Lock()
+        self.owns_process = False  # only the daemon may tune the collector
 
     async def complete(self, exchange: Exchange) -> None:
         name = "scripted" if exchange.model.startswith("script:") else "anthropic"
         if name not in self._providers:
             async with self._loading:  # an SDK takes most of a second to import, so the daemon does not wait for it
-                self._providers[name] = self._providers.get(name) or await trio.to_thread.run_sync(_import, name)
+                self._providers[name] = self._providers.get(name) or await trio.to_thread.run_sync(
+                    _import, name, self.owns_process
+                )
         await self._providers[name].complete(exchange)
 
     async def call(self, call: int, exchange: Exchange, scope: trio.CancelScope) -> ModelReplied | ModelFailed:

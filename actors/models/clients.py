@@ -1,25 +1,44 @@
 """SDK clients that are set up by the environment of the user's command, not the daemon's."""
 
+import contextlib
 import os
-from collections.abc import Callable
-from functools import lru_cache
-from typing import TypeVar, cast
+from collections.abc import AsyncIterator, Callable
+from typing import Any, TypeVar, cast
+
+import trio
 
 from reprise.actors.models.exchange import ServiceFault
 
 Client = TypeVar("Client")
+MAX_CLIENTS = 32
+_CLIENTS = trio.lowlevel.RunVar[dict[object, Any]]("clients")  # connections belong to one run of the actors
+
+
+@contextlib.asynccontextmanager
+async def open_clients() -> AsyncIterator[None]:
+    _CLIENTS.set(clients := dict[object, Any]())
+    try:
+        yield
+    finally:
+        with trio.move_on_after(5, shield=True):
+            for client in clients.values():
+                await client.close()
 
 
 def client_for(connect: Callable[[], Client], prefix: str, environ: dict[str, str]) -> Client:
     """Trees with the same keys, endpoint, proxy and certificates share a client, and so its connections."""
     relevant = [(k, v) for k, v in environ.items() if k.startswith((prefix, "SSL_CERT_")) or k[-6:].upper() == "_PROXY"]
-    return cast(Client, _build(connect, frozenset(relevant)))
+    clients, key = _CLIENTS.get(), (connect, frozenset(relevant))
+    clients[key] = clients.pop(key, None) or _build(*key)
+    if len(clients) > MAX_CLIENTS:
+        del clients[next(iter(clients))]  # not closed, since a call may still be using it
+    return cast(Client, clients[key])
 
 
-@lru_cache(maxsize=32)
 def _build(connect: Callable[[], object], variables: frozenset[tuple[str, str]]) -> object:
-    # The SDKs and their HTTP library read `os.environ` once, as a client is built. The daemon's own has none of these.
-    os.environ.update(variables)
+    # The SDKs and their HTTP library read `os.environ` once, as a client is built.
+    before = {name: os.environ.get(name) for name, value in variables if os.environ.get(name) != value}
+    os.environ.update({name: value for name, value in variables if name in before})
     try:
         return connect()
     except Exception as error:  # a bad URL, proxy or certificate file, each with an exception of its own
@@ -27,6 +46,6 @@ def _build(connect: Callable[[], object], variables: frozenset[tuple[str, str]])
         raise ServiceFault(
             "fatal", f"cannot set up the connection to the model service ({error}): check {names}"
         ) from error
-    finally:
-        for name, _ in variables:
-            del os.environ[name]
+    finally:  # in-process, this is the caller's environment
+        for name, old in before.items():
+            os.environ.pop(name) if old is None else os.environ.update({name: old})

@@ -1,17 +1,22 @@
 """Prices and context windows, from genai-prices' bundled data."""
 
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
-import genai_prices
 from msgspec.structs import replace
 
 from reprise.actors.deciders.budget import Price
 from reprise.events.model import Usage
 
+if TYPE_CHECKING:
+    import genai_prices
+
 _BUCKET = 50_000  # price tiers start at multiples of this many input tokens
 
 
-def _calculate(model: str, usage: Usage) -> genai_prices.types.PriceCalculation | None:
+def _calculate(model: str, usage: Usage) -> "genai_prices.types.PriceCalculation | None":
+    import genai_prices  # with pydantic and an HTTP library, it would be 40% of the daemon's start
+
     counted = genai_prices.Usage(
         input_tokens=usage.input + usage.cache_write + usage.cache_read,  # it counts cached tokens as input too
         cache_write_tokens=usage.cache_write,

@@ -18,9 +18,9 @@ def _named(folder: Path, *names: str) -> list[Path]:
     return [path for spelling in spellings if (path := folder / spelling).is_file()]
 
 
-def user_skill_folders(environ: Mapping[str, str]) -> list[Path]:
+def user_skill_folders(environ: Mapping[str, str], hidden: tuple[str, ...] = ()) -> list[Path]:
     folders = (Path(environ["HOME"], name) for name in SKILL_FOLDERS if "HOME" in environ)
-    return [folder.resolve() for folder in folders if folder.is_dir()]
+    return [folder.resolve() for folder in folders if folder.is_dir() and str(folder.resolve()) not in hidden]
 
 
 def skill_files(folders: list[Path]) -> Iterator[Path]:

@@ -28,7 +28,7 @@ class Library:
         paths = instructions.project_files(Path(config.rights.workspace), Path(config.cwd))
         if not config.frozen_harness:
             paths += instructions.skill_files(
-                instructions.user_skill_folders(self.runtime.environs.get(caller.tree, {}))
+                instructions.user_skill_folders(self.runtime.environs.get(caller.tree, {}), config.rights.hidden)
             )
         for path in paths:
             try:

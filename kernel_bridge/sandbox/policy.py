@@ -132,7 +132,7 @@ class Policy:
             self.paths[self.workspace] = "read" if rights.read_only else "write"
             self._hide([rights.workspace])
             self._grant((p for p in rights.allow_read if within(os.path.dirname(p), rights.workspace)), "read")
-        self._hide(self.private)
+        self._hide([*self.private, *rights.hidden])
         for own in toolchains.own_files():
             real, links = resolve(own)
             self.links |= links
