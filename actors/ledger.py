@@ -9,8 +9,11 @@ from reprise.actors.deciders.budget import MAX_CALLS, grant
 from reprise.actors.models import prices
 from reprise.actors.post import Mailbox
 from reprise.actors.runtime import Runtime
+from reprise.events.config import Endpoint
 from reprise.events.messages import Deliver, Leave, Observe, Reply, Reserve
 from reprise.events.model import CallDropped, CallGranted
+from reprise.events.record import Record
+from reprise.events.session import BranchStarted, ConfigChanged, SessionCreated
 from reprise.projections.ledger import HANDLERS, Hold, Ledger
 
 IDLE_S = 60.0
@@ -19,10 +22,11 @@ NAP_S = 30.0  # the wall clock is read at least this often, because a laptop may
 
 class LedgerActor:
     def __init__(self, runtime: Runtime, mailbox: Mailbox, tree: str) -> None:
-        self.runtime, self.mailbox = runtime, mailbox
+        self.runtime, self.mailbox, self.tree = runtime, mailbox, tree
+        self.endpoints: dict[str, Endpoint] = {}
         self.ledger, self.loaded = Ledger(), 0
         for record in runtime.log.tree(tree, types=HANDLERS):
-            self.ledger.apply(record)
+            self.apply(record)
             self.loaded = record.id
         # An agent's next step goes before llm() calls, of which there may be thousands.
         self.steps: dict[int, Reserve] = {}
@@ -40,13 +44,18 @@ class LedgerActor:
                 elif isinstance(message, Leave):
                     return self.runtime.post.offer(message.reply_to, Reply())
                 elif isinstance(message, Observe) and message.record.id > self.loaded:
-                    self.ledger.apply(message.record)
+                    self.apply(message.record)
                     if isinstance(event := message.record.event, CallDropped):
                         self.forget(event.call)
             if self.mailbox.empty:
                 self.serve()
                 if nap.cancelled_caught and not (self.steps or self.maps or self.ledger.holds):
                     return
+
+    def apply(self, record: Record) -> None:
+        self.ledger.apply(record)
+        if record.session == self.tree and isinstance(record.event, SessionCreated | ConfigChanged | BranchStarted):
+            self.endpoints = record.event.config.endpoints
 
     def queue(self) -> Iterator[Reserve]:
         return itertools.chain(self.steps.values(), itertools.islice(self.maps.values(), MAX_CALLS))
@@ -61,7 +70,8 @@ class LedgerActor:
         while served and len(self.ledger.holds) < MAX_CALLS:
             served = False
             for request in list(self.queue()):
-                if answer := grant(self.ledger, request, prices.worst_case(request.model, request.input_tokens), now):
+                model = prices.listing(request.model, self.endpoints, self.runtime.environs.get(self.tree, {}))
+                if answer := grant(self.ledger, request, prices.worst_case(model, request.input_tokens), now):
                     if isinstance(answer, CallGranted):
                         self.ledger.holds[request.call] = Hold(
                             request.session, answer.reserved, request.purpose == "turn"

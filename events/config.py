@@ -1,11 +1,15 @@
 """How a session is set up. A session logs this whole, so later edits to settings files never alter it."""
 
+import re
+from collections.abc import Mapping
 from typing import Any, Literal
 
 from reprise.events.values import Rights, Value
 
 Effort = Literal["", "low", "medium", "high", "xhigh", "max"]
 Schema = dict[str, Any]
+OPENAI_URL = "https://api.openai.com/v1"
+ENDPOINT_NAME = r"[A-Za-z][\w-]*"
 
 
 class Limits(Value, frozen=True):
@@ -30,8 +34,27 @@ class Refining(Value, frozen=True):
 class Endpoint(Value, frozen=True):
     """An OpenAI-compatible server that a model names as `ENDPOINT:MODEL`."""
 
-    url: str
+    url: str = ""  # only `openai` may have none: it then follows the environment, as its key does
     key_env: str = ""  # the variable that holds its key
+    api: Literal["chat", "responses"] = "chat"
+
+
+def provider(model: str) -> str:
+    """`script`, `openai` or an endpoint's name. A model of Anthropic's has none."""
+    return found[1] if (found := re.match(f"({ENDPOINT_NAME}):", model)) else ""
+
+
+def address(model: str, endpoints: Mapping[str, Endpoint], environ: Mapping[str, str]) -> str:
+    """The base URL of a model that speaks one of OpenAI's APIs."""
+    url = endpoints.get(name := provider(model), Endpoint()).url
+    return url or (environ.get("OPENAI_BASE_URL") or OPENAI_URL if name == "openai" else "")
+
+
+def unknown_endpoint(model: str, endpoints: Mapping[str, Endpoint]) -> str:
+    if (name := provider(model)) in ("", "script", "openai", *endpoints):
+        return ""
+    known = ", ".join(dict.fromkeys(["openai", *endpoints]))
+    return f"the model {model!r} names no known endpoint ({known}): add [endpoints.{name}] to the settings"
 
 
 class Config(Value, frozen=True):

@@ -10,9 +10,11 @@ from reprise.events.kernel import CellFinished, CellSkipped
 from reprise.events.model import Block, ModelFailed, ModelReplied, ModelRequested
 from reprise.events.record import Record
 from reprise.events.session import ContextOpened, SessionCreated, TextAppended
+from reprise.projections import dialects
+from reprise.projections.dialects import THINKING as THINKING
 
 CUT_SHORT = ("max_tokens", "model_context_window_exceeded")
-THINKING = ("thinking", "redacted_thinking")
+NO_IMAGES = "the model takes no images, so they are left out from now on"
 IMAGE_BYTES = 5000  # an image counts as this much text
 
 
@@ -47,10 +49,21 @@ class Request(msgspec.Struct, frozen=True):
     messages: list[bytes]
     count: int
     tail: list[bytes]
+    tokens: int  # an estimate, for a service that reports none
+    call_ids: set[str]
+    views: dict[str, list[bytes]] | None  # None if the messages go as they are
 
     def body(self) -> bytes:
-        messages = b",".join(self.messages[: self.count] + self.tail)
-        return b"".join((encode(self.options)[:-1], self.prompt, b',"messages":[', messages, b"]}"))
+        options, messages, tail, first = self.options, self.messages, self.tail, list[bytes]()
+        if self.views is not None:
+            view = self.views.setdefault(f"{dialects.origin(options)} {options.get('blind')}", [])
+            view += (dialects.convert(options, item) for item in messages[len(view) : self.count])
+            messages, tail = view, [dialects.convert(options, item) for item in tail]
+        if "api" in options:
+            head, first = dialects.opening(options, self.prompt)
+        else:
+            head = encode(options)[:-1] + self.prompt + b',"messages":['
+        return b"".join((head, b",".join(first + messages[: self.count] + tail), b"]}"))
 
 
 class Conversation(msgspec.Struct):
@@ -64,6 +77,12 @@ class Conversation(msgspec.Struct):
     size_bytes: int = 0
     images: int = 0
     window: int = 0
+    sent: dict[int, ModelRequested] = {}  # by call, while it is on the wire
+    windows: dict[str, int] = {}  # by model, as its service named it in a refusal
+    blind: set[str] = set()  # models that refused an image
+    mixed: bool = False  # some reply came from an API other than Anthropic's
+    call_ids: set[str] = set()  # of such replies, whose servers may repeat one
+    views: dict[str, list[bytes]] = {}  # a cache: `messages` so far, as each other API takes them
 
     @property
     def empty(self) -> bool:
@@ -77,12 +96,13 @@ class Conversation(msgspec.Struct):
 
     def request(self, options: dict[str, Any], question: str, fresh: bool) -> Request:
         asked = [message(b"user", [encode(text_block(question))])] if question else []
+        views, tokens = self.views if self.mixed or "api" in options else None, len(question) // 3 + 1
         if fresh:
-            return Request(options, b"", [], 0, asked)
-        if self.owed:  # a question cannot follow an unanswered tool call, so it goes before that reply
-            return Request(options, self.prompt, self.messages, len(self.messages) - 1, asked)
-        gathered = [message(b"user", self.gathering)] if self.gathering else []
-        return Request(options, self.prompt, self.messages, len(self.messages), gathered + asked)
+            return Request(options, b"", [], 0, asked, tokens, set(), views)
+        # A question cannot follow an unanswered tool call, so it goes before that reply.
+        count = len(self.messages) - bool(self.owed)
+        tail = ([message(b"user", self.gathering)] if self.gathering and not self.owed else []) + asked
+        return Request(options, self.prompt, self.messages, count, tail, tokens + self.tokens(3), self.call_ids, views)
 
     def whole(self) -> list[bytes]:
         return self.messages + ([message(b"user", self.gathering)] if self.gathering else [])
@@ -118,21 +138,31 @@ class Conversation(msgspec.Struct):
         self.gathering.append(self._count(text_block(event.text)))
 
     def on_model_requested(self, event: ModelRequested, record: Record) -> None:
+        self.sent[event.call] = event
         if event.purpose == "turn":
             self._seal()
 
     def on_model_replied(self, event: ModelReplied, record: Record) -> None:
+        self.sent.pop(event.call, None)
         if event.purpose != "turn":
             return
         if blocks := usable(event):
             self.messages.append(message(b"assistant", [self._count(block) for block in blocks]))
             self.owed = [block for block in blocks if block["type"] == "tool_use"]
+            self.mixed |= "origin" in blocks[0]
+            self.call_ids.update(block["id"] for block in self.owed if "origin" in block)
         self.window = min(self.window or event.window, event.window or self.window)
         if event.usage.tokens:
             self.measured_tokens, self.unmeasured_bytes = event.usage.tokens + event.usage.cache_read, 0
 
     def on_model_failed(self, event: ModelFailed, record: Record) -> None:
-        self.window = event.window or self.window
+        if not (sent := self.sent.pop(event.call, None)):
+            return
+        if event.message.startswith(NO_IMAGES):
+            self.blind.add(sent.options["model"])
+        if event.window:
+            self.windows[sent.options["model"]] = event.window
+            self.window = event.window if sent.purpose in ("turn", "compact") else self.window
 
     def on_cell_finished(self, event: CellFinished, record: Record) -> None:
         if not self.owed:  # the user's own cell
@@ -147,7 +177,7 @@ class Conversation(msgspec.Struct):
 
     def on_context_opened(self, event: ContextOpened, record: Record) -> None:
         kept = [decode(item) for item in self.whole()[-event.kept :]] if event.kept else []
-        self.messages, self.size_bytes, self.images = [], 0, 0
+        self.messages, self.views, self.size_bytes, self.images = [], {}, 0, 0
         self.measured_tokens, self.unmeasured_bytes = 0, len(self.prompt)
         self.gathering = [self._count(text_block(event.text))]
         for item in kept:

@@ -4,13 +4,14 @@ import math
 import operator
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
+import msgspec
 from msgspec.structs import replace
 
-from reprise.events.config import Config, Effort
+from reprise.events.config import ENDPOINT_NAME, Config, Effort, Endpoint, unknown_endpoint
 from reprise.events.errors import UsageError
 from reprise.events.home import Home, write_private
 from reprise.events.messages import Tuning
@@ -78,6 +79,30 @@ def model(raw: Any) -> str:
     return text(raw)
 
 
+def endpoint(name: str, raw: Any) -> Endpoint:
+    if not re.fullmatch(ENDPOINT_NAME, name) or name == "script":
+        raise UsageError(f"{name!r} cannot name an endpoint: use letters, digits and dashes")
+    if not isinstance(raw, dict) or raw.keys() - set(Endpoint.__struct_fields__):
+        raise UsageError(f"[endpoints.{name}] is a table that takes only url, key_env and api")
+    found = msgspec.convert({"api": default_api(str(raw.get("url")))} | raw, Endpoint)
+    if (found.url or name != "openai" or "api" not in raw) and not re.fullmatch(
+        r"https?://[^\s/@?#]+(/[^\s?#]*)?", found.url
+    ):
+        raise UsageError(f"{name} needs a url such as http://localhost:8000/v1, with no password or query in it")
+    names([found.key_env] if found.key_env else [])
+    return found
+
+
+def endpoints(raw: Any) -> dict[str, Endpoint]:
+    if not isinstance(raw, dict):
+        raise UsageError("write each endpoint as a table, [endpoints.NAME], in the settings file")
+    return {name: endpoint(name, table) for name, table in raw.items()}
+
+
+def default_api(url: str) -> str:
+    return "responses" if re.match(r"https://([\w-]+\.)?api\.openai\.com(:443)?(/|$)", url.lower()) else "chat"
+
+
 def names_endpoint(old: Any, new: Any) -> bool:
     return ":" in new
 
@@ -102,7 +127,16 @@ class Setting(NamedTuple):
 
 COUNT, DOLLARS = number(int, 1), number(float, 0.0001)
 TABLE = (
-    Setting("model", "model", text, DEFAULT_MODEL, names_endpoint, "M", "NAME, or script:FILE.py."),
+    Setting(
+        "model",
+        "model",
+        text,
+        DEFAULT_MODEL,
+        names_endpoint,
+        "M",
+        "NAME, openai:NAME, ENDPOINT:NAME or script:FILE.py.",
+    ),
+    Setting("endpoints", "endpoints", endpoints, {}, operator.ne, None, "Model servers: url, key_env and api of each."),
     Setting("effort", "effort", choice(*get_args(Effort)), "", never, "E", "low, medium, high, xhigh or max."),
     Setting("max_cost", "limits.cost", DOLLARS, 20.0, raises, "USD", "Dollars for the whole agent tree."),
     Setting(
@@ -268,7 +302,8 @@ def parse(raw: Values, folder: Path, label: Callable[[str], str]) -> Values:
 def _flat(raw: Values, prefix: str = "") -> Values:
     flat: Values = {}
     for key, value in raw.items():
-        flat |= _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+        nested = isinstance(value, dict) and key.lower() != "endpoints"
+        flat |= _flat(value, f"{prefix}{key}.") if nested else {prefix + key: value}
     return flat
 
 
@@ -311,7 +346,9 @@ def store(home: Home, name: str, raw: Any) -> None:
 
 
 def merged(old: Any, new: Any) -> Any:
-    """Lists add up. Any other value replaces the one before."""
+    """Lists and endpoints add up. Any other value replaces the one before."""
+    if isinstance(new, dict):
+        return old | new
     return tuple(dict.fromkeys(old + new)) if isinstance(new, tuple) else new
 
 
@@ -322,6 +359,16 @@ def configure(config: Config, values: Values) -> Config:
     if "model" in values:
         scripted = config.model.startswith("script:")
         config = replace(config, script=read_text(Path(config.model.removeprefix("script:"))) if scripted else "")
+    return config
+
+
+def connected(config: Config, environ: Mapping[str, str]) -> Config:
+    """Settle which API `openai:` speaks, since that shapes logged requests, and check the endpoints that are named."""
+    for name in (config.model, config.refine.model, config.refine.reviewer):
+        if fault := unknown_endpoint(name, config.endpoints):
+            raise UsageError(fault)
+    if (url := environ.get("OPENAI_BASE_URL")) and default_api(url) == "chat":
+        return replace(config, endpoints={"openai": Endpoint()} | config.endpoints)
     return config
 
 

@@ -9,6 +9,7 @@ from reprise.actors.deciders import compaction
 from reprise.actors.deciders.halting import answer, halt
 from reprise.actors.deciders.schemas import Misfit, parse
 from reprise.events.base import Decision
+from reprise.events.config import Endpoint, provider
 from reprise.events.model import (
     CallDenied,
     CallDropped,
@@ -30,21 +31,45 @@ from reprise.projections.session import Session
 # Claude 4.0 to 4.5 take a thinking budget and refuse adaptive thinking; later models do the reverse.
 _TAKES_A_BUDGET = re.compile(r"claude-(opus|sonnet|haiku)-4(-[015])?(-\d{8})?")
 THINKING_BUDGET = 4096
+_OPENAI_REASONS = re.compile(r"o\d|gpt-([5-9]|\d\d(?!-turbo))")
+_NEVER_REASONS = re.compile(r"(ft:)?(chat)?gpt-[34]")
 FIRST_ATTEMPTS, ATTEMPTS = 5, 12  # a service that has never answered is more likely misconfigured than down
 DETACHED_PATIENCE_S = 7 * 86_400
 
 
 def options(state: Session, plan: CallPlanned, max_tokens: int) -> dict[str, Any]:
+    effort = state.config.effort if plan.model == state.config.model else ""
+    if provider(plan.model) not in ("", "script"):
+        return _openai_options(state, plan, max_tokens, effort)
     chosen: dict[str, Any] = {"model": plan.model, "max_tokens": max_tokens, "stream": True}
     if not _TAKES_A_BUDGET.fullmatch(plan.model):
         chosen["thinking"] = {"type": "adaptive", "display": "summarized"}
     elif max_tokens > THINKING_BUDGET:
         chosen["thinking"] = {"type": "enabled", "budget_tokens": THINKING_BUDGET}
-    if state.config.effort and plan.model == state.config.model:
-        chosen["output_config"] = {"effort": state.config.effort}
+    if effort:
+        chosen["output_config"] = {"effort": effort}
     if not plan.fresh:
         chosen["cache_control"] = {"type": "ephemeral"}
     return chosen
+
+
+def _openai_options(state: Session, plan: CallPlanned, max_tokens: int, effort: str) -> dict[str, Any]:
+    """`fields` go into the body. The rest says how the conversation is written there."""
+    prefix, _, name = plan.model.partition(":")
+    api = state.config.endpoints.get(prefix, Endpoint(api="responses")).api
+    if window := state.conversation.windows.get(plan.model):  # such a server counts the reply's room as used
+        used = len(plan.question) // 2 + (0 if plan.fresh else state.conversation.tokens(bytes_per_token=2))
+        max_tokens = min(max_tokens, max(window * 19 // 20 - used, window // 8))
+    fields: dict[str, Any] = {"model": name, "stream": True}
+    if api == "chat":
+        fields["max_completion_tokens" if _OPENAI_REASONS.match(name) else "max_tokens"] = max_tokens
+        fields |= {"stream_options": {"include_usage": True}} | ({"reasoning_effort": effort} if effort else {})
+    else:
+        fields |= {"max_output_tokens": max_tokens, "store": False}
+        fields |= {} if _NEVER_REASONS.match(name) else {"include": ["reasoning.encrypted_content"]}
+        fields |= {"reasoning": {"effort": effort}} if effort else {}
+    blind = plan.model in state.conversation.blind
+    return {"model": plan.model, "max_tokens": max_tokens, "api": api, "blind": blind, "fields": fields}
 
 
 def on_call_granted(state: Session, event: CallGranted, record: Record) -> list[Decision]:
@@ -81,6 +106,8 @@ def on_model_replied(state: Session, event: ModelReplied, record: Record) -> lis
 def on_model_failed(state: Session, event: ModelFailed, record: Record) -> list[Decision]:
     if not (call := _wanted(state)):
         return []
+    if event.kind == "overflow" and _only_the_reply_overflowed(state, call, event.window):
+        return [RetryScheduled(event.call, call.plan.model, call.attempts + 1, state.now)]
     if event.kind == "overflow" and call.plan.purpose in ("turn", "compact"):
         return compaction.after_overflow(state, call.plan, event.message)
     if event.kind in ("overflow", "fatal", "cancelled"):
@@ -102,6 +129,12 @@ def on_model_failed(state: Session, event: ModelFailed, record: Record) -> list[
     if attempt >= (ATTEMPTS if state.calls.answered else FIRST_ATTEMPTS) and not patient:
         return _fail(state, call.plan, "failed", f"{event.message} (gave up after {attempt} attempts)")
     return [RetryScheduled(event.call, call.plan.model, attempt, state.now + wait_s)]
+
+
+def _only_the_reply_overflowed(state: Session, call: Call, window: int) -> bool:
+    """The window has just become known, and the next request will ask for a reply that fits in it."""
+    fits = call.reserved.input < window < call.reserved.input + call.reserved.output
+    return fits and call.attempts < 2 and provider(call.plan.model) not in ("", "script")
 
 
 def _wanted(state: Session) -> Call | None:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from reprise.actors.models import prices
 from reprise.actors.models.exchange import Exchange, ServiceFault
 from reprise.events.blobs import map_strings
+from reprise.events.config import unknown_endpoint
 from reprise.events.model import ModelFailed, ModelReplied
 from reprise.events.text import encodable
 
@@ -32,7 +33,9 @@ class Models:
         self.owns_process = False  # only the daemon may tune the collector
 
     async def complete(self, exchange: Exchange) -> None:
-        name = "scripted" if exchange.model.startswith("script:") else "anthropic"
+        if fault := unknown_endpoint(exchange.model, exchange.endpoints):
+            raise ServiceFault("fatal", fault)
+        name = {"": "anthropic", "script": "scripted"}.get(exchange.provider, "openai")
         if name not in self._providers:
             async with self._loading:  # an SDK takes most of a second to import, so the daemon does not wait for it
                 self._providers[name] = self._providers.get(name) or await trio.to_thread.run_sync(
@@ -48,15 +51,13 @@ class Models:
                 fault = ServiceFault("transient", "the reply ended before it was complete")
             except ServiceFault as error:
                 fault = error
-        usage = exchange.usage
+        usage, model = exchange.usage, prices.listing(exchange.model, exchange.endpoints, exchange.environ)
         if exchange.stop:
-            blocks, window = map_strings(exchange.blocks, encodable), prices.window(exchange.model)
-            return ModelReplied(
-                call, exchange.purpose, blocks, exchange.stop, prices.priced(exchange.model, usage), window
-            )
+            blocks, window = map_strings(exchange.blocks, encodable), prices.window(model)
+            return ModelReplied(call, exchange.purpose, blocks, exchange.stop, prices.priced(model, usage), window)
         # A broken stream never reports its output, so that is estimated from what arrived.
         output = min(
             max(usage.output, sum(map(len, exchange.so_far().values())) // 3), exchange.request.options["max_tokens"]
         )
-        usage = prices.priced(exchange.model, replace(usage, output=output))
+        usage = prices.priced(model, replace(usage, output=output))
         return ModelFailed(call, fault.kind, fault.message, usage, fault.retry_after_s, fault.window)

@@ -7,8 +7,8 @@ import anthropic
 import httpx2
 
 from reprise.actors.models.clients import client_for
-from reprise.actors.models.exchange import Exchange, ServiceFault
-from reprise.actors.models.faults import classify
+from reprise.actors.models.exchange import Exchange, ServiceFault, arguments
+from reprise.actors.models.faults import classify, malformed, unreachable
 from reprise.events.model import Usage
 
 KEY = "ANTHROPIC_API_KEY"
@@ -30,12 +30,11 @@ async def complete(exchange: Exchange) -> None:
     client = client_for(_connect, "ANTHROPIC_", exchange.environ)
     if not (client.api_key or client.auth_token or client.credentials):
         raise ServiceFault("fatal", f"there is no API key: set {KEY}, or run `reprise login`")
-    headers = {"x-reprise-session": exchange.session, "x-reprise-purpose": exchange.purpose}
     try:
         stream = await client.post(
             "/v1/messages",
             content=exchange.request.body(),
-            options={"headers": headers},
+            options={"headers": exchange.headers},
             cast_to=object,
             stream=True,
             stream_cls=anthropic.AsyncStream[object],
@@ -50,12 +49,9 @@ async def complete(exchange: Exchange) -> None:
         message = str(detail.get("message")) if isinstance(detail, dict) else error.message
         raise classify(error.status_code, message, error.response.headers, exchange.model, KEY) from error
     except (anthropic.APIConnectionError, httpx2.TransportError) as error:
-        cause = error.__cause__ or error
-        raise ServiceFault(
-            "transient", f"the connection to {client.base_url.host} failed: {cause or type(cause).__name__}"
-        ) from error
+        raise unreachable(client.base_url.host, error) from error
     except (ValueError, LookupError, TypeError) as error:
-        raise ServiceFault("transient", f"the model service sent a malformed stream: {error!r}") from error
+        raise malformed(error) from error
 
 
 class _Reader:
@@ -94,11 +90,7 @@ class _Reader:
         for field, parts in pieces.items():
             block[field] = block.get(field, "") + "".join(parts)
         if source:
-            try:
-                arguments = json.loads(source)
-            except ValueError:  # cut off by max_tokens
-                arguments = None
-            block["input"] = arguments if isinstance(arguments, dict) else {"unreadable": source}
+            block["input"] = arguments(source)
 
     def count(self, usage: dict[str, Any]) -> None:
         self.usage |= {name: value for name, value in usage.items() if value is not None}

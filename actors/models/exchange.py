@@ -1,9 +1,10 @@
 """One request to a model, and its reply as it comes in. Every provider fills in the same thing."""
 
+import json
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
-from reprise.events.config import Endpoint
+from reprise.events.config import Endpoint, provider
 from reprise.events.model import Block, Purpose, Usage
 from reprise.projections.conversation import Request
 
@@ -28,6 +29,22 @@ class Exchange:
     @property
     def model(self) -> str:
         return str(self.request.options["model"])
+
+    @property
+    def provider(self) -> str:
+        return provider(self.model)
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return {"x-reprise-session": self.session, "x-reprise-purpose": self.purpose}
+
+
+def arguments(source: str) -> dict[str, Any]:
+    try:
+        value = json.loads(source)
+    except ValueError:  # cut off by max_tokens
+        value = None
+    return value if isinstance(value, dict) else {"unreadable": source}
 
 
 @dataclass

@@ -11,9 +11,11 @@ from reprise.actors.models.exchange import ServiceFault
 from reprise.events.text import clean, shorten
 
 _TOO_LONG = re.compile(
-    r"prompt is too long|exceeds? (the )?(available )?context (limit|window|size)|maximum context length"
+    r"prompt (is )?too long|prompt exceeds max|exceeds? (the )?(available )?context (limit|window|size|length)"
+    r"|maximum (context|model) length",
+    re.IGNORECASE,
 )
-_WINDOW = re.compile(r"> (\d+) maximum|maximum context length is (\d+)")
+_WINDOW = re.compile(r"> (\d+) maximum|(?:maximum context length is |model length of |context size \()(\d+)")
 
 
 def classify(status: int, message: str, headers: Mapping[str, str], model: str, key_name: str) -> ServiceFault:
@@ -26,6 +28,8 @@ def classify(status: int, message: str, headers: Mapping[str, str], model: str, 
         return ServiceFault(
             "fatal", f"the API key was refused (401: {message}): fix {key_name}, or run `reprise login`"
         )
+    if status == 402:
+        return ServiceFault("fatal", f"the account has no credit or quota left ({message}): add some, then resume")
     if status == 404:
         return ServiceFault(
             "fatal", f"the model {model!r} was not found (404: {message}): check --model, and the base URL"
@@ -33,6 +37,15 @@ def classify(status: int, message: str, headers: Mapping[str, str], model: str, 
     if status in (408, 409, 429) or status >= 500:
         return ServiceFault("rate_limit" if status == 429 else "transient", said, _retry_after_s(headers))
     return ServiceFault("fatal", said)
+
+
+def unreachable(host: str, error: Exception) -> ServiceFault:
+    cause = error.__cause__ or error
+    return ServiceFault("transient", f"the connection to {host} failed: {str(cause) or type(cause).__name__}")
+
+
+def malformed(error: Exception) -> ServiceFault:
+    return ServiceFault("transient", f"the model service sent a malformed stream: {error!r}")
 
 
 def _retry_after_s(headers: Mapping[str, str]) -> float:
