@@ -1,7 +1,7 @@
 """The `reprise` command. Each subcommand's module is imported only when it is needed."""
 
 import gc
-import importlib.util
+import importlib
 import os
 import sys
 
@@ -29,7 +29,7 @@ COMMANDS = {name: module for module, names in MODULES.items() for name in names}
 
 class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [name for name in COMMANDS if importlib.util.find_spec(f"reprise.tools.commands.{COMMANDS[name]}")]
+        return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:

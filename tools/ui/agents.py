@@ -36,12 +36,11 @@ def lines(tree: list[Row], row: Row, depth: int, colour: str) -> Iterator[tuple[
 
 class Agents(Browser):
     BINDINGS = [
-        Binding("enter", "open(True)", "open", priority=True),
         Binding("slash", "search", "search"),
         Binding("m", "run('send', 'Your message')", "message"),
         Binding("r", "run('rename', 'Its new name')", "rename"),
         Binding("s", "run('stop')", "stop"),
-        Binding("n", "open(False)", "new"),
+        Binding("n", "new", "new"),
     ]
 
     folded, proposing = 0, set[str]()  # the last event of H that is known, and the trees with a change to judge
@@ -63,7 +62,9 @@ class Agents(Browser):
             items += [(None, Text.styled(f"{name} ({len(found):,})", f"bold {COLOURS[name]}"))] * bool(found)
             for tree in found:
                 items += lines(tree, tree[0], 0, COLOURS[name]) if len(items) < MAX_ROWS else ()
-        title = Text.assemble(("Agents  ", "bold"), one_line(f"/{self.search}" if self.search else spend(rows)))
+        title = Text.assemble(
+            ("Agents  ", "bold"), one_line(f"/{self.search}" if self.search else f"{spend(rows)} · enter opens")
+        )
         return title, items or [(None, Text("No sessions. Press n to start one.", "dim"))]
 
     def detail(self, client: Client, id: str) -> Text:
@@ -72,5 +73,8 @@ class Agents(Browser):
         row = client.log.find(id)
         return Text("\n").join([one_line(f"{row.name}: {spend([row])}", "bold"), *reversed(said)])
 
-    def action_open(self, chosen: bool) -> None:
-        self.ui.chat.open(self.chosen if chosen else "")
+    def on_option_list_option_selected(self) -> None:
+        self.ui.chat.open(self.chosen)
+
+    def action_new(self) -> None:
+        self.ui.chat.open("")

@@ -16,7 +16,7 @@ from reprise.events.learning import ChangeReported
 from reprise.events.messages import Live
 from reprise.events.model import ModelFailed, ModelReplied
 from reprise.events.record import Record
-from reprise.events.session import MessageReceived, SessionSetAside, TurnEnded
+from reprise.events.session import ChildAnswered, ChildSpawned, MessageReceived, SessionSetAside, TurnEnded
 from reprise.events.text import clean, shorten
 from reprise.tools.progress import describe
 
@@ -67,7 +67,7 @@ def block(mark: str, colour: str, body: Callable[[], RenderableType], most: int 
         marks = [Segment(f"{mark} ", Style.parse(colour))] + [Segment("  ")] * len(lines)
         # Markdown decodes entities and links, which can bring back what was cleaned away.
         lines = [[marks[n], *(Segment(clean(part.text), part.style) for part in line)] for n, line in enumerate(lines)]
-        return [Strip([])] * (mark not in "└✗") + list(map(Strip, lines))
+        return [Strip([])] * (mark not in "└✗↳") + list(map(Strip, lines))
 
     return cache(draw)
 
@@ -92,8 +92,10 @@ def of(record: Record) -> Block | None:
             return block("└", "dim", lambda: plain(text, "dim"), 40 if "\n@@ -" in text else 8)
         case TurnEnded() if event.status != "done":
             return notice(f"{event.status}: {event.text}", "red" if event.status == "failed" else "yellow", "■")
+        case ChildSpawned() | ChildAnswered():
+            return notice(describe(record), "dim", "↳")
         case ChangeReported(source="refiner", status="accepted" | "rejected"):  # its diff came with the proposal
-            return notice(f"change {event.change} {event.status}: {event.reason}", mark="◆")
+            return notice(f"change {event.change} {event.status} ({event.reason})", mark="◆")
     style = "red" if isinstance(event, ModelFailed | SessionSetAside) else "dim"
     return (
         notice(text, style) if (text := describe(record).replace("with: reprise harness", "with: /harness")) else None

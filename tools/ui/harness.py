@@ -1,5 +1,6 @@
 """The harness view: a project's entries and the changes to them, with their evidence."""
 
+import textwrap
 from pathlib import Path
 
 from rich.text import Text
@@ -22,7 +23,7 @@ def account(client: Client, change: Change, steps: list[Step]) -> Text:
     head = one_line(f"change {change.id} by {change.source}, {change.status}: {change.summary}", "bold")
     parts = [head, *[plain(change.reason, "italic")] * bool(change.reason), plain(briefing.diff(steps))]
     for record in map(client.log.get, sorted({id for step in steps for id in step.evidence})[:20]):
-        parts += [Text(f"\nevidence: event {record.id}", "cyan"), plain(describe(record, 12), "dim")]
+        parts += [Text(f"\nevidence: event {record.id}", "cyan"), plain(textwrap.dedent(describe(record, 12)), "dim")]
     return Text("\n").join(parts)
 
 

@@ -109,7 +109,7 @@ async def obey(chat: "Chat", name: str, text: str) -> str | None:
             return await configure(chat, text if name == "set" else f"--{name} {shlex.quote(text)}")
         case "allow":
             return await configure(chat, shlex.join([f"--allow-{word}", *split(rest)]))
-        case "goal" | "autonomous" if text not in ("", "pause", "resume", "drop"):
+        case "goal" | "autonomous" if name != "goal" or text not in ("", "pause", "resume", "drop"):
             goal, dashes, flags = f" {text}".partition(" --") if name == "autonomous" else (text, "", "")
             await configure(chat, dashes + flags) if dashes else None
             await ui.act(lambda client: chat.send(client, goal.strip(), goal=True))
