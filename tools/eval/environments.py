@@ -97,6 +97,7 @@ def _check_class(made: type) -> None:
         method = getattr(made, name, None)
         if name.startswith("_") or not callable(method) or inspect.iscoroutinefunction(method):
             raise UsageError(f"`{name}` must be a public method of the class, and not async")
+        inspect.signature(method, eval_str=True)  # an annotation that names nothing fails now, not in an attempt
 
 
 class Attached:
@@ -108,6 +109,11 @@ class Attached:
         self._actions: dict[str, inspect.Signature] = {}
         self._failure, self._stuck, self.briefing = "", False, ""
         threading.Thread(target=self._serve, name="environment", daemon=True).start()  # a stuck one holds up no exit
+        try:
+            self._run(self._open)
+        except BaseException:
+            self.close()
+            raise
 
     def _serve(self) -> None:
         for future, function in iter(self._calls.get, None):
@@ -174,7 +180,7 @@ class Attached:
             raise RepriseError(f"the environment failed: its score is {score}")
         return score
 
-    def _close(self) -> None:
+    def close(self) -> None:
         try:
             if not self._stuck:
                 self._failure = ""
@@ -186,11 +192,10 @@ class Attached:
 @contextlib.contextmanager
 def attached(client: "Embedded", tree: str, environment: dict[str, Any]) -> Iterator[Attached]:
     """A new instance, which answers the tree's `env` until the block ends."""
-    running, environments = Attached(environment), client.control.runtime.environments
-    try:
-        running._run(running._open)
+    environments = client.control.runtime.environments
+    with contextlib.closing(Attached(environment)) as running:
         environments[tree] = running.answer
-        yield running
-    finally:
-        environments.pop(tree, None)
-        running._close()
+        try:
+            yield running
+        finally:
+            del environments[tree]
