@@ -5,12 +5,14 @@ import contextlib
 import functools
 import os
 import subprocess
+import threading
 import time
 from types import SimpleNamespace
 
 import pytest
 
 from reprise.events.messages import Live
+from reprise.tools.bench.server import ModelServer
 from reprise.tools.bench.ui import terminal
 from reprise.tools.sessions import Order
 from reprise.tools.ui import blocks
@@ -121,7 +123,33 @@ async def test_markup_html_and_escapes_stay_text(user, opened):
             await screen.press("escape")
 
 
-def test_a_reply_is_drawn_while_it_streams():
+@on_asyncio
+async def test_a_reply_is_shown_before_it_has_ended(user, opened, monkeypatch):
+    seen, server = threading.Event(), ModelServer()
+
+    class Halting(server.RequestHandlerClass):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["content-length"]))
+            head, mark, tail = self.stream("The **first** words", 10).partition("event: content_block_stop")
+            self.close_connection = True
+            self.wfile.write(f"HTTP/1.0 200 OK\r\ncontent-type: text/event-stream\r\n\r\n{head}".encode())
+            self.wfile.flush()
+            seen.wait(60)
+            self.wfile.write((mark + tail).encode())
+
+    server.RequestHandlerClass = Halting
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", server.url)
+    with server:
+        async with opened() as screen:
+            await screen.enter("begin", "● The first words", "thinking")
+            assert not user.events("main", "model_replied")
+            seen.set()
+            await screen.shows("main · done")
+            assert screen.text.count("The first words") == 1
+        server.shutdown()
+
+
+def test_a_cell_is_drawn_while_it_is_written():
     live = Live(1, "Half a **sent**ence", "hidden now", '{"code": "x = \\"a\\"\\nprint(')
     lines = [line.text.rstrip() for block in blocks.of_live(live) for line in block(40, False)]
     assert lines == ["", "● Half a sentence", "", '» x = "a"', "  print("]
