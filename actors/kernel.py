@@ -83,7 +83,7 @@ class KernelActor:
                     if self.running and self.cell == message.cell:
                         self.running[0].interrupt()
                 elif isinstance(message, WantLive):
-                    output = redact(clean(self.output), self.runtime.secrets(self.tree, self.setup.config.rights))
+                    output = redact(clean(self.output), self.runtime.secrets(self.tree, self.setup.config))
                     self.runtime.post.offer(message.reply_to, Reply(Live(self.cell, output=output)))
                 elif isinstance(message, Answer):
                     self.answer(message)

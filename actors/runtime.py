@@ -23,7 +23,6 @@ from reprise.events.messages import Append, Deliver, Tuning
 from reprise.events.record import Record
 from reprise.events.session import ALIVE, MessageSent
 from reprise.events.text import shorten
-from reprise.events.values import Rights
 from reprise.kernel_bridge.files.checkpoints import Checkpoints
 from reprise.kernel_bridge.launcher import Launcher
 from reprise.projections.session import Session
@@ -80,12 +79,14 @@ class Runtime:
                 await held.enter_async_context(self.captures)
             yield
 
-    def secrets(self, tree: str, rights: Rights) -> dict[str, str]:
-        return secret_values(self.environs.get(tree, {}), rights.env)
+    def secrets(self, tree: str, config: Config) -> dict[str, str]:
+        return secret_values(
+            self.environs.get(tree, {}), [*config.rights.env, *(each.key_env for each in config.endpoints.values())]
+        )
 
     async def keep_output(self, tree: str, config: Config, output: str) -> tuple[str, str]:
         """What the model is shown of it, and if that is not all, where the store has the rest."""
-        output = redact(output, self.secrets(tree, config.rights))
+        output = redact(output, self.secrets(tree, config))
         shown = shorten(output, config.output_chars, "; history.get(ID).text has more")
         return shown, "" if shown == output else await self.blocking(self.home.store(tree).put, [output.encode()])
 

@@ -146,7 +146,7 @@ class SessionActor:
     def feed(self, inputs: Sequence[Event], cause: int | None = None, then: Effect | None = None) -> None:
         """All of it is one transaction. Effects wait for the commit; the ledger, which has none, need not."""
         records, effects = [], []
-        secrets = partial(self.runtime.secrets, self.state.setup.tree, self.state.config.rights)
+        secrets = partial(self.runtime.secrets, self.state.setup.tree, self.state.config)
         for event in inputs:
             stamped = self.runtime.stamp(self.state.id, redact_input(event, secrets), cause)
             for record in advance(self.state, stamped, self.runtime.next_id):

@@ -91,7 +91,7 @@ def describe(record: Record, most: int | None = 8) -> str:
                 if event.code is None
                 else f"exit {event.code}"
             )
-            return excerpt(f"job {event.job}: {how}\n{event.output}", most, "    ")
+            return excerpt(f"{how} (job {event.job})\n{event.output}", most, "    ")
         case TimerFired():
             return excerpt(event.text, most)
         case TextAppended(nudge="goal" | "repeat" | "cut" | "empty" | "schema"):

@@ -44,7 +44,7 @@ from reprise.events.values import Rights
 from reprise.events.version import VERSION
 from reprise.tools.client import Client, DaemonGone
 from reprise.tools.project import Project
-from reprise.tools.settings import Values, configure
+from reprise.tools.settings import Values, configure, connected
 
 if TYPE_CHECKING:
     from reprise.projections.autonomy import Goal
@@ -173,7 +173,7 @@ def start(client: Client, folder: Path, order: Order) -> str:
     config = Config(
         "", Rights(str(project.workspace)), str(folder.resolve()), schema=order.schema, detached=order.detached
     )
-    config = configure(configure(config, values), order.flags)
+    config = connected(configure(configure(config, values), order.flags), environment(client.home))
     servers = mcp_servers(client, project, order)
     config = replace(
         config, rights=replace(config.rights, hidden=order.hidden, mcp=_callable(servers, order.environment))
@@ -201,9 +201,10 @@ def config_of(log: Log, session: str) -> Config:
 
 
 def with_present_gate(client: Client, config: Config) -> Config:
-    """What guards the project's H is the project's business today, not that of the day the session began."""
+    """What guards the project's H, and where its models are, is as set today, not as on the day the session began."""
     values, _ = Project.at(Path(config.rights.workspace), client.log).settings(client.home, client.log)
-    return configure(replace(config, refine=Refining()), {k: v for k, v in values.items() if k.startswith("refine.")})
+    present = {k: v for k, v in values.items() if k.startswith(("refine.", "endpoints"))}
+    return connected(configure(replace(config, refine=Refining(), endpoints={}), present), environment(client.home))
 
 
 def resume(client: Client, row: Row, order: Order) -> None:

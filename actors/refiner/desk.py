@@ -92,7 +92,7 @@ class Desk:
         draft: int = 0,
     ) -> Change:
         event = HarnessProposed(caller.project, caller.tree, caller.session, source, summary[:500], tuple(edits))
-        event = redact_event(event, self.runtime.secrets(caller.tree, caller.config.rights))
+        event = redact_event(event, self.runtime.secrets(caller.tree, caller.config))
         try:
             await self.vet(caller, event.edits)
         except gate.Refused as refusal:

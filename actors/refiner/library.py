@@ -46,7 +46,7 @@ class Library:
         if path.stat().st_size > instructions.MAX_FILE_BYTES:
             raise UsageError(f"it has over {instructions.MAX_FILE_BYTES:,} bytes")
         harness, name = self.desk.harness, encodable(str(path))
-        text = redact(read_text(path), self.runtime.secrets(caller.tree, caller.config.rights))
+        text = redact(read_text(path), self.runtime.secrets(caller.tree, caller.config))
         draft = harness.drafts.get(text)
         if text not in harness.cleared and (not draft or draft.reason == REWRITTEN):
             if author := self.author(caller, instructions.changed_at(path)):

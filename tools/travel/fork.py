@@ -27,7 +27,7 @@ from reprise.projections.session import Session, moved
 from reprise.tools import sessions
 from reprise.tools.client import Client
 from reprise.tools.project import Project
-from reprise.tools.settings import Values, configure, home_settings
+from reprise.tools.settings import Values, configure, connected, home_settings
 from reprise.tools.travel.moments import Moment
 
 
@@ -54,6 +54,7 @@ def fork(
     existed = into.exists()
     try:
         config = configure(_furnish(client, moment, root, into, notes), flags)
+        config = connected(config, sessions.environment(client.home))
         project = Project.at(into, client.log).id if row.imported else row.project
         amendments, news = _harness(moment, family, tree, project)
         plans = _plan(family, tree, name, project, config, news)
