@@ -1,12 +1,11 @@
 """`reprise eval`."""
 
-import contextlib
 import os
 import sys
 import tempfile
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from typing import Any, cast
 
 import click
 
@@ -17,13 +16,11 @@ from reprise.events.text import read_text
 from reprise.events.version import VERSION
 from reprise.tools import sessions, settings
 from reprise.tools.commands import connect, note, options, say, table
+from reprise.tools.eval import report, results, tasks
+from reprise.tools.harness import ProjectHarness
 from reprise.tools.project import Project
 
-if TYPE_CHECKING:
-    from reprise.tools.eval.results import Run
-
-MODES = click.Choice(("fresh", "frozen", "continual"), case_sensitive=False)
-COUNT = click.IntRange(1, 10_000)
+MODES, COUNT = click.Choice(("fresh", "frozen", "continual")), click.IntRange(1, 10_000)
 CANNOT_TELL = 126  # `harness bisect` then stops, where any other failure would blame the H under test
 
 
@@ -40,8 +37,6 @@ def _settings(flags: dict[str, Any]) -> settings.Values:
 
 
 def _harness(mode: str, at: int | None, folder: Path | None) -> list[Edit]:
-    from reprise.tools.harness import ProjectHarness
-
     if (at is not None) + bool(folder) > (mode != "fresh"):
         raise UsageError("give --at or --from, not both, and with --harness frozen or continual")
     if folder or (mode != "frozen" and at is None):
@@ -57,7 +52,7 @@ def _harness(mode: str, at: int | None, folder: Path | None) -> list[Edit]:
 @click.option("--repeats", type=COUNT, default=1, metavar="K", help="Attempts at each task. [default: 1]")
 @click.option("--jobs", type=COUNT, metavar="N", help="Attempts at once. [default: 4, or the cluster's threads]")
 @click.option("--scheduler", metavar="ADDRESS", help="Run the attempts on this Dask cluster.")
-@click.option("--harness", "mode", type=MODES, help="Empty H, a fixed copy, or carried along. [default: fresh]")
+@click.option("--harness", "mode", type=MODES, default="fresh", help="H is empty (default), fixed or carried along.")
 @click.option("--at", type=click.IntRange(0), metavar="EVENT", help="Use this project's H as of that event.")
 @click.option("--from", "folder", type=Path, metavar="DIR", help="Use this exported H.")
 @click.option("--against", type=Path, metavar="DIR", help="Compare with that run, task by task.")
@@ -65,12 +60,10 @@ def _harness(mode: str, at: int | None, folder: Path | None) -> list[Edit]:
 @options.setting_options
 def eval_(source: str | None, out: Path, against: Path | None, min_score: float | None, **flags: Any) -> int:
     """Score the agent on a file of tasks. Without TASKS, report on the run in DIR."""
-    from reprise.tools.eval import report, results
-
     other = results.Run(against.resolve()) if against else None
     if under_test := os.environ.pop("REPRISE_HARNESS", ""):
         flags |= {"mode": "frozen", "at": None, "folder": Path(under_test)}
-    run = _run(source, out.resolve(), other, bool(under_test), **flags) if source else results.Run(out.resolve())
+    run = _run(source, out.resolve(), other, bool(under_test), flags) if source else results.Run(out.resolve())
     (run.folder / "report.html").write_bytes(report.page(run, other))
     table(report.summary(run, other))
     note(f"the report is {run.folder / 'report.html'}", dim=True)
@@ -80,54 +73,30 @@ def eval_(source: str | None, out: Path, against: Path | None, min_score: float 
     score = round(fmean(report.means(run).values()), 12)
     if under_test:
         say(str(score))
-    if min_score is not None and not score >= min_score:
+    if below := min_score is not None and score < min_score:
         note(f"reprise: the mean score of {score:g} is below {min_score:g} (--min-score)")
-        return 3
-    return 0
+    return 3 * below
 
 
-def _run(
-    source: str,
-    out: Path,
-    other: "Run | None",
-    under_test: bool,
-    repeats: int,
-    jobs: int | None,
-    scheduler: str | None,
-    mode: str | None,
-    at: int | None,
-    folder: Path | None,
-    **flags: Any,
-) -> "Run":
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
+def _run(source: str, out: Path, other: results.Run | None, under_test: bool, flags: dict[str, Any]) -> results.Run:
+    from reprise.tools.eval import attempt, runner
 
-    from reprise.tools.eval import attempt, pools, report, results, runner, tasks
-
-    mode, values = mode or "fresh", _settings(flags)
-    harness, (suite, prints) = _harness(mode, at, folder), tasks.load(source, out)
+    repeats, jobs, scheduler, mode = map(flags.pop, ("repeats", "jobs", "scheduler", "mode"))
+    harness = _harness(mode, flags.pop("at"), flags.pop("folder"))
+    values, (suite, digests) = _settings(flags), tasks.load(source, out)
     script = read_text(Path(values["model"][7:])) if values["model"].startswith("script:") else ""
-    named = {name: value for name, value in values.items() if name not in ("store_gb", "idle_exit")}
-    named |= {"model": f"script:{Path(values['model']).name}", "script": tasks.digest(script)} if script else {}
-    plan = results.Plan(prints, repeats, mode, tasks.digest(harness), named)
-    if other:
-        report.shared_tasks(plan, other)
-    hidden = tuple(
-        {os.path.realpath(path) for path in (out, (other.folder if other else out), *tasks.secret_paths(source, suite))}
-    )
-    if under_test and (out / "run.json").exists() and results.differences(results.Run(out).plan, plan):
+    played = {"model": f"script:{Path(values['model']).name}", "script": tasks.digest(script)} if script else {}
+    plan = results.Plan(digests, repeats, mode, values | played | {"the content of H": tasks.digest(harness)})
+    hidden = [out, other.folder if other and report.shared_tasks(plan, other) else out, *tasks.secrets(source, suite)]
+    if under_test and (out / "run.json").exists() and tasks.digest(results.Run(out).plan) != tasks.digest(plan):
         out /= tasks.digest(plan)  # a check or a bisection runs one command for many an H
     template = attempt.Job(suite[0], 0, b"", values, script, mode, harness, hidden, VERSION)
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with contextlib.ExitStack() as held:
-        pool = held.enter_context(pools.cluster(scheduler, jobs) if scheduler else pools.local(jobs))
-        run = held.enter_context(results.opened(out, plan))
-        bar = held.enter_context(Progress(*columns, console=Console(stderr=True), disable=not sys.stderr.isatty()))
-        line = bar.add_task("attempts", total=run.size, completed=len(run.results))
-        for result in runner.carry_out(run, suite, template, pool):
-            sessions.report_spend([result])
-            bar.advance(line)
-            if result.score is None or bar.disable:
-                how = f"error: {result.detail}" if result.score is None else f"{result.score:g}"
-                note(f"[{len(run.results)}/{run.size}] {result.id}, attempt {result.attempt}: {how}")
+    with runner.cluster(scheduler, jobs) if scheduler else runner.local(jobs) as pool, results.opened(out, plan) as run:
+        new, left = runner.carry_out(run, suite, template, pool), run.size - len(run.results)
+        with click.progressbar(new, left, label="attempts", show_pos=True, file=sys.stderr) as bar:
+            for result in bar:
+                sessions.report_spend([cast(Any, result)])
+                if result.score is None or not sys.stderr.isatty():
+                    how = f"error: {result.detail}" if result.score is None else f"{result.score:g}"
+                    note("\n" * sys.stderr.isatty() + f"{result.id}, attempt {result.attempt}: {how}")
     return run

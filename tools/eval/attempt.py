@@ -16,7 +16,6 @@ from msgspec.structs import replace
 
 from reprise.actors.refiner.instructions import user_skill_folders
 from reprise.actors.secrets import redact, secret_values
-from reprise.events.config import Config
 from reprise.events.errors import RepriseError
 from reprise.events.harness import Edit
 from reprise.events.harness_folder import write_folder
@@ -28,7 +27,6 @@ from reprise.events.model import CallDropped, ModelFailed, ModelReplied, RetrySc
 from reprise.events.session import SessionSetAside, TurnEnded
 from reprise.events.text import clean, shorten
 from reprise.events.version import VERSION
-from reprise.kernel_bridge.launcher import CommandResult
 from reprise.tools import context, sessions, settings
 from reprise.tools.embedded import Embedded
 from reprise.tools.eval import environments, formats
@@ -50,7 +48,7 @@ class Job(msgspec.Struct, frozen=True):
     script: str
     mode: str
     harness: list[Edit]
-    hidden: tuple[str, ...]
+    hidden: list[Path]
     version: str
 
 
@@ -77,7 +75,7 @@ def attempt(job: Job) -> Outcome:
             raise RepriseError(f"a worker has Reprise {VERSION}: install {job.version} there")
         desk = desks[thread] = desks.get(thread) or Desk()
         desk.used += 1
-        with tempfile.TemporaryDirectory(dir=desk.folder) as folder:
+        with tempfile.TemporaryDirectory(dir=desk.folder, ignore_cleanup_errors=True) as folder:
             _attempt(desk.client, Path(folder), job, outcome)
     except Exception as error:
         said = str(error) if isinstance(error, RepriseError) else repr(error)
@@ -90,32 +88,28 @@ def attempt(job: Job) -> Outcome:
 def _attempt(client: Embedded, folder: Path, job: Job, outcome: Outcome) -> None:
     (workspace := folder / "workspace").mkdir()
     tree, result = _start(client, workspace, job), outcome.result
-    secrets = secret_values(sessions.environment(client.home), job.settings["env"])
     try:
         _play(client, tree, job.task, result)
-        result.detail = redact(result.detail, secrets)
         if job.mode == "continual":
             outcome.harness = [entry.as_edit() for entry in ProjectHarness(client, workspace).entries()]
     finally:
         rows = client.log.sessions("tree = ?", tree)
         result.tokens, result.cost = sum(row.tokens for row in rows), sum(row.cost for row in rows)
+        secrets = secret_values(client.environs.pop(tree), job.settings["env"])
         bundle.write(client.home, client.log, tree, folder / "bundle", secrets)
         outcome.bundle = (folder / "bundle").read_bytes()
-    del client.environs[tree]
     shutil.rmtree(client.home.tree(tree), ignore_errors=True)  # whatever a cell has locked goes with the home
 
 
 def _start(client: Embedded, workspace: Path, job: Job) -> str:
     """A new workspace is a new project, so the attempt shares no history, H or agents with another."""
-    if job.files:
-        with tarfile.open(fileobj=io.BytesIO(job.files)) as archive:
-            archive.extractall(workspace, filter="tar")
+    with tarfile.open(fileobj=io.BytesIO(job.files)) as archive:
+        archive.extractall(workspace, filter="tar")
     if (root := Project.at(workspace, client.log).workspace) != workspace:
         raise RepriseError(f"the temporary folder is inside the repository {root}: set TMPDIR to another")
-    hidden = (*job.hidden, tempfile.gettempdir(), Home.find().folder, *user_skill_folders(os.environ))
-    order = sessions.Order(name=f"attempt-{os.urandom(4).hex()}", hidden=tuple(map(os.path.realpath, hidden)))
+    hidden = [*job.hidden, Path(tempfile.gettempdir()), Home.find().folder, *user_skill_folders(os.environ)]
+    order = sessions.Order(environment=bool(job.task.environment), hidden=tuple(map(os.path.realpath, hidden)))
     order.flags = job.settings | {"gate": (*job.settings["gate"], *job.task.gate)}
-    order.environment = job.task.environment is not None
     if job.script:
         (script := workspace.with_name("model.py")).write_text(job.script, "utf-8")
         order.flags["model"] = f"script:{script}"
@@ -149,32 +143,33 @@ def _play(client: Embedded, tree: str, task: Task, result: Result) -> None:
         scorer = formats.SCORERS[task.scorer] if task.scorer else str.__eq__
         scores.append(0.0 if answer is None else scorer(answer, str(task.expect).strip()))
     if task.check:
-        checked = client.run(_check, client, tree, sessions.config_of(log, tree), task.check)
-        scores.append(checked.code == 0)
-        how = "timed out" if checked.timed_out else f"exited with {checked.code}"
-        result.detail = f"{result.detail}\nthe check {how}\n{shorten(checked.output, KEPT_CHARS)}".strip()
+        code, output = client.run(_check, client, tree, task.check)
+        scores.append(code == 0)
+        result.detail = f"{result.detail}\nthe check exited with {code}\n{output}".strip()
+    if not all(0 <= score <= 1 for score in scores):
+        raise RepriseError(f"a score must be from 0 to 1, and the environment gave {scores[0]}")
     result.score, result.status, result.answer = float(min(scores)), ended.status, shorten(answer or "", KEPT_CHARS)
 
 
-async def _check(client: Embedded, tree: str, config: Config, command: str) -> CommandResult:
+async def _check(client: Embedded, tree: str, command: str) -> tuple[int, str]:
     runtime = client.control.runtime
+    config = sessions.config_of(runtime.log, tree)
     async with runtime.sandboxes.lease(tree, config.rights) as place:
-        return await runtime.launcher.command(place.sandbox, command, cwd=config.cwd, timeout_s=config.gate_timeout_s)
+        ran = await runtime.launcher.command(place.sandbox, command, cwd=config.cwd, timeout_s=config.gate_timeout_s)
+    return ran.code, shorten(redact(ran.output, runtime.secrets(tree, config.rights)), KEPT_CHARS)
 
 
 def _fault(log: Log, tree: str, ended: TurnEnded) -> str:
     """Why this attempt says nothing of the agent, if so. A request that a cell got wrong is the agent's own doing."""
-    outages: dict[int, str] = {}
-    for record in log.tree(tree, types=[ModelFailed, RetryScheduled, SessionSetAside]):
+    outages: dict[int, str] = {}  # the calls that were given up
+    for record in log.tree(tree, types=[ModelFailed, RetryScheduled, CallDropped, SessionSetAside]):
         match event := record.event:
             case SessionSetAside():
                 return event.reason
             case ModelFailed(kind="transient" | "rate_limit"):
                 outages[event.call] = event.message
-            case RetryScheduled():
+            case RetryScheduled() | CallDropped():
                 outages.pop(event.call, None)
-    for record in log.tree(tree, types=[CallDropped]):
-        outages.pop(getattr(record.event, "call", 0), None)
     last = (found := log.last(tree, ModelFailed, ModelReplied)) and found.event
     kind = last.kind if isinstance(last, ModelFailed) else ""
     cut_off = (ended.status == "failed" and kind) or (ended.status == "limit" and kind in ("transient", "rate_limit"))

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from statistics import fmean, median
+from statistics import fmean
 
 from reprise.events.errors import UsageError
 from reprise.tools.eval import stats
@@ -10,8 +10,6 @@ from reprise.tools.eval.results import Plan, Run
 from reprise.tools.report.page import Series, dollars, duration, line_plot, render
 
 Lines = list[tuple[str, str]]
-MODES = {"fresh": "empty for each attempt", "frozen": "a fixed copy", "continual": "carried from task to task"}
-CURVE_PARTS = 5
 
 
 def scores(run: Run) -> dict[str, list[float]]:
@@ -38,10 +36,9 @@ def _quality(run: Run) -> Lines:
         for k in sorted({repeats, *(k for k in (1, 2, 5, 10, 100) if k < repeats)}):
             if values := [measure(k, own) for own in by_task if len(own) >= k]:
                 lines.append((f"{name}@{k}", _shown(stats.mean(values), len(values))))
-    parts = min(CURVE_PARTS, len(curve))
-    edges = itertools.pairwise(len(curve) * part // parts for part in range(parts + 1))
+    edges = itertools.pairwise(sorted({len(curve) * fifth // 5 for fifth in range(6)}))
     steps = "  ".join(f"{fmean(curve[start:end]):.2f}" for start, end in edges)
-    return [*lines, ("learning curve", f"{steps}  (mean score by part of the task file)")]
+    return [*lines, ("learning curve", f"{steps}  (mean score by fifth of the task file)")]
 
 
 def _compute(run: Run) -> Lines:
@@ -49,16 +46,13 @@ def _compute(run: Run) -> Lines:
     tokens, cost, seconds = (sum(getattr(row, name) for row in rows) for name in ("tokens", "cost", "seconds"))
     return [
         ("tokens", f"{tokens:,}  ({tokens // len(rows):,} an attempt)"),
-        (
-            "cost",
-            f"{dollars(cost)}  ({dollars(cost / len(rows))} an attempt)" if cost or not tokens else "no known price",
-        ),
-        ("agent time", f"{duration(seconds)}  (median {duration(median(row.seconds for row in rows))})"),
+        ("cost", f"{dollars(cost)}  ({dollars(cost / len(rows))} an attempt)" if cost else "none known"),
+        ("time", f"{duration(seconds)}  ({duration(seconds / len(rows))} an attempt)"),
     ]
 
 
 def shared_tasks(plan: Plan, other: Run) -> list[str]:
-    if not (ids := [id for id, print in plan.tasks.items() if other.plan.tasks.get(id) == print]):
+    if not (ids := [id for id, content in plan.tasks.items() if other.plan.tasks.get(id) == content]):
         raise UsageError(f"{other.folder} has none of the same tasks, so the runs cannot be compared")
     return ids
 
@@ -68,36 +62,30 @@ def _comparison(run: Run, other: Run) -> Lines:
     if not (ids := [id for id in shared_tasks(run.plan, other) if id in ours and id in theirs]):
         return [("against", f"{other.folder}: no task is scored in both")]
     changes = [round(ours[id] - theirs[id], 12) for id in ids]
-    change, better, worse = stats.difference(changes), sum(c > 0 for c in changes), sum(c < 0 for c in changes)
-    verdict = (
-        "this run is better" if change.low > 0 else "this run is worse" if change.high < 0 else "no clear difference"
-    )
+    _, low, high = change = stats.difference(changes)
+    better, worse = sum(c > 0 for c in changes), sum(c < 0 for c in changes)
+    verdict = "better" if low > 0 else "worse" if high < 0 else "not clearly different"
+    tally = f"better on {better:,}, worse on {worse:,}, equal on {len(ids) - better - worse:,}"
     return [
         ("against", f"{other.folder}: {other.plan.settings['model']}, {other.plan.harness} harness"),
-        ("its mean score", f"{fmean(theirs[id] for id in ids):.3f}  (on the tasks that both have scored)"),
         *((f"its {name}", value) for name, value in _compute(other)),
         ("paired difference", _shown(change, len(ids), "+")),
-        ("verdict", f"{verdict}  (better on {better:,}, worse on {worse:,}, equal on {len(ids) - better - worse:,})"),
+        ("verdict", f"this run is {verdict}  ({tally})"),
     ]
 
 
 def summary(run: Run, other: Run | None) -> Lines:
-    plan, endings = run.plan, Counter(result.status for result in run.scored)
-    ended = ", ".join(f"{count:,} {status}" for status, count in endings.most_common())
-    faults = {
-        "errors": (len(run.results) - len(run.scored), "of the harness or the service, left out of the scores"),
-        "not run": (run.size - len(run.results), "attempts"),
-        "retried": (len(run.retried), "earlier errors, counted in tokens, cost and time"),
-    }
+    plan, endings = run.plan, Counter(result.status for result in run.scored).most_common()
+    ended, errors = "".join(f"; {count:,} {status}" for status, count in endings), len(run.results) - len(run.scored)
     return [
         ("model", plan.settings["model"]),
-        ("harness", f"{plan.harness}  ({MODES[plan.harness]})"),
+        ("harness", plan.harness),
         *[("sandbox", "off, so agents could read the answers")] * (plan.settings["sandbox"] == "off"),
+        ("scored", f"{len(run.scored):,} of {run.size:,} attempts  ({plan.repeats} a task{ended})"),
         (
-            "scored",
-            f"{len(run.scored):,} of {run.size:,} attempts, {plan.repeats} a task" + f"  ({ended})" * bool(ended),
+            "errors",
+            f"{errors:,}  (of the harness or the service, so not scored; {len(run.retried):,} more were redone)",
         ),
-        *((name, f"{count:,} {what}") for name, (count, what) in faults.items() if count),
         *(_quality(run) if run.scored else []),
         *(_compute(run) if run.results else []),
         *(_comparison(run, other) if other else []),
@@ -108,8 +96,8 @@ def page(run: Run, other: Run | None) -> bytes:
     places = {id: place for place, id in enumerate(run.plan.tasks, 1)}
 
     def curve(name: str, of: Run, look: str) -> Series:
-        own, ids = means(of), shared_tasks(run.plan, of)
-        ids = [id for id in ids if id in own]
+        own = means(of)
+        ids = [id for id in shared_tasks(run.plan, of) if id in own]
         totals = zip(ids, itertools.accumulate(own[id] for id in ids), strict=True)
         return Series(name, [(places[id], total / count) for count, (id, total) in enumerate(totals, 1)], look)
 

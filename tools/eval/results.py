@@ -10,20 +10,25 @@ from typing import Any, Literal
 
 import msgspec
 
-from reprise.events.errors import RepriseError, UsageError
+from reprise.events.errors import UsageError
 from reprise.events.harness import Edit
 from reprise.events.session import Ending
 from reprise.tools.eval.tasks import digest
+
+_encode = msgspec.json.Encoder().encode_lines
 
 
 class Plan(msgspec.Struct, frozen=True):
     """Everything that a score depends on. A run goes on only with the same."""
 
-    tasks: dict[str, str]  # id: fingerprint, in order
+    tasks: dict[str, str]  # id: digest, in order
     repeats: int
     harness: str
-    harness_digest: str
     settings: dict[str, Any]
+
+    def facts(self) -> dict[str, Any]:
+        tasks = {f"task {id!r}": content for id, content in self.tasks.items()}
+        return {"repeats": self.repeats, "harness": self.harness, **self.settings, **tasks, "task order": [*tasks]}
 
 
 class Result(msgspec.Struct):
@@ -61,14 +66,11 @@ def _decode(path: Path, kind: Any) -> list[Any]:
         raise UsageError(f"{path} is damaged: {error}") from None
 
 
-_encode = msgspec.json.Encoder().encode_lines
-
-
 class Run:
     def __init__(self, folder: Path) -> None:
         if not (plans := _decode(folder / "run.json", Plan)):
-            raise UsageError(f"{folder} holds no eval run")
-        self.folder = folder
+            raise UsageError(f"{folder} holds no eval run: it has no run.json")
+        self.folder, self.size = folder, len(plans[0].tasks) * plans[0].repeats
         self.plan: Plan = plans[0]
         self.results: list[Result] = _decode(folder / "results.jsonl", Result)
         self.retried: list[Result] = _decode(folder / "retried.jsonl", Result)  # errors that a resume ran again
@@ -76,10 +78,6 @@ class Run:
     @property
     def scored(self) -> list[Result]:
         return [result for result in self.results if result.score is not None]
-
-    @property
-    def size(self) -> int:
-        return len(self.plan.tasks) * self.plan.repeats
 
     def add(self, outcome: Outcome) -> None:
         """The row comes last, so all that it names is there."""
@@ -94,41 +92,24 @@ class Run:
         self.results.append(result)
 
     def harness_after(self, result: Result) -> list[Edit]:
-        if not (path := self.folder / f"{result.bundle}.harness").exists():
-            raise RepriseError(f"{path} is gone, so this continual run cannot go on: choose another --out")
-        return _decode(path, Edit)
-
-
-def differences(old: Plan, new: Plan) -> list[str]:
-    tasks = [f"task {id!r}" for id in old.tasks | new.tasks if old.tasks.get(id) != new.tasks.get(id)]
-    found = {
-        "the order of the tasks": not tasks and list(old.tasks) != list(new.tasks),
-        "--repeats": old.repeats != new.repeats,
-        "--harness": old.harness != new.harness,
-        "the content of H": old.harness_digest != new.harness_digest,
-    } | {name: digest(old.settings.get(name)) != digest(new.settings.get(name)) for name in new.settings | old.settings}
-    return [name for name, differs in found.items() if differs] + tasks
+        return msgspec.json.Decoder(Edit).decode_lines((self.folder / f"{result.bundle}.harness").read_bytes())
 
 
 @contextlib.contextmanager
 def opened(folder: Path, plan: Plan) -> Iterator[Run]:
     """Begin a run, or take up the one that is there, less its errors."""
-    folder.mkdir(parents=True, exist_ok=True)
-    if not (folder / "run.json").exists() and any(
-        (folder / name).exists() for name in ("results.jsonl", "report.html")
-    ):
-        raise UsageError(f"{folder} holds results or a report that are not of an eval run: choose another --out")
+    (folder / "bundles").mkdir(parents=True, exist_ok=True)
     with open(folder / ".lock", "a") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise UsageError(f"another eval is writing to {folder}: wait for it, or choose another --out") from None
-        if not (folder / "run.json").exists():
+        if not any((folder / name).exists() for name in ("run.json", "results.jsonl", "report.html")):
             _write(folder / "run.json", _encode([plan]))
         run = Run(folder)
-        if changed := differences(run.plan, plan):
+        old, new = run.plan.facts(), plan.facts()
+        if changed := [name for name in old | new if digest(old.get(name)) != digest(new.get(name))]:
             raise UsageError(f"{folder} holds a run that differs in {', '.join(changed[:5])}: choose another --out")
-        (folder / "bundles").mkdir(exist_ok=True)
         if errors := [result for result in run.results if result.score is None and result not in run.retried]:
             _write(folder / "retried.jsonl", _encode(run.retried + errors))
         _write(folder / "results.jsonl", _encode(run.scored))

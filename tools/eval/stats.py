@@ -3,13 +3,8 @@
 import math
 from collections.abc import Sequence
 from statistics import fmean, stdev
-from typing import NamedTuple
 
-
-class Estimate(NamedTuple):
-    value: float
-    low: float
-    high: float
+Estimate = tuple[float, float, float]  # the value, and the ends of its interval
 
 
 def t_quantile(freedom: int) -> float:
@@ -29,7 +24,7 @@ def _estimate(values: Sequence[float], ends: Sequence[float]) -> Estimate:
     """A 95% t interval, with made-up tasks at the ends of the scale. Without them, equal values would claim certainty."""
     value, padded = fmean(values), [*values, *ends]
     centre, half = fmean(padded), t_quantile(len(padded) - 1) * stdev(padded) / math.sqrt(len(padded))
-    return Estimate(value, min(value, max(ends[0], centre - half)), max(value, min(ends[-1], centre + half)))
+    return value, min(value, max(ends[0], centre - half)), max(value, min(ends[-1], centre + half))
 
 
 def mean(by_task: Sequence[float]) -> Estimate:
@@ -42,8 +37,7 @@ def difference(by_task: Sequence[float]) -> Estimate:
 
 def best_at(k: int, scores: Sequence[float]) -> float:
     """The best of k scores, averaged over every way to choose them."""
-    ways = math.comb(len(scores), k)
-    return sum(score * (math.comb(worse, k - 1) / ways) for worse, score in enumerate(sorted(scores)))
+    return sum(math.comb(n, k - 1) / math.comb(len(scores), k) * score for n, score in enumerate(sorted(scores)))
 
 
 def pass_at(k: int, scores: Sequence[float]) -> float:

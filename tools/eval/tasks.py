@@ -37,7 +37,7 @@ def digest(*values: object) -> str:
 
 
 @functools.lru_cache(maxsize=1)
-def pack(folder: str) -> bytes:
+def pack(folder: str | None) -> bytes:
     """The same bytes for the same content. Links stay links, so none brings in a file from outside."""
     packed = io.BytesIO()
 
@@ -48,24 +48,15 @@ def pack(folder: str) -> bytes:
         return None if entry.name.endswith("/__pycache__") else entry
 
     with tarfile.open(fileobj=packed, mode="w") as archive:
-        archive.add(folder, ".", filter=plain)
+        if folder:
+            archive.add(folder, ".", filter=plain)
     return packed.getvalue()
 
 
-def fingerprint(task: Task) -> str:
-    """Of what the task says and holds, wherever its files lie."""
-    placeless = replace(
-        task, files=None, context=None, environment=task.environment and task.environment | {"file": ""}
-    )
-    return digest(placeless, task.files and pack(task.files), context_of(task))
-
-
-def secret_paths(source: str, suite: list[Task]) -> list[Path]:
+def secrets(source: str, suite: list[Task]) -> list[Path]:
     """What lies beside a task file may be its checks or its generator, and its repository has a copy."""
-    names = {source, *(task.environment["file"] for task in suite if task.environment)}
-    files = [
-        file for name in sorted(names) if Path(name).exists() for file in (Path(name).absolute(), Path(name).resolve())
-    ]
+    named = filter(Path.exists, map(Path, {source, *(task.environment["file"] for task in suite if task.environment)}))
+    files = [file for path in named for file in (path.absolute(), path.resolve())]
     near = [path for file in files for path in (file, file.parent, *(above / ".git" for above in file.parents))]
     if source.startswith(formats.HUB):  # cells may read the hub's cache, for its models
         near += Path(formats.from_extra("huggingface_hub.constants", "hub").HF_HUB_CACHE).glob("datasets--*")
@@ -88,41 +79,36 @@ def _lines(source: str) -> Iterator[tuple[int, Any]]:
 
 def _checked(task: Task, folder: Path, secret: list[Path]) -> Task:
     sessions.prompt(task.prompt)
-    gates = (task.gate,) if isinstance(task.gate, str) else task.gate
-    files, context = (None if name is None else (folder / name).resolve() for name in (task.files, task.context))
+    gate = (task.gate,) if isinstance(task.gate, str) else task.gate
+    files, context = (None if name is None else str((folder / name).resolve()) for name in (task.files, task.context))
     environment = None if task.environment is None else environments.check(task.environment, folder)
     secret = [*secret, Path(environment["file"])] if environment else secret
-    unscored = task.expect is None and task.check is None and task.environment is None
+    exposed = any(path.is_relative_to(shown) for path in secret for shown in (files, context) if shown)
+    linked = files and (Path(files, ".git").is_file() or Path(files, ".git").is_symlink())
     faults = {
-        "`id` is empty": not str(task.id).strip(),
-        "give `expect`, `check` or `environment`, so that it can be scored": unscored,
-        "a command is empty": any(not command.strip() for command in (*gates, task.check) if command is not None),
+        "a command is empty": any(not command.strip() for command in (*gate, task.check) if command is not None),
+        "give `expect` or `check`, so that it can be scored": task.expect is None and not (task.check or environment),
         "give `context` or `context_text`, not both": context and task.context_text is not None,
         f"`scorer` must be one of {', '.join(formats.SCORERS)}": task.scorer not in (None, *formats.SCORERS),
-        "`scorer` needs `expect`": task.scorer and task.expect is None,
-        f"`files` names {files}, which is not a folder": files and not files.is_dir(),
-        f"{files} is a linked git worktree, so attempts would share its repository": files
-        and ((files / ".git").is_file() or (files / ".git").is_symlink()),
-        "`files` or `context` holds the task file, the environment or --out, which would show the agent the answers": any(
-            path.is_relative_to(shown) for path in secret for shown in (files, context) if shown
-        ),
+        f"`files` names {files}, which is not a folder": files and not Path(files).is_dir(),
+        f"{files} is a linked git worktree, so attempts would share its repository": linked,
+        "`files` or `context` would show the agent the answers: the task file, the environment or --out": exposed,
     }
     if fault := next((fault for fault, found in faults.items() if found), None):
         raise UsageError(fault)
-    return replace(
-        task, files=files and str(files), context=context and str(context), gate=gates, environment=environment
-    )
+    return replace(task, files=files, context=context, gate=gate, environment=environment)
 
 
 def load(source: str, out: Path) -> tuple[list[Task], dict[str, str]]:
-    """The tasks in order, with their paths made absolute, and each one's fingerprint by its id."""
+    """The tasks in order, with their paths made absolute, and by id a digest of what each says and holds."""
     path, tasks, prints = Path(source), list[Task](), dict[str, str]()
     for number, row in formats.read_rows(source) or _lines(source):
         try:
             task = _checked(msgspec.convert(formats.convert(row), Task), path.parent, [path.resolve(), out])
             if str(task.id) in prints:
                 raise UsageError(f"an earlier task has the id {task.id!r}")
-            prints[str(task.id)] = fingerprint(task)
+            placeless = replace(task, files=None, context=None, environment=(task.environment or {}) | {"file": ""})
+            prints[str(task.id)] = digest(placeless, pack(task.files), context_of(task))
         except (UsageError, ValueError, OSError) as error:
             raise UsageError(f"{source}, line {number}: {error}") from None
         tasks.append(task)
