@@ -15,7 +15,7 @@ import msgspec
 from msgspec.structs import replace
 
 from reprise.actors.refiner.instructions import user_skill_folders
-from reprise.actors.secrets import redact, secret_values
+from reprise.actors.secrets import redact
 from reprise.events.errors import RepriseError
 from reprise.events.harness import Edit
 from reprise.events.harness_folder import write_folder
@@ -95,9 +95,10 @@ def _attempt(client: Embedded, folder: Path, job: Job, outcome: Outcome) -> None
     finally:
         rows = client.log.sessions("tree = ?", tree)
         result.tokens, result.cost = sum(row.tokens for row in rows), sum(row.cost for row in rows)
-        secrets = secret_values(client.environs.pop(tree), job.settings["env"])
+        secrets = client.control.runtime.secrets(tree, sessions.config_of(client.log, tree))
         bundle.write(client.home, client.log, tree, folder / "bundle", secrets)
         outcome.bundle = (folder / "bundle").read_bytes()
+    del client.environs[tree]
     shutil.rmtree(client.home.tree(tree), ignore_errors=True)  # whatever a cell has locked goes with the home
 
 
@@ -156,7 +157,7 @@ async def _check(client: Embedded, tree: str, command: str) -> tuple[int, str]:
     config = sessions.config_of(runtime.log, tree)
     async with runtime.sandboxes.lease(tree, config.rights) as place:
         ran = await runtime.launcher.command(place.sandbox, command, cwd=config.cwd, timeout_s=config.gate_timeout_s)
-    return ran.code, shorten(redact(ran.output, runtime.secrets(tree, config.rights)), KEPT_CHARS)
+    return ran.code, shorten(redact(ran.output, runtime.secrets(tree, config)), KEPT_CHARS)
 
 
 def _fault(log: Log, tree: str, ended: TurnEnded) -> str:
