@@ -104,4 +104,4 @@ def page(run: Run, other: Run | None) -> bytes:
     curves = [*([curve(other.folder.name, other, "second")] if other else []), curve("this run", run, "first")]
     plot = line_plot("Learning curve", curves, "{:g}".format, "{:g}".format, len(places))
     rows = sorted(run.results, key=lambda result: (places[str(result.id)], result.attempt))
-    return render("eval.html", name=run.folder.name, lines=summary(run, other), plot=plot, rows=rows)
+    return render("eval.html", name=run.folder.name, lines=summary(run, other), plot=plot, rows=rows, against=other)
