@@ -41,14 +41,16 @@ async def keep_under_cap(runtime: Runtime) -> None:
             pause_s = max(PERIOD_S, 100 * (trio.current_time() - started))
 
 
-async def collect(runtime: Runtime) -> int:
-    """Returns the bytes that were freed."""
+async def collect(runtime: Runtime, thorough: bool = True) -> int:
+    """Returns the bytes that were freed. Unless `thorough`, the stores of living trees are read only if over the cap."""
     if runtime.log.db.execute("select 1 from sessions where status = 'removed'").fetchall():
-        await runtime.post.ask(JOURNAL, Blank(*_unneeded(runtime.log)))
-        await runtime.post.ask(REFINER, Reload())
+        streams, ids = _unneeded(runtime.log)
+        await runtime.post.ask(JOURNAL, Blank(streams, ids))
+        if ids:
+            await runtime.post.ask(REFINER, Reload())
     awake = {row.tree for row in runtime.log.sessions() if f"session/{row.id}" in runtime.post.mailboxes}
     async with runtime.no_captures():
-        return await trio.to_thread.run_sync(_sweep, runtime.home, runtime.tuning.store_bytes, awake)
+        return await trio.to_thread.run_sync(_sweep, runtime.home, runtime.tuning.store_bytes, awake, thorough)
 
 
 def _unneeded(log: Log) -> tuple[dict[str, int], list[int]]:
@@ -56,7 +58,8 @@ def _unneeded(log: Log) -> tuple[dict[str, int], list[int]]:
     removed = dict(log.db.execute("select id, tree from sessions where status = 'removed'"))
     keep = dict.fromkeys(removed, 0)
     archives = set()
-    for row in log.sessions():
+    origin = "select json_extract(data, '$.origin') from events where events.id = sessions.first"
+    for row in log.sessions(f"({origin}) is not null"):
         for span in spans(log, row.id, rewinds=False)[:-1]:
             if span.log is not log:
                 archives.add(span.log.imported)
@@ -67,7 +70,8 @@ def _unneeded(log: Log) -> tuple[dict[str, int], list[int]]:
             streams = log.db.execute("select distinct session from events where session like ?", (f"%@{tree}",))
             keep |= {stream: 0 for (stream,) in streams}
     keep = {s: upto for s, upto in keep.items() if removed.get(s, s.partition("@")[2]) not in archives}
-    records = list(log.stream(harness.STREAM))
+    types = harness.HarnessProposed, harness.HarnessJudged, harness.HarnessForked, MessageSent
+    records = list(log.stream(harness.STREAM, types=types))
     accepted = {
         r.event.change for r in records if isinstance(r.event, harness.HarnessJudged) and r.event.status == "accepted"
     }
@@ -96,7 +100,7 @@ def stored_bytes(home: Home) -> int:
     return sum(sizes.values()) + Checkpoints(home.checkpoints).size_bytes()
 
 
-def _sweep(home: Home, cap_bytes: int, awake: set[str]) -> int:
+def _sweep(home: Home, cap_bytes: int, awake: set[str], thorough: bool) -> int:
     before, checkpoints = stored_bytes(home), Checkpoints(home.checkpoints)
     old_variables: list[tuple[float, int, Path]] = []
     with contextlib.closing(Log.open(home.log)) as log:
@@ -106,6 +110,8 @@ def _sweep(home: Home, cap_bytes: int, awake: set[str]) -> int:
                 # With no event at all, it may be that of a command which is still storing its context.
                 if time.time() - stat.st_mtime > YOUNG_S or log.last(folder.name) or log.last(f"removed/{folder.name}"):
                     _delete(folder)
+                continue
+            if not (thorough or before > cap_bytes) or not any(_files(folder / "store")):
                 continue
             held = Holdings.of(log.archive(folder.name), folder.name)
             for path, file in _files(folder / "store"):

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
+import trio
 from msgspec.structs import replace
 
 from reprise.actors.deciders.gate import Withheld
@@ -23,6 +24,7 @@ from reprise.projections.history import TYPES, Entry, entry
 from reprise.projections.session import Session
 
 PAGE_ENTRIES, PAGE_CHARS = 2000, 4_000_000
+STRETCH_EVENTS = 10_000
 MAX_OTHER_TREES = 50
 PEEK_ENTRIES = 8
 _LISTS = ("allow_read", "allow_write", "allow_hosts", "env", "mcp")
@@ -36,13 +38,26 @@ async def read(runtime: Runtime, caller: Caller, state: Session, call: Read) -> 
         return page_of(filter(None, map(entry, lineage(runtime.log, state.id, call.after, types=TYPES))))
     withheld = msgspec.convert(await runtime.post.ask(REFINER, WantWithheld(caller)), dict[str, Withheld])
     if isinstance(call, ReadHistory):
-        others = "+session in (select id from sessions where project = ? and id != ?) and id > ?"
-        records = runtime.log.select(others, caller.project, state.id, call.after, types=TYPES)
-        return page_of(_foreign(runtime, records, withheld))
+        return await _elsewhere(runtime, caller.project, state.id, call.after, withheld)
     row = _find(runtime.log, state, call.name)
     latest = runtime.log.select("session = ?", row.id, types=TYPES, order=f"id desc limit {PEEK_ENTRIES}")
     lines = [f"#{item.id} {item.kind}: {shorten(item.text, 600)}" for item in _foreign(runtime, latest, withheld)]
     return "\n".join([f"{row.name} is {row.status}, after {row.steps} steps.", *reversed(lines)])
+
+
+async def _elsewhere(
+    runtime: Runtime, project: str, session: str, after: int, withheld: dict[str, Withheld]
+) -> list[Entry]:
+    """It jumps over what other projects logged, and lets the other actors run after each stretch of the log."""
+    others = "from sessions where project = ? and id != ?"
+    following = f"select min((select min(id) from events where session = sessions.id and id > ?)) {others}"
+    stretch = f"+session in (select id {others}) and id between ? and ?"
+    while first := runtime.log.db.execute(following, (after, project, session)).fetchone()[0]:
+        records = runtime.log.select(stretch, project, session, first, after := first + STRETCH_EVENTS, types=TYPES)
+        if page := page_of(_foreign(runtime, records, withheld)):
+            return page
+        await trio.lowlevel.checkpoint()
+    return []
 
 
 def page_of(entries: Iterable[Entry]) -> list[Entry]:
@@ -67,8 +82,9 @@ def _foreign(runtime: Runtime, records: Iterable[Record], withheld: dict[str, Wi
 
 
 def _agents(log: Log, caller: Caller) -> list[dict[str, Any]]:
-    others = log.sessions("project = ? and tree != ? and parent is null", caller.project, caller.tree)
-    rows = log.sessions("tree = ? and status != 'abandoned'", caller.tree) + others[-MAX_OTHER_TREES:]
+    roots = "select id from sessions where project = ? and tree != ? and parent is null and status != 'removed'"
+    others = log.sessions(f"id in ({roots} order by first desc limit {MAX_OTHER_TREES})", caller.project, caller.tree)
+    rows = log.sessions("tree = ? and status != 'abandoned'", caller.tree) + others
     names = {row.id: row.name for row in rows}
     return [
         {"name": row.name, "id": row.id, "parent": names.get(row.parent or ""), "status": row.status, "cost": row.cost}

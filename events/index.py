@@ -33,7 +33,9 @@ create table {0}.sessions (
     imported integer default 0);
 create index {0}.sessions_tree on sessions (tree);
 create index {0}.sessions_name on sessions (name);
-create index {0}.sessions_workspace on sessions (workspace);
+create index {0}.sessions_workspace on sessions (workspace, first);
+create index {0}.sessions_project on sessions (project, first);
+create index {0}.sessions_status on sessions (status);
 create table {0}.outbox (id integer primary key, recipient text)
 """
 TYPES: tuple[type[Event], ...] = (

@@ -82,7 +82,9 @@ class Log:
     ) -> Iterator[Record]:
         if tags := ", ".join(f"'{kind.tag()}'" for kind in types):
             where = f"({where}) and type in ({tags})"
-            order = "+id" if order == "id" and where.startswith("(session") else order  # so that the type index is used
+        if order == "id" and where.startswith(("(session", "session in")):
+            # An index gives the ids, and only those are sorted. So a reader pays for no more events than it takes.
+            where = f"id in (select id from events where {where})"
         query = f"select id, session, time, cause, data from events where {where} order by {order}"
         for id, session, time, cause, data in self.db.execute(query, values):
             try:

@@ -3,9 +3,10 @@
 import difflib
 import math
 import re
-from collections import Counter
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from operator import attrgetter, truediv
 
 from reprise.events.harness import Kind
 from reprise.projections.harness import Change, Entry, Step, View
@@ -19,26 +20,37 @@ _HEADINGS: dict[Kind, str] = {
     "skill": "Skills; help(skills.NAME) tells more",
     "memory": "Memories",
 }
+_WORD = re.compile(r"[^\W_]+")
 _DEFINITION = re.compile(r"^(?:async )?def ([a-zA-Z]\w*\([^)]{0,120}\))", re.MULTILINE)
 
 
 @lru_cache(maxsize=100_000)
-def _words(*texts: str) -> frozenset[str]:
-    return frozenset(word.removesuffix("s") for word in re.findall(r"[^\W_]+", " ".join(texts).lower()))
+def _words(*texts: str) -> tuple[str, ...]:
+    return tuple({word.removesuffix("s") for word in _WORD.findall(" ".join(texts).lower())})
 
 
-def rank(entries: Iterable[Entry], query: str) -> list[tuple[float, Entry]]:
+@lru_cache(maxsize=8)
+def _index(entries: tuple[Entry, ...]) -> tuple[list[Entry], list[float], dict[str, list[int]]]:
+    """The entries, newest first, their sizes, and where each word is. An agent's children all rank the same ones."""
+    newest, sizes, places = sorted(entries, key=attrgetter("version"), reverse=True), [], defaultdict(list)
+    for place, entry in enumerate(newest):
+        sizes.append(math.log(20 + len(words := _words(entry.name, entry.description, entry.content))))
+        for word in words:
+            places[word].append(place)
+    return newest, sizes, places
+
+
+def rank(entries: Iterable[Entry], query: str) -> Iterator[tuple[float, Entry]]:
     """Best first. Rare words count most, short entries beat long ones, and the newest breaks a tie."""
-    wanted = _words.__wrapped__(query)
-    found = [
-        (entry, words := _words(entry.name, entry.description, entry.content), wanted & words) for entry in entries
-    ]
-    counts = Counter(word for *_, shared in found for word in shared)
-    weights = {word: math.log(1 + len(found) / count) ** 2 for word, count in counts.items()}
-    scored = [
-        (math.fsum(map(weights.__getitem__, shared)) / math.log(20 + len(words)), e) for e, words, shared in found
-    ]
-    return sorted(scored, key=lambda pair: (-pair[0], -pair[1].version))
+    newest, sizes, places = _index(tuple(entries))
+    totals = [0.0] * len(newest)
+    # In order of weight, so that equal weights give equal sums.
+    for found in sorted(filter(None, map(places.get, _words.__wrapped__(query))), key=len):
+        weight = math.log(1 + len(newest) / len(found)) ** 2
+        for place in found:
+            totals[place] += weight
+    scores = list(map(truediv, totals, sizes))
+    return ((scores[n], newest[n]) for n in sorted(range(len(scores)), key=scores.__getitem__, reverse=True))
 
 
 def line(entry: Entry) -> str:
@@ -59,7 +71,7 @@ def briefing(view: View, query: str) -> str:
         entries = [entry for entry in view.values() if entry.kind == kind]
         lines = [line(entry) for entry in entries if entry.pinned or kind == "prompt"]
         room = ALLOWANCE_CHARS.get(kind, 0)
-        for _, entry in rank((entry for entry in entries if not entry.pinned), query) if room else ():
+        for _, entry in rank([entry for entry in entries if not entry.pinned], query) if room else ():
             if (room := room - len(text := line(entry))) < 0:
                 break
             lines.append(text)

@@ -110,6 +110,8 @@ class Harness:
 
     def entries(self, owner: str, at: int = NOW) -> View:
         versions = self.accepted.get(owner, {})
+        if at >= self.last:
+            return {key: entry for key, history in versions.items() if (entry := history[-1][1])}
         return {key: entry for key, history in versions.items() if (entry := _as_of(history, at))}
 
     def _overlays(self, who: Viewpoint, at: int, key: Key | None = None) -> Iterator[tuple[Key, Entry | None]]:
@@ -132,7 +134,8 @@ class Harness:
             view = dict(self.forks[who.tree])
         else:
             own = self.entries(USER, at)
-            view = own | self.entries(who.project, at) | {key: entry for key, entry in own.items() if entry.pinned}
+            view = own | self.entries(who.project, at)
+            view |= {key: entry for key, entry in own.items() if entry.pinned}
         for key, entry in self._overlays(who, at):
             if not (key in view and view[key].pinned):
                 view.pop(key, None)

@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
+import msgspec
 from msgspec.structs import replace
 
 from reprise.events.errors import RepriseError, UsageError
@@ -20,14 +21,24 @@ Outcome = dict[str, Any]  # the change's id, status and report
 
 
 class ProjectHarness:
-    """Reads are as of the first one. Make another to see later changes."""
+    """Reads are as of the first that takes in all of H. Make another to see later changes."""
 
     def __init__(self, client: Client, folder: Path) -> None:
         self.client, self.id = client, Project.at(folder, client.log).id
 
     @cached_property
     def harness(self) -> Harness:
-        return Harness(self.client.log.stream(STREAM))
+        return self._fold()
+
+    def _fold(self, name: str | None = None) -> Harness:
+        """The user's changes to other projects, and with a `name` to other entries, are not even decoded."""
+        ours = f"type != '{HarnessChanged.tag()}' or (instr(data, ?) and (instr(data, ?) or instr(data, '\"user\"')))"
+        quoted = "{" if name is None else msgspec.json.encode(encodable(name)).decode()
+        return Harness(self.client.log.select(f"session = ? and ({ours})", STREAM, quoted, self.id))
+
+    def _about(self, name: str) -> Harness:
+        """H, as far as the entries of that name go."""
+        return self.harness if "harness" in vars(self) else self._fold(name)
 
     def moment(self, event: int | None) -> int:
         """The id of an agent's change stands for the moment at which it was accepted."""
@@ -42,13 +53,15 @@ class ProjectHarness:
             (r.id for r in verdicts if isinstance(r.event, HarnessJudged) and r.event.status == "accepted"), event
         )
 
-    def entries(self, at: int | None = None) -> list[Entry]:
-        moment = self.moment(at)
-        return [entry for owner in (self.id, USER) for _, entry in sorted(self.harness.entries(owner, moment).items())]
+    def entries(self, at: int | None = None, name: str | None = None) -> list[Entry]:
+        moment, harness = self.moment(at), self._about(name) if name else self.harness
+        found = (entry for owner in (self.id, USER) for _, entry in sorted(harness.entries(owner, moment).items()))
+        return [entry for entry in found if name in (None, entry.name)]
 
     def find(self, kind: Kind, name: str, scope: Scope | None = None) -> Entry:
+        harness = self._about(name)
         for owner in {None: (self.id, USER), "project": (self.id,), "user": (USER,)}[scope]:
-            if entry := self.harness.stored(owner, (kind, name)):
+            if entry := harness.stored(owner, (kind, name)):
                 return entry
         raise UsageError(f"there is no {kind} {name!r}: `reprise harness show` lists the entries")
 
@@ -72,7 +85,7 @@ class ProjectHarness:
         return self._amend(HarnessChanged(self.id, encodable(summary), tuple(edits)))
 
     def add(self, edit: Edit) -> Outcome:
-        if self.harness.stored(USER if edit.scope == "user" else self.id, (edit.kind, edit.name)):
+        if self._about(edit.name).stored(USER if edit.scope == "user" else self.id, (edit.kind, edit.name)):
             raise UsageError(f"{edit.kind} {edit.name!r} already exists: use `reprise harness edit`")
         return self.change(f"add {edit.kind} {edit.name}", [edit])
 

@@ -135,7 +135,7 @@ class Refiner:
         entries = [entry for entry in self.desk.view(caller).values() if call.kind in (None, entry.kind)]
         if call.query is None:
             return [msgspec.structs.replace(entry, content="") for entry in entries]  # the kernel fetches what it uses
-        return [entry for score, entry in briefing.rank(entries, call.query)[: call.limit] if score]
+        return [entry for score, entry in list(briefing.rank(entries, call.query))[: call.limit] if score]
 
     async def on_errand(self, message: Errand) -> BriefingReceived | str | None:
         caller, errand = message.caller, message.record.id

@@ -8,7 +8,7 @@ import click
 from reprise.events.autonomy import GoalPaused, GoalSet, TimerCancelRequested, TimerSet
 from reprise.events.base import Event
 from reprise.events.errors import UsageError
-from reprise.events.session import ContinueRequested
+from reprise.events.session import BranchStarted, ContinueRequested
 from reprise.tools import sessions
 from reprise.tools.commands import connect, emit, json_option, note, say, table
 from reprise.tools.when import describe, parse_timer
@@ -43,7 +43,9 @@ def list_(session: str | None, as_json: bool) -> None:
     """List schedules and heartbeats."""
     client = connect()
     found = []
-    for row in [client.log.find(session)] if session else client.log.sessions("not imported and status != 'abandoned'"):
+    setters = f"select 1 from events where session = sessions.id and type in {TimerSet.tag(), BranchStarted.tag()}"
+    candidates = f"not imported and status != 'abandoned' and exists ({setters})"
+    for row in [client.log.find(session)] if session else client.log.sessions(candidates):
         active = (row.busy or row.status == "scheduled") and client.held()
         for id, timer in sessions.timers_of(client.log, row.id).items():
             fields = {"id": id, "session": row.id, "name": row.name, "when": describe(timer), "next": _local(timer.at)}

@@ -65,7 +65,7 @@ def show(kind: Kind | None, name: str | None, at: int | None, as_json: bool) -> 
 
         entries = [entry for edit in read_folder(Path(frozen)) if (entry := written(0, edit))]
     else:
-        entries = here().entries(at)
+        entries = here().entries(at, name)
     entries = [entry for entry in entries if kind in (None, entry.kind) and name in (None, entry.name)]
     if name and not entries:
         raise UsageError(f"there is no {kind} {name!r}")

@@ -3,6 +3,7 @@
 import shlex
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 import msgspec
@@ -13,10 +14,10 @@ from reprise.events.messages import Note
 from reprise.events.session import BUSY
 from reprise.events.text import read_text
 from reprise.events.version import VERSION
-from reprise.tools import settings as config
 from reprise.tools.commands import connect, emit, json_option, note, say, table
-from reprise.tools.mcp import parse_file, servers
-from reprise.tools.project import Project
+
+if TYPE_CHECKING:
+    from reprise.tools.project import Project
 
 
 @click.command()
@@ -47,6 +48,7 @@ def doctor(verify: bool) -> int:
     import trio
 
     from reprise.kernel_bridge.sandbox.host import available
+    from reprise.tools import settings as config
     from reprise.tools.sessions import environment
 
     client = connect()
@@ -94,7 +96,9 @@ def doctor(verify: bool) -> int:
     return int(any(row[0] == "FAIL" for row in rows))
 
 
-def _project_here() -> Project | None:
+def _project_here() -> "Project | None":
+    from reprise.tools.project import Project
+
     try:
         return Project.at(Path.cwd(), connect().log)
     except UsageError:  # the folder is too wide to be one
@@ -123,6 +127,10 @@ def login(provider: str, base_url: str | None, forget: bool) -> None:
 @click.command()
 def trust() -> None:
     """Let this project's settings and MCP servers, as they are now, run commands, raise limits and widen the sandbox."""
+    from reprise.tools import settings as config
+    from reprise.tools.mcp import parse_file, servers
+    from reprise.tools.project import Project
+
     client = connect()
     project = Project.at(Path.cwd(), client.log)
     if not (files := [path for path in (project.config, project.mcp) if path.exists()]):
@@ -147,6 +155,8 @@ def trust() -> None:
 @json_option
 def settings(key: str | None, values: tuple[str, ...], unset: bool, as_json: bool) -> None:
     """Show the settings that count here, or set one in the home's config.toml."""
+    from reprise.tools import settings as config
+
     client = connect()
     home, name = client.home, key and config.known(key, key)
     if name and (values or unset):
