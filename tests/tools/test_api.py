@@ -64,13 +64,21 @@ def test_a_result_counts_the_whole_tree_and_says_why_it_ended(user):
 
 def test_bad_arguments_are_refused_before_anything_starts(user):
     source = """
-        for options in ({'max_cots': 1}, {'max_cost': -1}, {'cwd': 'nowhere'}, {'schema': int}, {'context': object()}):
+        for options in ({'max_cots': 1}, {'max_cost': -1}, {'cwd': 'nowhere'}, {'schema': int}, {'context': object()},
+                        {'heartbeat': '5m'}):
             try:
                 reprise.run('go', **options)
             except reprise.UsageError as error:
                 print(error)
     """
-    expected = ["Did you mean max_cost?", "-1 is not a number", "is not a folder", "not a dict", "JSON data"]
+    expected = [
+        "Did you mean max_cost?",
+        "-1 is not a number",
+        "is not a folder",
+        "not a dict",
+        "JSON data",
+        "a period",
+    ]
     for line, words in zip(program(user, source).splitlines(), expected, strict=True):
         assert words in line
     assert not user.pid

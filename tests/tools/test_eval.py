@@ -106,6 +106,7 @@ def test_answers_checks_gates_and_limits_are_scored(user):
         ('{"id": "b", ', "truncated"),
         ('{"id": "a", "prompt": "p", "expect": "1"}', "an earlier task has the id 'a'"),
         ('{"id": "b", "prompt": "p", "expected": "1"}', "unknown field `expected`"),
+        ('{"id": "b", "prompt": "p", "expect": 2.50}', "put `expect` in quotes"),
         ('{"id": "b", "prompt": "p"}', "so that it can be scored"),
         ('{"id": "b", "prompt": "p", "check": " "}', "a command is empty"),
         ('{"id": "b", "prompt": "p", "expect": "1", "context": "gone"}', "cannot read"),

@@ -18,6 +18,7 @@ from reprise.tools.sessions import Order
 from reprise.tools.ui import blocks
 from reprise.tools.ui.app import Ui
 from support.strict_api import cell, say
+from support.strict_openai import StrictOpenAi
 from support.user import COMMAND, by_task, in_order, steps
 
 WAIT = "import os, time\nprint('so', 'far', flush=True)\nwhile not os.path.exists('go'): time.sleep(0.02)"
@@ -93,6 +94,7 @@ async def test_escape_stops_and_settings_change_without_going_on(user, opened):
         await screen.enter("/effort low", "set --effort low")
         await screen.enter("/allow write ../data", "sandboxed +paths")
         await screen.enter("/effort hard", "'hard' is not one of")
+        await screen.enter("/model nope:x", "no known endpoint")
         await screen.enter("/modle x", "Did you mean /model?")
         assert not user.events("main", "continue_requested")
         assert user.events("main", "config_changed")[-1]["data"]["config"]["effort"] == "low"
@@ -188,6 +190,8 @@ async def test_autonomous_heartbeat_compact_and_export(user, opened):
         await screen.enter("/heartbeat 1h look again", "first fires")
         await screen.enter("/compact", "compacting the conversation")
         await screen.enter("/export run.jsonl", "wrote run.jsonl")
+        await screen.enter('/export "my run.html"', "wrote my run.html")
+        await screen.enter("/export ~run.html", "wrote ~run.html")
     assert [row["text"] for row in user.rows("schedule", "list")] == ["look again"]
 
 
@@ -227,6 +231,19 @@ async def test_the_timeline_shows_each_state_and_rewinds_and_forks(user, opened)
         await screen.enter(f"/fork {first}", "Fork into")
         await screen.enter("../copy", "waits in")
     assert (note.read_text(), (user.folder / "copy/note").read_text()) == ("three", "one")
+
+
+@pytest.mark.parametrize("api", ["chat", "responses"])
+@on_asyncio
+async def test_the_timeline_shows_a_request_to_another_api(user, opened, api):
+    with contextlib.closing(StrictOpenAi(steps("print(6 * 7)", say("over")))) as server:
+        user.configure(f'[endpoints.lab]\nurl = "{server.url}"\napi = "{api}"')
+        user("run", "begin", "--name", "main", "--model", "lab:m")
+    async with opened("main") as screen:
+        await screen.press("ctrl+t")
+        await screen.shows("done: over")
+        await screen.press("right")
+        await screen.shows("3 message(s)", "assistant")
 
 
 @on_asyncio

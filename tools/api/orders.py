@@ -56,6 +56,8 @@ def order(
     made = Order(prompt, name, flags(given), schema, lambda store: _context(context, store), goal, mcp=mcp or {})
     made.warn = warnings.warn
     if heartbeat:
+        if not isinstance(heartbeat, tuple | list) or len(heartbeat) != 2:
+            raise UsageError('heartbeat: give a period and a message, as in ("5m", "check the build")')
         from reprise.tools.when import parse_timer
 
         made.timers = (parse_timer(f"every {heartbeat[0]}", heartbeat[1], time.time()),)

@@ -88,6 +88,7 @@ def _checked(task: Task, folder: Path, secret: list[Path]) -> Task:
     faults = {
         "a command is empty": any(not command.strip() for command in (*gate, task.check) if command is not None),
         "give `expect` or `check`, so that it can be scored": task.expect is None and not (task.check or environment),
+        "put `expect` in quotes: it is compared as text, and 2.50 would become 2.5": isinstance(task.expect, float),
         "give `context` or `context_text`, not both": context and task.context_text is not None,
         f"`scorer` must be one of {', '.join(formats.SCORERS)}": task.scorer not in (None, *formats.SCORERS),
         f"`files` names {files}, which is not a folder": files and not Path(files).is_dir(),

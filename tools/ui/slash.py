@@ -1,8 +1,8 @@
 """Slash commands. Each sends what its shell command sends, or runs that command."""
 
 import difflib
+import os
 import shlex
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -53,7 +53,7 @@ def reconfigure(client: Client, session: str, flags: settings.Values) -> None:
     """Unlike `sessions.resume`, this leaves a halted turn halted."""
     if client.log.find(session).parent:
         raise UsageError("a sub-agent's settings come from its root")
-    config = settings.configure(sessions.config_of(client.log, session), flags)
+    config = sessions.with_present_gate(client, settings.configure(sessions.config_of(client.log, session), flags))
     sessions.tell(client, session, ConfigChanged(config), adopt=True)
 
 
@@ -134,7 +134,8 @@ async def obey(chat: "Chat", name: str, text: str) -> str | None:
         case "usage":
             return await ui.command("ls", session)
         case "export":
-            return await ui.command("export", session, f"--output={Path(text or f'{session}.html').expanduser()}")
+            file = os.path.expanduser(" ".join(split(text)) or f"{session}.html")
+            return await ui.command("export", session, f"--output={file}")
         case "fork" | "rewind" if text or name == "fork":
             await timeline.travel(ui, name, settings.COUNT(text) if text else 0)
         case _:

@@ -1,9 +1,9 @@
 """The timeline: step through a session's events, see the state at each, and fork or rewind there."""
 
 import json
+import os
 import textwrap
 from functools import partial
-from pathlib import Path
 
 from rich.text import Text
 from textual.binding import Binding
@@ -32,7 +32,7 @@ async def travel(ui: Ui, how: str, event: int) -> None:
             undo = (await ui.command("rewind", row.id, "--to", event, "--yes")).split()[-1]
             ui.chat.open(row.tree, f"undo with: /rewind {undo}")
     elif into := await ui.push_screen_wait(Ask("Fork into this new folder:", f"{row.workspace}-{event or 'fork'}")):
-        said = await ui.command("fork", row.id, f"--into={Path(into).expanduser()}", *["--at", event] * bool(event))
+        said = await ui.command("fork", row.id, f"--into={os.path.expanduser(into)}", *["--at", event] * bool(event))
         ui.chat.open(said.split()[0], said.partition("\n")[2].rpartition(": reprise run")[0])
 
 
@@ -60,9 +60,10 @@ def state(client: Client, record: Record, tab: str) -> list[Text]:
         (sent := log.last(record.session, ModelRequested, upto=record.id)) and isinstance(sent.event, ModelRequested)
     ):
         return [Text("No request had been sent yet.", "dim")]
-    messages = json.loads(Moment.of(log, sent.id).state().request(sent.event).body())["messages"]
+    request = Moment.of(log, sent.id).state().request(sent.event)
+    messages = request.messages[: request.count] + request.tail  # as logged: a body's shape depends on its API
     parts = [Text(f"{len(messages):,} message(s), newest first. In full: reprise show {sent.id} --request", "dim")]
-    for message in messages[:-13:-1]:
+    for message in map(json.loads, messages[:-13:-1]):
         leaves = [leaf for block in message["content"] for leaf in block.get("content", [block])]
         texts = [leaf.get("text") or leaf.get("input", {}).get("code") or f"[{leaf['type']}]" for leaf in leaves]
         parts += [Text(message["role"], "bold cyan"), plain("\n".join(map(str, texts)))]
