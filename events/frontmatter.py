@@ -18,7 +18,9 @@ def split(text: str) -> tuple[dict[str, Any], str]:
     try:
         fields = yaml.safe_load(match[1]) or {}
     except Exception as error:  # a tag such as !!timestamp raises whatever its value leads it to
-        raise UsageError(f"its header is not valid YAML: {' '.join(str(error).split())}") from None
+        raise UsageError(
+            f"its header is not valid YAML (text with a colon needs quotes): {' '.join(str(error).split())}"
+        ) from None
     if not isinstance(fields, dict):
         raise UsageError("its header must be lines of `name: value`")
     return {str(name).lower(): value for name, value in fields.items()}, text[match.end() :]

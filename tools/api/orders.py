@@ -1,13 +1,12 @@
 """Keyword arguments, checked by the code that checks flags."""
 
 import io
+import json
 import os
 import time
 import warnings
 from pathlib import Path
 from typing import Any
-
-import msgspec
 
 from reprise.actors.deciders.schemas import schema_fault
 from reprise.events.config import Context, Schema
@@ -72,7 +71,9 @@ def _context(value: object, store: Store) -> Context | None:
     if isinstance(value, str):
         return contexts.from_stream("context", io.BytesIO(encodable(value).encode()), store)
     try:
-        data = msgspec.json.encode(value)
+        data = json.dumps(
+            value, allow_nan=False
+        ).encode()  # which refuses what JSON would change, such as NaN and bytes
     except (TypeError, ValueError) as error:
         raise UsageError(f"context must be a str, a Path or JSON data: {error}") from None
-    return Context(store.put([data]), "json", describe(msgspec.json.decode(data)))
+    return Context(store.put([data]), "json", describe(json.loads(data)))

@@ -2,13 +2,13 @@ import shlex
 
 import click
 
-from reprise.tools.bench import overhead, soak, travel, ui, wide
+from reprise.tools.bench import evals, overhead, soak, travel, ui, wide
 from reprise.tools.bench.peer import Peer
 from reprise.tools.bench.rig import open_rig
 
 HEADLINE = ("runs", "steps", "children")
 SUITES = {suite.__name__: suite for suite in (overhead.runs, overhead.steps, overhead.children, overhead.crowd)}
-SUITES |= {suite.__name__: suite for suite in (*travel.SUITES, soak.soak, ui.ui, wide.wide)}
+SUITES |= {suite.__name__: suite for suite in (*travel.SUITES, soak.soak, ui.ui, wide.wide, evals.evals)}
 
 
 @click.command()

@@ -9,10 +9,12 @@ from typing import Any, cast
 
 import click
 
+from reprise.events.config import Config
 from reprise.events.errors import UsageError
 from reprise.events.harness import Edit
 from reprise.events.harness_folder import read_folder
 from reprise.events.text import read_text
+from reprise.events.values import Rights
 from reprise.events.version import VERSION
 from reprise.tools import sessions, settings
 from reprise.tools.commands import connect, note, options, say, table
@@ -33,7 +35,11 @@ def _settings(flags: dict[str, Any]) -> settings.Values:
         if held:
             note(f"ignoring the project's {', '.join(held)} until you run `reprise trust`")
     values |= {"gate": (), "refine.check": ""}
-    return values | {name: settings.merged(values[name], value) for name, value in options.given(flags).items()}
+    values |= {name: settings.merged(values[name], value) for name, value in options.given(flags).items()}
+    settings.connected(
+        settings.configure(Config("", Rights(""), ""), values), os.environ
+    )  # refuses an unknown endpoint
+    return values
 
 
 def _harness(mode: str, at: int | None, folder: Path | None) -> list[Edit]:

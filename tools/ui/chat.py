@@ -121,12 +121,14 @@ class Chat(Screen[None]):
 
     def action_enter(self, text: str) -> None:
         async def obey() -> str | None:
-            if command := re.fullmatch(r"/(\w+)(\s.*|)", f"/py {text}" if text[0] == "!" else text, re.DOTALL):
-                return await slash.obey(self, command[1], command[2].strip())
+            shell = f"/py %%bash\n{text[1:]}" if "\n" in text else f"/py {text}"
             try:
+                if command := re.fullmatch(r"/(\w+)(\s.*|)", shell if text[0] == "!" else text, re.DOTALL):
+                    return await slash.obey(self, command[1], command[2].strip())
                 await self.ui.act(lambda client: self.send(client, text))
             except RepriseError:
-                self.prompt.put(self.prompt.text or text)  # what could not be sent is not lost
+                if not command or (f"/{command[1]}" not in slash.HELP and command[2].strip()):
+                    self.prompt.put(self.prompt.text or text)  # what could not be sent is not lost
                 raise
             return None
 

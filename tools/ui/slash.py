@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 import shlex
 from typing import TYPE_CHECKING
 
@@ -44,6 +45,7 @@ LISTING = """\
 /new                           Start another session; this one goes on
 /quit                          Leave; the work goes on"""
 HELP = {line.split()[0]: line for line in LISTING.split("\n")}
+FLAG = rf"(?:{'|'.join(options.flag(each.name) for each in settings.TABLE)})\b"
 KEYS = """enter sends, or steers a run · ctrl+j new line · esc stops · ↑ ↓ history
 @ names a file · !CMD runs in the kernel · pgup pgdn scroll · ctrl+o unfolds
 ctrl+g agents · ctrl+t timeline · ctrl+l harness · ctrl+q leaves"""
@@ -70,6 +72,9 @@ async def configure(chat: "Chat", text: str) -> str:
         flags = options.given(parser.make_context("", split(text)).params)
     except click.ClickException as error:
         raise UsageError(error.format_message()) from None
+    for path in (*flags.get("allow_read", ()), *flags.get("allow_write", ())):
+        if not os.path.exists(path):
+            raise UsageError(f"cannot allow {path}, which does not exist")
     if chat.session:
         await chat.ui.act(lambda client: reconfigure(client, chat.session, flags))
     else:
@@ -110,8 +115,8 @@ async def obey(chat: "Chat", name: str, text: str) -> str | None:
         case "allow":
             return await configure(chat, shlex.join([f"--allow-{word}", *split(rest)]))
         case "goal" | "autonomous" if name != "goal" or text not in ("", "pause", "resume", "drop"):
-            goal, dashes, flags = f" {text}".partition(" --") if name == "autonomous" else (text, "", "")
-            await configure(chat, dashes + flags) if dashes else None
+            goal = re.split(rf"(?:^|\s)(?={FLAG})", text)[0] if name == "autonomous" else text
+            await configure(chat, text[len(goal) :]) if goal != text else None
             await ui.act(lambda client: chat.send(client, goal.strip(), goal=True))
         case "stop":
             if session and not await ui.act(lambda client: client.log.quiet(client.log.find(session).tree)):
@@ -120,6 +125,8 @@ async def obey(chat: "Chat", name: str, text: str) -> str | None:
             raise UsageError("there is no session yet: send a prompt first")
         case "goal":
             return await ui.command("goal", session, *[f"--{text}"] * bool(text))
+        case "heartbeat" if word == "cancel" and not rest:
+            raise UsageError("usage: /heartbeat cancel ID")
         case "heartbeat" if word in ("", "cancel"):
             return await ui.command("schedule", word or "list", *split(rest), session)
         case "heartbeat":
