@@ -133,7 +133,7 @@ async def on_remove(runtime: Runtime, request: Remove) -> None:
     await evict(runtime, tree)
     runtime.environs.pop(tree, None)
     await runtime.commit([runtime.stamp(row.id, SessionRemoved()) for row in runtime.log.sessions("tree = ?", tree)])
-    await janitor.collect(runtime)
+    await janitor.collect(runtime, thorough=False)
 
 
 async def on_collect(runtime: Runtime, request: Collect) -> int:

@@ -1,5 +1,6 @@
 """The session actor: it gives inputs to the deciders, has the journal commit the result, and performs the effects."""
 
+import itertools
 from collections import deque
 from collections.abc import Sequence
 from functools import partial
@@ -19,7 +20,8 @@ from reprise.events.base import Event, handlers
 from reprise.events.errors import RepriseError
 from reprise.events.kernel import HostCalled, HostRead
 from reprise.events.learning import HarnessMoved
-from reprise.events.lineage import lineage
+from reprise.events.lineage import spans
+from reprise.events.log import Log
 from reprise.events.messages import Deliver, Message, Reply, SaveFiles
 from reprise.events.record import Record
 from reprise.events.session import ClockTicked, Letter, SessionCreated, SessionSuspended
@@ -27,15 +29,27 @@ from reprise.events.text import encodable
 from reprise.projections import ledger
 from reprise.projections.session import Session, fold
 
+LOAD_EVENTS = 2000
 NAP_S = 5.0  # the wall clock is read at least this often, because a laptop may have slept
 POLL_S = 1.5  # how often edits by others are looked for while the model thinks
 CROWD = 48  # with more kernels than this, idle ones are put away at once
 KEEP_UNSAVED_S = 86_400  # how long an idle kernel is kept for the sake of variables that cannot be saved
 
 
+async def _load(log: Log, id: str) -> Session | None:
+    """A long session takes a while to fold, so the other actors run between batches."""
+    state = None
+    for source, session, after, upto in spans(log, id):
+        while batch := list(itertools.islice(source.stream(session, after, upto), LOAD_EVENTS)):
+            state, after = fold(batch, state), batch[-1].id
+            if len(batch) == LOAD_EVENTS:
+                await trio.lowlevel.checkpoint()
+    return state
+
+
 async def run_session(runtime: Runtime, mailbox: Mailbox, id: str) -> None:
     first: Message | None = None
-    if (state := fold(lineage(runtime.log, id))) is None:
+    if (state := await _load(runtime.log, id)) is None:
         first = await mailbox.receive()
         if not (isinstance(first, Deliver) and first.events and isinstance(first.events[0], SessionCreated)):
             raise RepriseError(f"there is no session {id}")

@@ -13,6 +13,7 @@ from reprise.events.log import Log, check_format
 from reprise.events.record import Record
 
 migrations = Migrations("reprise")
+_USES_BLOB = f"instr(data, '{blobs.MARK}')"
 
 
 @migrations()
@@ -23,6 +24,12 @@ def format_1(db: Database) -> None:
     db.table("events").create_index(["session", "type"])
     db.table("blobs").create({"digest": str, "text": str}, pk="digest")
     db.execute("pragma user_version = 1")
+
+
+@migrations()
+def blob_users(db: Database) -> None:
+    """So that `blank` finds the values that are still in use without reading every event."""
+    db.execute(f"create index events_blobs on events (id) where {_USES_BLOB}")
 
 
 class Writer:
@@ -71,7 +78,7 @@ class Writer:
                 else:
                     connection.execute("update events set session = 'removed/' || session where session = ?", (stream,))
                     connection.execute("delete from sessions where id = ?", (stream,))
-            rows = connection.execute("select data from events where instr(data, ?)", (blobs.MARK,))
+            rows = connection.execute(f"select data from events where {_USES_BLOB}")
             used = {digest for (data,) in rows for digest in re.findall(blobs.MARK + "([0-9a-f]{64})", data)}
             unused = [row for row in connection.execute("select digest from blobs") if row[0] not in used]
             connection.executemany("delete from blobs where digest = ?", unused)

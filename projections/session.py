@@ -124,8 +124,7 @@ def begin(record: Record) -> Session:
     return Session(record.session, record.event)
 
 
-def fold(records: Iterable[Record]) -> Session | None:
-    state = None
+def fold(records: Iterable[Record], state: Session | None = None) -> Session | None:
     for record in records:
         state = state or begin(record)
         apply(state, record)
