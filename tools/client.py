@@ -15,7 +15,7 @@ import msgspec
 from reprise.events.errors import RepriseError
 from reprise.events.home import Home
 from reprise.events.log import Log
-from reprise.events.messages import Card, Message, Reply, Tell, Watch
+from reprise.events.messages import NO_TOKEN, Card, Message, Reply, Tell, Watch
 from reprise.events.session import ALIVE, StopRequested
 from reprise.events.version import VERSION
 
@@ -216,8 +216,11 @@ class Client:
                     if time.monotonic() > deadline:
                         raise RepriseError(f"the daemon (pid {card.pid}) did not answer in {timeout_s:g} s")
                 if answered:
-                    reply, self._link = socket.recv(), (card, socket)
-                    return reply
+                    reply = socket.recv()
+                    # ZeroMQ reconnects by itself, so the next daemon may be the one that answered, to an old token.
+                    if reply != msgspec.json.encode(Reply(error=NO_TOKEN)) or self.card() == card:
+                        self._link = card, socket
+                        return reply
             finally:
                 if self._link is None:
                     socket.close()

@@ -1,5 +1,6 @@
 """The real actors in this process, so that a fault can be planted in one of them."""
 
+import contextlib
 import os
 import tempfile
 from pathlib import Path
@@ -18,6 +19,14 @@ from reprise.events.session import MessageReceived, SessionCreated
 from reprise.events.values import Rights
 
 
+@contextlib.contextmanager
+def closing(context):
+    try:
+        yield context
+    finally:
+        context.destroy(linger=0)
+
+
 async def test_a_session_that_keeps_failing_is_set_aside_and_harms_no_other(tmp_path, monkeypatch):
     advance = session_actor.advance
 
@@ -33,8 +42,8 @@ async def test_a_session_that_keeps_failing_is_set_aside_and_harms_no_other(tmp_
     script = "def reply(request): return say('fine') if request.step else cell('1')"
     config = Config("script:test", Rights(str(workspace)), str(workspace), script=script)
     environs = {id: dict(os.environ) for id in ("bad", "good")}
-    with tempfile.TemporaryDirectory() as sockets:
-        async with open_system(home, zmq.Context(), Path(sockets), environs, Tuning()) as runtime:
+    with tempfile.TemporaryDirectory() as sockets, closing(zmq.Context()) as context:
+        async with open_system(home, context, Path(sockets), environs, Tuning()) as runtime:
             for id in environs:
                 created = SessionCreated(id, "project", id, config, SYSTEM, TOOL, "0")
                 await runtime.post.ask(f"session/{id}", Deliver([created, MessageReceived("user", "go")]))
