@@ -29,6 +29,7 @@ class Effects:
         self.ledger, self.files, self.mcp = (f"{actor}/{state.setup.tree}" for actor in ("ledger", "files", "mcp"))
         self.under_way: dict[int, trio.CancelScope] = {}  # model calls and jobs
         self.thinking: Exchange | None = None  # the latest turn's
+        self.unshown: list[Record] = []
         self.has_kernel = False
 
     def of(self, record: Record) -> Effect | None:
@@ -40,6 +41,13 @@ class Effects:
 
     def preparation(self) -> messages.Prepare:
         return messages.Prepare(self.state.config, self.state.setup.context)
+
+    def show_ledger(self, record: Record) -> None:
+        """The ledger already holds what it has granted, so news of that can wait until the request has left."""
+        self.unshown.append(record)
+        if not isinstance(record.event, model.CallGranted | model.ModelRequested):
+            self.post.send(self.ledger, messages.Observe(self.unshown))
+            self.unshown = []
 
     def reserve(self, call: int) -> None:
         self.post.send(self.ledger, reservation(self.state, call))

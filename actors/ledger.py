@@ -24,13 +24,13 @@ class LedgerActor:
     def __init__(self, runtime: Runtime, mailbox: Mailbox, tree: str) -> None:
         self.runtime, self.mailbox, self.tree = runtime, mailbox, tree
         self.endpoints: dict[str, Endpoint] = {}
+        # An agent's next step goes before llm() calls, of which there may be thousands.
+        self.steps: dict[int, Reserve] = {}
+        self.maps: dict[int, Reserve] = {}
         self.ledger, self.loaded = Ledger(), 0
         for record in runtime.log.tree(tree, types=HANDLERS):
             self.apply(record)
             self.loaded = record.id
-        # An agent's next step goes before llm() calls, of which there may be thousands.
-        self.steps: dict[int, Reserve] = {}
-        self.maps: dict[int, Reserve] = {}
 
     async def run(self) -> None:
         while True:
@@ -43,17 +43,20 @@ class LedgerActor:
                     self.ledger.holds.pop(message.call, None)  # a grant that a crashed session never saw
                 elif isinstance(message, Leave):
                     return self.runtime.post.offer(message.reply_to, Reply())
-                elif isinstance(message, Observe) and message.record.id > self.loaded:
-                    self.apply(message.record)
-                    if isinstance(event := message.record.event, CallDropped):
-                        self.forget(event.call)
+                elif isinstance(message, Observe):
+                    for record in message.records:
+                        self.apply(record)
             if self.mailbox.empty:
                 self.serve()
                 if nap.cancelled_caught and not (self.steps or self.maps or self.ledger.holds):
                     return
 
     def apply(self, record: Record) -> None:
+        if record.id <= self.loaded:
+            return
         self.ledger.apply(record)
+        if isinstance(record.event, CallDropped):
+            self.forget(record.event.call)
         if record.session == self.tree and isinstance(record.event, SessionCreated | ConfigChanged | BranchStarted):
             self.endpoints = record.event.config.endpoints
 

@@ -5,38 +5,43 @@ from collections.abc import Callable
 from typing import Any
 
 import msgspec
+import trio
 import zmq
 
 from reprise.events.messages import AnyMessage, Message, Reply
-from reprise.kernel_bridge.wire import Socket
 
 encode = msgspec.json.Encoder().encode
 decode: Callable[[bytes], Message] = msgspec.json.Decoder(AnyMessage).decode
 
 
 class Mailbox:
+    """Senders and the receiver share a thread, so a sender wakes the receiver itself, which spares a trip through epoll."""
+
     def __init__(self, context: "zmq.Context[zmq.Socket[bytes]]", address: str, serial: int) -> None:
-        self.address = address
-        self._out = Socket(context, zmq.PULL)
-        self._out.raw.setsockopt(zmq.RCVHWM, 0)
-        self._out.raw.bind(f"inproc://{serial}")
-        self._in = Socket(context, zmq.PUSH)
-        self._in.raw.connect(f"inproc://{serial}")
+        self.address, self._count, self._receiver = address, 0, trio.lowlevel.ParkingLot()
+        self._out, self._in = context.socket(zmq.PULL), context.socket(zmq.PUSH)
+        self._out.setsockopt(zmq.RCVHWM, 0)
+        self._in.setsockopt(zmq.SNDHWM, 0)
+        self._out.bind(f"inproc://{serial}")
+        self._in.connect(f"inproc://{serial}")
 
     def put(self, message: Message) -> None:
-        self._in.send([encode(message)])
+        self._in.send(encode(message))
+        self._count += 1
+        self._receiver.unpark()
 
     @property
     def empty(self) -> bool:
-        return not self._out.ready()
+        return not self._count
 
     async def receive(self) -> Message:
-        return decode((await self._out.receive())[0])
+        await (self._receiver.park() if self.empty else trio.lowlevel.checkpoint())
+        self._count -= 1
+        return decode(self._out.recv())
 
     def close(self) -> None:
-        if not self._in.raw.closed:
-            self._in.close()
-            self._out.close()
+        self._in.close(linger=0)
+        self._out.close(linger=0)
 
 
 class Post:

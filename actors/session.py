@@ -166,7 +166,7 @@ class SessionActor:
             for record in advance(self.state, stamped, self.runtime.next_id):
                 records.append(record)
                 if type(record.event) in ledger.HANDLERS:
-                    self.post.send(self.effects.ledger, messages.Observe(record))
+                    self.effects.show_ledger(record)
                 if effect := self.effects.of(record):
                     effects.append(effect)
         if then:

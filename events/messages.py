@@ -94,7 +94,7 @@ class Reserve(Message, frozen=True):
 
 
 class Observe(Message, frozen=True):
-    record: Record
+    records: list[Record]
 
 
 # To a kernel

@@ -49,8 +49,11 @@ class Guard:
         _close(self._folders)
         _close(self._locked)
 
+    def changed(self) -> bool:
+        return self._stamps != self._stamp()
+
     def undo(self) -> list[str]:
-        if self._stamps == self._stamp():
+        if not self.changed():
             return []
         for path in self._unlocked():
             # The user replaced it, but a cell may have written to it since: so only harmless news is taken.

@@ -63,7 +63,7 @@ class Sandbox:
 
     def accept_protected(self) -> None:
         """Call when the tree wakes and nothing of it has run since `undo_protected`, to keep the user's own edits."""
-        if self._guard:
+        if self._guard and self._guard.changed():
             self._guard.accept()
 
     def explain(self, output: str) -> str:
