@@ -5,6 +5,7 @@ straight to a pipe and not to iopub: that keeps Python's and subprocesses' outpu
 """
 
 import json
+import sys
 from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
@@ -74,7 +75,12 @@ def _date(value: Any) -> str:
 
 
 def new_session(key: str) -> "Session":
+    # It would load msgpack if that is there. A kernel has no use for it, and `--with` may bring another version.
+    hidden = sys.modules.setdefault("msgpack", None) is None  # type: ignore[arg-type]
     from jupyter_client.session import Session  # 40 ms, which the daemon's start should not pay
+
+    if hidden:
+        del sys.modules["msgpack"]
 
     # A history of digests grows, and is culled with `random`, which would disturb a kernel's seeded sequence.
     session = Session(key=key.encode(), digest_history_size=0)

@@ -10,7 +10,6 @@ import gc
 import os
 import signal
 import socket
-import sys
 import traceback
 
 from reprise.kernel_bridge.guest.server import Server
@@ -31,10 +30,7 @@ def main() -> None:
     gc.disable()  # until the freeze: freed objects would leave holes that each kernel then copies pages to fill
     daemon = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    # jupyter_client loads msgpack if it is there. A kernel has no use for it, and `--with` may bring another version.
-    sys.modules["msgpack"] = None  # type: ignore[assignment]
     server = Server()
-    del sys.modules["msgpack"]
     os.environ.clear()
     _fill_heap()
     gc.freeze()
