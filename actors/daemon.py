@@ -17,12 +17,14 @@ import trio
 import zmq
 
 from reprise.actors.control import Control
+from reprise.actors.runtime import Runtime
 from reprise.actors.supervisor import first_cause
 from reprise.actors.system import open_system
 from reprise.events.errors import RepriseError
 from reprise.events.home import Home, write_private
 from reprise.events.messages import NO_TOKEN, Card, Reply, Tuning
 from reprise.events.version import VERSION
+from reprise.events.writer import Writer
 from reprise.kernel_bridge.wire import Socket
 
 OPEN_FILES = 8192
@@ -82,14 +84,18 @@ class Door:
                 self.scope.cancel()
 
 
+def _as_daemon(runtime: Runtime, writer: Writer) -> None:
+    runtime.models.owns_process = True
+    writer.reserve()
+
+
 async def serve(
     home: Home, environs: dict[str, dict[str, str]], remember: Callable[[str], None], tuning: Tuning
 ) -> None:
     context = zmq.Context()
     context.set(zmq.MAX_SOCKETS, OPEN_FILES)
     with socket_folder(home) as sockets, trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
-        async with open_system(home, context, sockets, environs, tuning) as runtime:
-            runtime.models.owns_process = True
+        async with open_system(home, context, sockets, environs, tuning, adapt=_as_daemon) as runtime:
             card = Card(os.getpid(), VERSION, f"ipc://{sockets}/control", secrets.token_hex(16))
             socket = Socket(context, zmq.ROUTER)
             socket.raw.bind(card.address)

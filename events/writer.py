@@ -1,5 +1,7 @@
 """Creating, migrating and appending to the log. One process at a time does this: the one that holds the home's lock."""
 
+import contextlib
+import os
 import re
 import sqlite3
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,6 +14,7 @@ from reprise.events.errors import RepriseError
 from reprise.events.log import Log, check_format
 from reprise.events.record import Record
 
+WAL_BYTES = 1100 * 4120  # SQLite starts the file again after 1,000 pages
 migrations = Migrations("reprise")
 _USES_BLOB = f"instr(data, '{blobs.MARK}')"
 
@@ -46,6 +49,19 @@ class Writer:
         if index.missing(connection):
             with self.db.atomic():
                 index.rebuild(connection, "main", self.log.select("1", types=index.TYPES))
+
+    def reserve(self) -> None:
+        """Grow the WAL to its working size now. A sync that also has to grow a file takes several times as long.
+
+        SQLite ignores what follows the last valid frame, and pads the file so itself when it is given a chunk size.
+        """
+        with (
+            contextlib.suppress(OSError),
+            open(f"{self.log.path}-wal", "ab") as wal,
+        ):  # the next append reports a full disk
+            wal.write(bytes(max(0, WAL_BYTES - wal.tell())))
+            wal.flush()
+            os.fsync(wal.fileno())
 
     def append(self, records: Sequence[Record]) -> None:
         """One transaction, on disk when this returns."""

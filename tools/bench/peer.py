@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
@@ -50,7 +51,11 @@ class Peer(Rig):
                 process.kill()
 
     def stop(self) -> None:
-        while running := survivors(self.processes(), 0.03):
-            for process in running:
+        """Gently first, and with its sockets and locks removed, so that its next start waits for nothing stale."""
+        for end in (psutil.Process.terminate, psutil.Process.kill):
+            for process in (running := self.processes()):
                 with contextlib.suppress(psutil.NoSuchProcess):
-                    process.kill()
+                    end(process)
+            survivors(running, 5)
+        shutil.rmtree(self.folder / "tmp")
+        (self.folder / "tmp").mkdir()
