@@ -67,3 +67,17 @@ def guard(state: Session) -> list[Decision]:
         if progress.repeats >= STOP_AT
         else []
     )
+
+
+def stop_waiting(state: Session) -> list[Decision]:
+    """An answer given while waiting has not met the goal or the gates. If the wait is called off, they still apply."""
+    turn = state.turn
+    if turn.open or not (turn.ended and turn.ended.interim) or turn.halted or not inbox.between_steps(state):
+        return []
+    if state.family.busy or state.jobs.busy or waits_for_timer(state):
+        return []
+    return [
+        TextAppended(
+            inbox.notice("There is nothing left to wait for. Carry on, or give your final answer."), nudge="wait"
+        )
+    ]

@@ -52,6 +52,7 @@ RULES: tuple[Callable[[Session], list[Decision]], ...] = (
     compaction.open_context,
     compaction.start,
     inbox.deliver,
+    goals.stop_waiting,
     turn.ask_model,
 )
 

@@ -108,3 +108,11 @@ def test_a_long_rate_limit_parks_a_detached_run(user):
     user("run", "go", "--name", "s", "--detach")
     until(lambda: status(user, "s") == "parked")
     assert "parked: retry 1 in 2h" in user("log", "s").stdout and len(user.api.requests) == 1
+
+
+def test_a_goal_whose_timer_is_cancelled_does_not_pass_for_done(user):
+    user.play(steps("heartbeat.create('look again', '1h')", say("waiting"), "goal.complete('ok')", say("done")))
+    user("run", "go", "--goal", "--name", "s", "--detach")
+    until(lambda: status(user, "s") == "waiting")
+    user("schedule", "cancel", user.rows("schedule", "list")[0]["id"])
+    assert user("wait", "s").stdout == "done\n"

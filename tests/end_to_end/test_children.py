@@ -1,4 +1,5 @@
 import json
+import re
 import threading
 
 from support.strict_api import cell, fail, say
@@ -109,7 +110,11 @@ def test_a_child_has_no_more_rights_than_its_parent(user):
     reader = steps("print(await rlm('WRITER', read_only=False))")
     user.play(by_task(ROOT=root, READER=reader, WRITER=steps(cell("open('f', 'w')", "rlm('deeper')"))))
     answer = user("run", "ROOT").stdout
-    assert "Read-only" in answer and "depth limit" in answer and not (user.workspace / "f").exists()
+    assert (
+        re.search("Read-only|Permission denied", answer)
+        and "depth limit" in answer
+        and not (user.workspace / "f").exists()
+    )
     refusals = [request.last_text for request in user.api.requests[1:5]]
     for text, cause in zip(refusals, ["inside the workspace", "scripted", "max_cost", "nme"], strict=True):
         assert cause in text

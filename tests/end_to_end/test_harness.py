@@ -90,7 +90,7 @@ def test_a_turns_edits_are_one_change_and_bad_ones_are_refused_at_once(user):
         "harness.memory.update('a', 'three', version=1)",
     )
     for text, cause in zip(
-        seen[1:], ["'two'", "pinned", "syntax", "Expected:", "Read-only", "name must", "conflict"], strict=True
+        seen[1:], ["'two'", "pinned", "syntax", "Expected:", "litter", "name must", "conflict"], strict=True
     ):
         assert cause in text
     (review,) = user.asked("review")

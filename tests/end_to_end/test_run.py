@@ -3,6 +3,8 @@ import signal
 import sqlite3
 import subprocess
 
+import pytest
+
 from support.strict_api import cell, say
 from support.user import COMMAND, KEY, steps, until
 
@@ -120,10 +122,11 @@ def test_each_session_uses_the_key_of_the_command_that_started_it(user):
     ]
 
 
-def test_the_users_own_edit_of_git_config_between_turns_is_kept(user):
+@pytest.mark.parametrize("sandbox", ["landlock"])
+def test_the_users_own_edit_of_git_config_between_turns_is_kept(user, sandbox):
     user.git("init", "-q")
     user.play(steps("1", say("one"), "!git config user.name Agent", say("two")))
-    user("run", "go", "--name", "s", "--sandbox", "landlock")
+    user("run", "go", "--name", "s", "--sandbox", sandbox)
     user("replay", "s")
     user.git("config", "user.name", "Somebody")
     user("run", "-c", "again")
