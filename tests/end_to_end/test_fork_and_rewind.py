@@ -50,9 +50,8 @@ def test_a_fork_has_the_files_variables_children_and_harness_of_that_moment(user
     )
     user.play(by_task(ROOT=steps("", probe), KID=steps("", "", "print(secret)")))
     seen = user("run", "--resume", "f", "look around").stdout.split("\n")
-    assert seen[1:4] == ["[1] True early early 7 True", "first commit", "installed"] and re.search(
-        "Read-only|Permission denied", seen[4]
-    )
+    assert seen[1:4] == ["[1] True early early 7 True", "first commit", "installed"]
+    assert re.search("Read-only|Permission denied", seen[4])
     assert user.api.requests[-1].body["model"] == "claude-sonnet-5-6"
     assert (user.events("s"), files(user.workspace)) == origin
     assert (user.folder / "fork" / "f").read_text() == "forked\n"
