@@ -45,7 +45,12 @@ def main():
         bundle.write(world.home, world.log, root, FOLDER / "bundle.zip", {})
     with World() as world, tempfile.TemporaryDirectory() as scratch:
         world.ask(Import(*bundle.read(FOLDER / "bundle.zip", world.home)))
-        world.ask(Note(msgspec.convert({"type": "session_renamed", "name": "imported"}, kinds_by_tag()["session_renamed"]), root))
+        world.ask(
+            Note(
+                msgspec.convert({"type": "session_renamed", "name": "imported"}, kinds_by_tag()["session_renamed"]),
+                root,
+            )
+        )
         tell_story(world)
         world.ask(Remove(world.start("to be removed")))
         seen = {record.event.tag() for record in world.log.select("1")}

@@ -1,6 +1,5 @@
 """What each stored format holds must open, whole, in this version. The samples come from the simulated world."""
 
-from support.user import until
 import gzip
 import json
 import zipfile
@@ -18,6 +17,7 @@ from reprise.events.writer import Writer
 from reprise.projections.harness import Harness
 from reprise.projections.session import apply, begin
 from reprise.tools.travel import bundle
+from support.user import until
 
 FOLDERS = [Path(__file__).parent / str(version) for version in range(1, FORMAT + 1)]
 

@@ -49,7 +49,10 @@ class Stage:
         self.checkpoints.checkout(self._stored(self.files.tree), self.copy)
         notes = [f"file {path} was not captured: {why}" for path, why in self.files.skipped.items()]
         if not self.own:
-            return [*notes, "a bundle has no git history, ignored folders, read grants, --with packages or --env values"]
+            return [
+                *notes,
+                "a bundle has no git history, ignored folders, read grants, --with packages or --env values",
+            ]
         lent = furnish(Path(self.workspace), self.copy, self.files.head, self.files.refs, self.private)
         mounted = self.stands_in and backend == "bubblewrap"
         for folder in lent.borrowed:
