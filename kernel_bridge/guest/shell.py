@@ -4,6 +4,7 @@ import base64
 import contextlib
 import hashlib
 import importlib.machinery
+import io
 import os
 import re
 import signal
@@ -21,6 +22,7 @@ from IPython.core.compilerop import CachingCompiler
 from IPython.core.displayhook import DisplayHook
 from IPython.core.displaypub import DisplayPublisher
 from IPython.core.error import UsageError
+from IPython.core.inputtransformer2 import TransformerManager, cell_magic, leading_empty_lines, leading_indent
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.core.profiledir import ProfileDir
 from IPython.utils.text import LSString, SList
@@ -34,6 +36,7 @@ from reprise.kernel_bridge.protocol import FRESH_LINE, MAX_IMAGES
 
 _IMAGE_TYPES = ("image/png", "image/jpeg")
 _OWN_MODULE = re.compile(r"^reprise\.[\w.]+\.")
+_MAYBE_MAGIC = re.compile(r"^\s*[%!?,;/]|=\s*[%!]|\?\s*$")
 _MACHINERY = (os.path.dirname(__file__), os.path.dirname(IPython.__file__))
 
 
@@ -47,6 +50,16 @@ class _Compiler(CachingCompiler):
     def get_code_name(self, raw_code: str, transformed_code: str, number: int) -> str:
         # Not numbered: a restored function must not be shown with the lines of the new kernel's cell.
         return f"<cell {hashlib.sha256(transformed_code.encode(errors='replace')).hexdigest()[:8]}>"
+
+
+class _Transformer(TransformerManager):
+    """IPython's own tidies pasted text: it drops `>>>` and blanks lines of spaces, even in a string or a heredoc."""
+
+    def transform_cell(self, cell: str) -> str:
+        lines = leading_empty_lines(io.StringIO(cell.removesuffix("\n") + "\n", newline="\n").readlines())  # type: ignore[no-untyped-call]
+        lines = cell_magic(leading_indent(lines) if lines[0].startswith((" ", "\t")) else lines)  # type: ignore[no-untyped-call]
+        # Its tokenizer takes longer than most cells do.
+        return "".join(self.do_token_transforms(lines) if any(map(_MAYBE_MAGIC.search, lines)) else lines)  # type: ignore[no-untyped-call]
 
 
 class _Hook(DisplayHook):
@@ -176,6 +189,7 @@ def build() -> Shell:
             displayhook_class=_Hook,
             display_pub_class=_Publisher,
         )
+    shell.input_transformer_manager = _Transformer()  # type: ignore[no-untyped-call]
     shell.images, shell.db = [], {}  # `%cd` keeps its history in `db`, which would be a folder
     shell.display_formatter.active_types = ["text/plain", *_IMAGE_TYPES]
     shell.set_hook("show_in_pager", lambda _, data, **__: say(data["text/plain"] if isinstance(data, dict) else data))

@@ -55,6 +55,18 @@ async def test_outputs(rig, kernel):
     assert "matplotlib figure" in await rig.ok(kernel, "view?")
 
 
+async def test_text_in_a_cell_reaches_its_file_as_written(rig, kernel):
+    text = "--- a\n \n>>> f(1)\n... more\nIn [1]: x\n\x0c\n!not a command\nwhy?\n"
+    for code in (
+        f"open('out', 'w').write('''{text}''')",
+        f"%%writefile out\n{text}",
+        f"%%bash\ncat > out <<'END'\n{text}END",
+    ):
+        await rig.ok(kernel, code)
+        assert (rig.workspace / "out").read_text() == text, code
+    assert await rig.ok(kernel, "\n  x = 2\n  y = %pwd\n  x") == "2\n"
+
+
 async def test_errors(rig, kernel):
     result = await kernel.run("def f():\n    return 1 / 0\nprint('before')\nf()", timeout_s=60)
     assert result.status == "error"
