@@ -8,7 +8,7 @@ import msgspec
 import trio
 import zmq
 
-from reprise.kernel_bridge.protocol import HOST, MAX_MESSAGE_BYTES, PORTS, Reply, new_session
+from reprise.kernel_bridge.protocol import HOST, MAX_MESSAGE_BYTES, PORTS, Reply, new_session, serialize
 from reprise.kernel_bridge.wire import Socket
 
 T = TypeVar("T")
@@ -48,11 +48,11 @@ class Channel:
         self._socket.raw.connect(f"ipc://{address}-{PORTS['shell']}")
 
     def send(self, kind: str, content: dict[str, Any]) -> str:
-        message = self._session.msg(kind, content)
+        id, (_, *frames) = serialize(self._session, kind, content, [HOST])  # the socket adds the routing id
         if self._open:
             with contextlib.suppress(zmq.Again):  # the kernel broke the connection, and the request will time out
-                self._socket.send(self._session.serialize(message))
-        return str(message["msg_id"])
+                self._socket.send(frames)
+        return id
 
     def request(self, kind: str, content: dict[str, Any]) -> Pending[Reply]:
         pending = Pending[Reply]()

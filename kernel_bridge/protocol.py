@@ -27,6 +27,7 @@ MAX_VALUE_BYTES = 2 << 30  # one file in the store, and all the pickles of one s
 SNAPSHOT_TIMEOUT_S = 90
 
 Format = Literal["text", "json", "pickle"]
+_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode  # msgspec would turn NaN and bytes into JSON
 
 
 class Setup(msgspec.Struct, frozen=True):
@@ -64,14 +65,13 @@ class Reply(msgspec.Struct, frozen=True):
     failed: dict[str, str] = {}
 
 
-def _pack(value: Any) -> bytes:
-    return encodable(json.dumps(value, ensure_ascii=False, allow_nan=False, default=_date)).encode()
-
-
-def _date(value: Any) -> str:
-    if not hasattr(value, "isoformat"):
-        raise TypeError(f"a {type(value).__name__} is not a JSON value")
-    return str(value.isoformat())
+def serialize(
+    session: "Session", kind: str, content: dict[str, Any], to: list[bytes], parent: dict[str, Any] | None = None
+) -> tuple[str, list[bytes]]:
+    """A message's id and frames. Only a Jupyter client gets a date, which takes longer to read than all the rest."""
+    header = {"msg_id": session.msg_id, "msg_type": kind, "version": "5.3"} if to == [HOST] else None
+    message = session.msg(kind, content, parent, header)
+    return message["msg_id"], session.serialize(message | {"content": encodable(_encode(content)).encode()}, to)
 
 
 def new_session(key: str) -> "Session":
@@ -84,5 +84,5 @@ def new_session(key: str) -> "Session":
 
     # A history of digests grows, and is culled with `random`, which would disturb a kernel's seeded sequence.
     session = Session(key=key.encode(), digest_history_size=0)
-    session.pack, session.unpack = _pack, msgspec.json.decode
+    session.pack, session.unpack = msgspec.json.encode, msgspec.json.decode
     return session

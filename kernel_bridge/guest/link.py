@@ -10,7 +10,7 @@ from typing import Any
 
 import zmq
 
-from reprise.kernel_bridge.protocol import MAX_MESSAGE_BYTES, PORTS, new_session
+from reprise.kernel_bridge.protocol import MAX_MESSAGE_BYTES, PORTS, new_session, serialize
 
 Message = dict[str, Any]  # as Session makes it, plus "socket" and "sender"
 _KINDS = {"shell": zmq.ROUTER, "iopub": zmq.PUB, "control": zmq.ROUTER, "hb": zmq.ROUTER}
@@ -40,7 +40,7 @@ class Link:
 
     def send(self, socket: str, to: list[bytes], kind: str, content: Message, parent: Message | None = None) -> None:
         """Safe in any thread. Raises if the content is not JSON or is too large."""
-        frames = self.session.serialize(self.session.msg(kind, content, parent), to)
+        _, frames = serialize(self.session, kind, content, to, parent)
         if len(frames[-1]) > MAX_MESSAGE_BYTES:
             raise ValueError(f"a message may hold {MAX_MESSAGE_BYTES:,} bytes, and this has {len(frames[-1]):,}")
         self._outbox.put((socket, frames))

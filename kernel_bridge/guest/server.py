@@ -24,7 +24,7 @@ from reprise.kernel_bridge.guest import host, shell
 from reprise.kernel_bridge.guest.cells import Cells
 from reprise.kernel_bridge.guest.link import Message
 from reprise.kernel_bridge.guest.variables import Variables
-from reprise.kernel_bridge.protocol import FRESH_LINE, HOST, Setup
+from reprise.kernel_bridge.protocol import FRESH_LINE, HOST, Setup, serialize
 
 _INFO = {
     "protocol_version": "5.3",
@@ -52,8 +52,7 @@ class Server:
         self._cells = Cells(self._shell)
         for code in _WARM_UP * 10:  # lazy imports and specialised bytecode are then shared by all kernels
             self._cells.run(code)
-            message = host.link.session.serialize(host.link.session.msg("warm_up", {"code": code}))
-            host.link.session.deserialize(message[1:])
+            host.link.session.deserialize(serialize(host.link.session, "warm_up", {"code": code}, [HOST])[1][2:])
         asyncio.SelectorEventLoop.close(self._cells.loop)
         for name in self._shell.user_ns.keys() - preloaded.keys():
             del self._shell.user_ns[name]

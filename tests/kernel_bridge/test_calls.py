@@ -21,7 +21,7 @@ async def test_calls_are_answered(rig, kernel):
     assert await rig.ok(kernel, code) == "True\n"
     for arguments, error in (
         ("error='no'", "\nHostError: no"),
-        ("value={1}", "not a JSON"),
+        ("value={1}", "not JSON"),
         ("value='x' * 2**24", "may hold"),
     ):
         assert error in (await kernel.run(f"host.call('echo', {arguments})", timeout_s=60)).output
