@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from reprise.actors import reads
 from reprise.actors.deciders.session import advance, recovery, wake_at
 from reprise.actors.effects import Effect, Effects
-from reprise.actors.kernel import KernelActor
+from reprise.actors.kernel.actor import KernelActor
 from reprise.actors.post import Mailbox
 from reprise.actors.runtime import JOURNAL, REFINER, Runtime
 from reprise.actors.secrets import redact_input
@@ -84,38 +84,34 @@ class SessionActor:
 
     async def serve(self) -> bool:
         """Handle one message or one tick. True when the actor has nothing left to exist for."""
-        due = wake_at(self.state)
-        nap_s = NAP_S if due is None else min(NAP_S, due - self.runtime.now())
-        if thinking := bool(self.state.calls.main and self.effects.under_way and not self.state.setup.parent):
-            nap_s = min(nap_s, POLL_S)
-        crowded = self.runtime.sandboxes.leases > CROWD
-        if crowded and self.state.setup.parent and self.idle and trio.current_time() - self.active_at < 0.1:
-            nap_s = 0.02
-        with trio.move_on_after(max(nap_s, 0.001)):
+        with trio.move_on_after(self.nap_s()):
             message = await self.mailbox.receive()
-            self.active_at = self.active_at if isinstance(message, messages.WantLive) else trio.current_time()
+            if not isinstance(message, messages.WantLive):
+                self.active_at = trio.current_time()
             self.handle(message)
             return bool(self.leaving) and not self.uncommitted and self.mailbox.empty
-        if due is not None and self.runtime.now() >= due and self.state.now < due:
+        return self.tick()
+
+    def nap_s(self) -> float:
+        if self.idle and self.state.setup.parent and self.crowded and trio.current_time() - self.active_at < 0.1:
+            return 0.02  # its kernel is soon to make room for another
+        longest_s, due = POLL_S if self.thinking else NAP_S, wake_at(self.state)
+        return longest_s if due is None else max(0.001, min(longest_s, due - self.runtime.now()))
+
+    def tick(self) -> bool:
+        due, idle_s = wake_at(self.state), trio.current_time() - self.active_at
+        if due is not None and self.state.now < due <= self.runtime.now():
             self.feed([ClockTicked()])
-        if thinking:
+        if self.thinking:
             self.on_save_files(SaveFiles(self.runtime.log.last_id(), poll=True))
-        idle_s = trio.current_time() - self.active_at
-        if (
-            self.idle
-            and self.effects.has_kernel
-            and not self.resting
-            and (crowded or idle_s > self.runtime.tuning.idle_s)
-        ):
+        if not self.idle or self.resting:
+            return False
+        if not self.effects.has_kernel:
+            return due is None and not self.effects.under_way
+        if self.crowded or idle_s > self.runtime.tuning.idle_s:
             self.effects.has_kernel, self.resting = False, True
             self.tasks.start_soon(self.rest, idle_s > KEEP_UNSAVED_S)
-        return (
-            self.idle
-            and not self.effects.has_kernel
-            and not self.resting
-            and not self.effects.under_way
-            and due is None
-        )
+        return False
 
     async def rest(self, force: bool) -> None:
         put_away = await self.post.ask(self.effects.kernel, messages.Rest(force))
@@ -124,6 +120,15 @@ class SessionActor:
     @property
     def idle(self) -> bool:
         return not self.state.turn.busy and not self.uncommitted and self.mailbox.empty
+
+    @property
+    def thinking(self) -> bool:
+        """Whether this is a root whose model is at work, which is when its user may be editing files."""
+        return bool(self.state.calls.main and self.effects.under_way and not self.state.setup.parent)
+
+    @property
+    def crowded(self) -> bool:
+        return self.runtime.sandboxes.leases > CROWD
 
     def recover(self) -> None:
         kernel = self.state.kernel

@@ -1,7 +1,6 @@
-"""The actor that owns one session's kernel: it starts it, runs its cells, saves its variables and puts it away."""
+"""A kernel's life: it is started, runs cells, has its variables and files saved, and is put away."""
 
 import contextlib
-import itertools
 import math
 import secrets
 import time
@@ -12,6 +11,8 @@ import msgspec
 import trio
 
 from reprise.actors.files import file_clock
+from reprise.actors.kernel import notes
+from reprise.actors.kernel.calls import Calls
 from reprise.actors.post import Mailbox
 from reprise.actors.refiner import instructions
 from reprise.actors.runtime import Runtime
@@ -19,14 +20,12 @@ from reprise.actors.sandboxes import Workplace
 from reprise.actors.secrets import redact
 from reprise.events.base import Input, handlers
 from reprise.events.errors import RepriseError
-from reprise.events.host_calls import AnyCall, AwaitChild, Llm
-from reprise.events.kernel import CellFinished, HostCallCancelled, KernelStarted, VariablesSaved
+from reprise.events.kernel import CellFinished, KernelStarted, VariablesSaved
 from reprise.events.messages import (
     Answer,
     Deliver,
     InspectFiles,
     Interrupt,
-    KernelCalled,
     Live,
     Message,
     Prepare,
@@ -41,10 +40,9 @@ from reprise.events.messages import (
     Warm,
     Working,
 )
-from reprise.events.text import clean, shorten
-from reprise.events.units import format_duration
+from reprise.events.text import clean
 from reprise.events.values import Snapshot
-from reprise.kernel_bridge.kernel import CellResult, HostCall, Kernel
+from reprise.kernel_bridge.kernel import CellResult, Kernel
 
 LIVE_CHARS = 8000
 BUSY_CHECK_S = 0.25
@@ -62,9 +60,7 @@ class KernelActor:
         self.resources = contextlib.AsyncExitStack()
         self.notes: list[str] = []  # for the next result
         self.cell = self.interrupted = 0
-        self.tickets = itertools.count(1)
-        self.calls: dict[int, int] = {}  # ticket: the kernel's id for it
-        self.waits: set[int] = set()  # the tickets on which the running cell's timeout stands still
+        self.calls = Calls(self.tell)
         self.unsaved: tuple[int, float] | None = None  # a cell, and when it ended
         self.saved = trio.Event()  # set when the latest snapshot has been reported
         self.saved.set()
@@ -86,7 +82,7 @@ class KernelActor:
                     output = redact(clean(self.output), self.runtime.secrets(self.tree, self.setup.config))
                     self.runtime.post.offer(message.reply_to, Reply(Live(self.cell, output=output)))
                 elif isinstance(message, Answer):
-                    self.answer(message)
+                    self.calls.answer(message)
                 else:
                     queue.send_nowait(message)
 
@@ -135,15 +131,13 @@ class KernelActor:
                 await self.save_files(SaveFiles(message.cell, within_s=QUICK_CHECK_S))
             place.enter(self)
             self.working(since=file_clock())
-            self.cell, self.waits, self.output = message.cell, set(), ""
-            self.hold_clock()
+            self.cell, self.output, timeout_s = message.cell, "", self.setup.config.cell_timeout_s
+            self.calls.begin_cell()
             if self.interrupted == message.cell:
                 result = CellResult("interrupted")
             else:
-                result = await kernel.run(
-                    message.code, timeout_s=self.setup.config.cell_timeout_s, on_output=self.printed
-                )
-            self.notes += [*self.outcome(result), sandbox.explain(result.output), *sandbox.undo_protected()]
+                result = await kernel.run(message.code, timeout_s=timeout_s, on_output=self.printed)
+            self.notes += [*notes.outcome(result, timeout_s), sandbox.explain(result.output), *sandbox.undo_protected()]
         except RepriseError as error:
             result = CellResult("died")
             self.notes.append(str(error))
@@ -152,19 +146,10 @@ class KernelActor:
         note, self.notes = " ".join(filter(None, self.notes)), []
         self.report(CellFinished(message.cell, result.status, shown, note, whole, result.images), message.cell)
         if result.death:
-            self.cancel_calls()
+            self.calls.cancel_all()
 
     def printed(self, text: str) -> None:
         self.output = (self.output + text[-LIVE_CHARS:])[-LIVE_CHARS:]
-
-    def outcome(self, result: CellResult) -> list[str]:
-        limit = format_duration(self.setup.config.cell_timeout_s)
-        return [
-            f"Stopped at the cell timeout of {limit} (--cell-timeout)." * (result.status == "timeout"),
-            "Interrupted." * (result.status == "interrupted"),
-            f"{result.omitted:,} characters of output were not kept at all." * bool(result.omitted),
-            result.death and f"{result.death} The next cell runs in a new kernel, with the variables last saved.",
-        ]
 
     async def start(self) -> tuple[Kernel, Workplace]:
         if self.running and self.running[0].alive:
@@ -176,13 +161,13 @@ class KernelActor:
         self.resources.callback(self.leave, place)
         sandbox = place.sandbox
         kernel = await self.runtime.launcher.kernel(
-            sandbox, cwd=config.cwd, seed=seed, store=self.store, on_call=self.called
+            sandbox, cwd=config.cwd, seed=seed, store=self.store, on_call=self.calls.hear
         )
         self.resources.push_async_callback(kernel.aclose)
-        self.running = kernel, place
+        self.running, self.calls.kernel = (kernel, place), kernel
         self.report(KernelStarted(seed, sandbox.backend))
         if saved.latest:
-            self.notes.append(await restore(kernel, saved))
+            self.notes.append(notes.restored(saved, await kernel.restore(saved.snapshot) if saved.result else {}))
         if context and not saved.has_context:
             await kernel.bind("context", context.digest, context.format)
         return self.running
@@ -191,8 +176,8 @@ class KernelActor:
         await self.saved.wait()
         if self.session in self.runtime.unattended:
             await self.inspect_files()
-        self.cancel_calls()
-        self.running, self.would_lose = None, False
+        self.calls.cancel_all()
+        self.running, self.calls.kernel, self.would_lose = None, None, False
         await self.resources.aclose()
 
     async def save(self, cell: int, ended: float) -> None:
@@ -255,51 +240,6 @@ class KernelActor:
             self.notes += place.leave(self)
         except RepriseError as error:
             self.notes.append(str(error))
-
-    def called(self, call: HostCall) -> None:
-        assert self.running
-        if call.name == "cancel":
-            return self.cancel_calls(only=call.id)
-        try:
-            request = msgspec.convert({**call.arguments, "type": call.name}, AnyCall)
-        except msgspec.ValidationError as error:
-            return self.running[0].answer(
-                call.id, error=f"bad argument: {error}".replace("matching regex '\\\\S'", "that is not blank")
-            )
-        ticket = next(self.tickets)
-        self.calls[ticket] = call.id
-        if isinstance(request, AwaitChild | Llm):
-            self.waits.add(ticket)
-            self.hold_clock()
-        self.tell(KernelCalled(ticket, request))
-
-    def answer(self, message: Answer) -> None:
-        if message.ticket in self.calls and self.running:
-            self.running[0].answer(self.calls.pop(message.ticket), message.value, message.error)
-            self.waits.discard(message.ticket)
-            self.hold_clock()
-
-    def cancel_calls(self, only: int | None = None) -> None:
-        for ticket in [ticket for ticket, id in self.calls.items() if only in (None, id)]:
-            del self.calls[ticket]
-            self.waits.discard(ticket)
-            self.report(HostCallCancelled(ticket))
-        self.hold_clock()
-
-    def hold_clock(self) -> None:
-        if self.running:
-            self.running[0].hold_timeout(bool(self.waits))
-
-
-async def restore(kernel: Kernel, saved: Saved) -> str:
-    """Bring the variables back, and say what came back."""
-    if not saved.result:
-        return "This is a new kernel: no variables had been saved."
-    lost = await kernel.restore(saved.snapshot)
-    note = f"This is a new kernel, with the variables as they were at #{saved.result}."
-    if saved.latest != saved.result:
-        note += " What later cells assigned is lost."
-    return note + shorten("".join(f" `{name}` was lost ({why})." for name, why in lost.items()), 1500)
 
 
 JOBS = handlers(KernelActor)

@@ -1,0 +1,65 @@
+"""A kernel's open calls on its session. Each has a ticket, which unlike the kernel's own id outlasts a restart."""
+
+import itertools
+from collections.abc import Callable
+
+import msgspec
+
+from reprise.events.host_calls import AnyCall, AwaitChild, Llm
+from reprise.events.kernel import HostCallCancelled
+from reprise.events.messages import Answer, Deliver, KernelCalled, Message
+from reprise.kernel_bridge.kernel import HostCall, Kernel
+
+
+class Calls:
+    def __init__(self, tell: Callable[[Message], None]) -> None:
+        self.kernel: Kernel | None = None
+        self._tell, self._tickets = tell, itertools.count(1)
+        self._tickets_by_id: dict[int, int] = {}
+        self._ids: dict[int, int] = {}  # by ticket
+        self._waits: set[int] = set()  # the tickets on which the running cell's timeout stands still
+
+    def hear(self, call: HostCall) -> None:
+        assert self.kernel
+        if call.name == "cancel":
+            return self._cancel(self._tickets_by_id.get(call.id, 0))
+        try:
+            request = msgspec.convert({**call.arguments, "type": call.name}, AnyCall)
+        except msgspec.ValidationError as error:
+            reason = str(error).replace("matching regex '\\\\S'", "that is not blank")
+            return self.kernel.answer(call.id, error=f"bad argument: {reason}")
+        ticket = self._tickets_by_id[call.id] = next(self._tickets)
+        self._ids[ticket] = call.id
+        if isinstance(request, AwaitChild | Llm):
+            self._waits.add(ticket)
+            self._hold_clock()
+        self._tell(KernelCalled(ticket, request))
+
+    def answer(self, message: Answer) -> None:
+        if self.kernel and message.ticket in self._ids:
+            self.kernel.answer(self._close(message.ticket), message.value, message.error)
+
+    def begin_cell(self) -> None:
+        """What an earlier cell left waiting does not hold this one's clock."""
+        self._waits.clear()
+        self._hold_clock()
+
+    def cancel_all(self) -> None:
+        for ticket in list(self._ids):
+            self._cancel(ticket)
+
+    def _cancel(self, ticket: int) -> None:
+        if ticket in self._ids:
+            self._close(ticket)
+            self._tell(Deliver([HostCallCancelled(ticket)]))
+
+    def _close(self, ticket: int) -> int:
+        id = self._ids.pop(ticket)
+        del self._tickets_by_id[id]
+        self._waits.discard(ticket)
+        self._hold_clock()
+        return id
+
+    def _hold_clock(self) -> None:
+        if self.kernel:
+            self.kernel.hold_timeout(bool(self._waits))

@@ -1,0 +1,28 @@
+"""What the model is told about its kernel, after a cell's output."""
+
+from reprise.events.messages import Saved
+from reprise.events.text import shorten
+from reprise.events.units import format_duration
+from reprise.kernel_bridge.kernel import CellResult
+
+
+def outcome(result: CellResult, timeout_s: float) -> list[str]:
+    notes = []
+    if result.status == "timeout":
+        notes.append(f"Stopped at the cell timeout of {format_duration(timeout_s)} (--cell-timeout).")
+    if result.status == "interrupted":
+        notes.append("Interrupted.")
+    if result.omitted:
+        notes.append(f"{result.omitted:,} characters of output were not kept at all.")
+    if result.death:
+        notes.append(f"{result.death} The next cell runs in a new kernel, with the variables last saved.")
+    return notes
+
+
+def restored(saved: Saved, lost: dict[str, str]) -> str:
+    if not saved.result:
+        return "This is a new kernel: no variables had been saved."
+    note = f"This is a new kernel, with the variables as they were at #{saved.result}."
+    if saved.latest != saved.result:
+        note += " What later cells assigned is lost."
+    return note + shorten("".join(f" `{name}` was lost ({why})." for name, why in lost.items()), 1500)
