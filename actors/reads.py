@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from reprise.actors.deciders.gate import Withheld
 from reprise.actors.runtime import REFINER, Runtime
+from reprise.events import blobs
 from reprise.events.errors import RepriseError
 from reprise.events.host_calls import ListAgents, Peek, ReadHistory, Send
 from reprise.events.index import Row
@@ -38,7 +39,7 @@ async def read(runtime: Runtime, caller: Caller, state: Session, call: Read) -> 
         return page_of(filter(None, map(entry, lineage(runtime.log, state.id, call.after, types=TYPES))))
     withheld = msgspec.convert(await runtime.post.ask(REFINER, WantWithheld(caller)), dict[str, Withheld])
     if isinstance(call, ReadHistory):
-        return await _elsewhere(runtime, caller.project, state.id, call.after, withheld)
+        return await _elsewhere(runtime, caller.project, state.id, call, withheld)
     row = _find(runtime.log, state, call.name)
     latest = runtime.log.select("session = ?", row.id, types=TYPES, order=f"id desc limit {PEEK_ENTRIES}")
     lines = [f"#{item.id} {item.kind}: {shorten(item.text, 600)}" for item in _foreign(runtime, latest, withheld)]
@@ -46,14 +47,17 @@ async def read(runtime: Runtime, caller: Caller, state: Session, call: Read) -> 
 
 
 async def _elsewhere(
-    runtime: Runtime, project: str, session: str, after: int, withheld: dict[str, Withheld]
+    runtime: Runtime, project: str, session: str, call: ReadHistory, withheld: dict[str, Withheld]
 ) -> list[Entry]:
     """It jumps over what other projects logged, and lets the other actors run after each stretch of the log."""
     others = "from sessions where project = ? and id != ?"
     following = f"select min((select min(id) from events where session = sessions.id and id > ?)) {others}"
-    stretch = f"+session in (select id {others}) and id between ? and ?"
+    # A text that is too long for its row has to be read to know.
+    holds = f"""data like ? or instr(data, '{blobs.MARK}') or instr(data, '"whole":')"""
+    stretch, after = f"id between ? and ? and ({holds}) and +session in (select id {others})", call.after
     while first := runtime.log.db.execute(following, (after, project, session)).fetchone()[0]:
-        records = runtime.log.select(stretch, project, session, first, after := first + STRETCH_EVENTS, types=TYPES)
+        after = first + STRETCH_EVENTS
+        records = runtime.log.select(stretch, first, after, f"%{call.holding}%", project, session, types=TYPES)
         if page := page_of(_foreign(runtime, records, withheld)):
             return page
         await trio.lowlevel.checkpoint()

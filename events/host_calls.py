@@ -111,6 +111,9 @@ Decided = CallMcp | Autonomous | Refine | Spawn | AwaitChild | StopChild | ListC
 class ReadHistory(Call, frozen=True):
     after: Annotated[int, Meta(ge=0, lt=2**62)] = 0
     elsewhere: bool = False
+    holding: Annotated[str, Meta(max_length=100, pattern="^[^%]*$")] = (
+        ""  # other sessions' entries without it may be left out
+    )
 
 
 class ListAgents(Call, frozen=True):

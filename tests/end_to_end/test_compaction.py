@@ -62,3 +62,11 @@ def test_history_reaches_shortened_output_and_the_projects_other_sessions(user):
     search = "print(len(history.search('NEEDLE')), [len(e.text) for e in history.search('NEEDLE', everywhere=True)])"
     assert user.cells(search)[0].endswith("0 [100007]")
     assert user("run", "go", cwd=user.folder / "other").stdout.endswith("0 []\n")
+
+
+def test_a_search_of_other_sessions_finds_what_the_pattern_would(user):
+    texts = ["plain Key_Error 100%", "x" * 5000 + " in a long row", 'a "quoted"\\path\ttab', "İstanbul", "colour"]
+    user.cells(*(f"print(bytes.fromhex('{text.encode().hex()}').decode())" for text in texts))
+    patterns = ["Key_Error 100%", "long row", r'"quoted"\\path\ttab', "(?i)ISTANBUL", "colou?r|nothing", "key_error"]
+    search = f"[sum(e.kind == 'output' for e in history.search(p, everywhere=True)) for p in {patterns!r}]"
+    assert user.cells(search)[0].endswith("[1, 1, 1, 1, 1, 0]")

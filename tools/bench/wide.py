@@ -23,7 +23,8 @@ WRITES = """send s go; goal s go; goal s --drop; stop s; schedule add s 2099-01-
 harness add memory n text; harness edit memory n more; harness rm memory n; harness rollback {at}
 harness export ../h; harness import ../h; fork s --at {at} --into ../fork --name f; rewind s --to {at} --yes
 rename kernel k; rm f --yes; rm s --yes; import ../s.bundle; gc; doctor; shutdown; run go --name cold"""
-KERNEL = """len(history); history.get(history[0].id); history.search('x'); history.search('^x', everywhere=True)
+KERNEL = """len(history); history.get(history[0].id); history.search('x'); history.search('KeyError', everywhere=True)
+history.search('^[xy]', everywhere=True)
 await rlm('go', name='c'); await asyncio.gather(*map(rlm, ['go'] * 32)); rlm.children(); await llm('go')
 agents.list(); agents.peek('c'); agents.send('c', 'go'); harness.memory.create('k', 'text'); harness.memory.get('k')
 harness.memory.update('k', 'more'); harness.memory.list(); harness.search('learned'); harness.memory.delete('k')

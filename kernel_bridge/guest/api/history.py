@@ -26,8 +26,17 @@ class Entry:
         return f"<#{self.id} {self.kind} {excerpt!r}>"
 
 
-def _pages(after: int, elsewhere: bool) -> Iterator[Entry]:
-    while page := host.call("read_history", after=after, elsewhere=elsewhere):
+def _needle(pattern: re.Pattern[str]) -> str:
+    """Plain ASCII that every match holds, in one case or the other. It spares the daemon most of a large log."""
+    parts = re._parser.parse(pattern.pattern, pattern.flags)  # type: ignore[attr-defined]
+    text = "".join(chr(value) if kind.name == "LITERAL" else "\n" for kind, value in parts)
+    if pattern.flags & re.IGNORECASE:
+        text = re.sub("(?i)[iks]", "\n", text)  # these then also match letters beyond ASCII
+    return max(re.split(r"(?a)[^\w .,:=/()-]", text), key=len)[:100]
+
+
+def _pages(after: int, **query: Any) -> Iterator[Entry]:
+    while page := host.call("read_history", after=after, **query):
         yield from (Entry(**item) for item in page)
         after = page[-1]["id"]
 
@@ -44,7 +53,7 @@ class History:
         self._entries: list[Entry] = []
 
     def _all(self) -> list[Entry]:
-        self._entries += list(_pages(self._entries[-1].id if self._entries else 0, elsewhere=False))
+        self._entries += list(_pages(self._entries[-1].id if self._entries else 0))
         return self._entries
 
     def __len__(self) -> int:
@@ -72,7 +81,7 @@ class History:
         running = next((entry for entry in reversed(own) if entry.kind in ("cell", "output")), None)
         own = [entry for entry in own if entry is not running or entry.kind == "output"]
         found = []
-        for entries in (own, _pages(0, elsewhere=True) if everywhere else ()):
+        for entries in (own, _pages(0, elsewhere=True, holding=_needle(pattern)) if everywhere else ()):
             for entry in entries:
                 if match := pattern.search(entry.text):
                     entry._shown_from = max(0, match.start() - SHOWN_CHARS // 3)
