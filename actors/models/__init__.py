@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import json
 from types import ModuleType
 
 import trio
@@ -9,7 +10,6 @@ from msgspec.structs import replace
 
 from reprise.actors.models import prices
 from reprise.actors.models.exchange import Exchange, ServiceFault
-from reprise.events.blobs import map_strings
 from reprise.events.config import unknown_endpoint
 from reprise.events.model import ModelFailed, ModelReplied
 from reprise.events.text import encodable
@@ -53,7 +53,10 @@ class Models:
                 fault = error
         usage, model = exchange.usage, prices.listing(exchange.model, exchange.endpoints, exchange.environ)
         if exchange.stop:
-            blocks, window = map_strings(exchange.blocks, encodable), prices.window(model)
+            blocks, window = (
+                json.loads(encodable(json.dumps(exchange.blocks, ensure_ascii=False))),
+                prices.window(model),
+            )
             return ModelReplied(call, exchange.purpose, blocks, exchange.stop, prices.priced(model, usage), window)
         # A broken stream never reports its output, so that is estimated from what arrived.
         output = min(

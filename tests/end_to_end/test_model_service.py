@@ -56,7 +56,7 @@ def test_a_reply_with_no_answer_fails_and_leaves_a_valid_conversation(user, repl
 def test_each_call_in_a_reply_gets_one_result_in_order(user):
     odd = [
         {"type": "tool_use", "name": "bash", "input": {}},
-        {"type": "tool_use", "name": "ipython", "input": {"x": 1}},
+        {"type": "tool_use", "name": "ipython", "input": {"\ud800": 1}},
     ]
     calls = [*cell("x = 'a\ud83d'[0]").blocks, *odd, *cell("print(x * 2)").blocks]
     user.play(in_order(Reply(calls, "tool_use"), say("done")))
