@@ -1,6 +1,7 @@
 """`edit` and `view`, which every kernel starts with."""
 
 import difflib
+import glob
 import io
 import os
 import re
@@ -44,6 +45,9 @@ def edit(path: str | os.PathLike[str], old: str, new: str) -> None:
         new = new.replace("\n", "\r\n")
     after = before[:start] + new + before[end:]
     _rewrite(file, after.encode(errors="surrogateescape"))
+    # Python takes a file for unchanged if it has the same size and was written in the same second.
+    for stale in file.parent.glob(f"__pycache__/{glob.escape(file.stem)}.*.pyc"):
+        stale.unlink(missing_ok=True)
     diff = list(difflib.unified_diff(before.splitlines(), after.splitlines(), n=2, lineterm=""))[2:]
     print(shorten("\n".join([f"Edited {path}", *diff]), _MAX_DIFF_CHARS))
 

@@ -37,6 +37,7 @@ from reprise.kernel_bridge.protocol import FRESH_LINE, MAX_IMAGES
 _IMAGE_TYPES = ("image/png", "image/jpeg")
 _OWN_MODULE = re.compile(r"^reprise\.[\w.]+\.")
 _MAYBE_MAGIC = re.compile(r"^\s*[%!?,;/]|=\s*[%!]|\?\s*$")
+_BEFORE_CELL_MAGIC = re.compile(r"\A(?:(?:#.*)?\n)+(?=%%)")  # models like to open with a comment
 _MACHINERY = (os.path.dirname(__file__), os.path.dirname(IPython.__file__))
 
 
@@ -56,7 +57,8 @@ class _Transformer(TransformerManager):
     """IPython's own tidies pasted text: it drops `>>>` and blanks lines of spaces, even in a string or a heredoc."""
 
     def transform_cell(self, cell: str) -> str:
-        lines = leading_empty_lines(io.StringIO(cell.removesuffix("\n") + "\n", newline="\n").readlines())  # type: ignore[no-untyped-call]
+        cell = _BEFORE_CELL_MAGIC.sub("", cell).removesuffix("\n") + "\n"
+        lines = leading_empty_lines(io.StringIO(cell, newline="\n").readlines())  # type: ignore[no-untyped-call]
         lines = cell_magic(leading_indent(lines) if lines[0].startswith((" ", "\t")) else lines)  # type: ignore[no-untyped-call]
         # Its tokenizer takes longer than most cells do.
         return "".join(self.do_token_transforms(lines) if any(map(_MAYBE_MAGIC.search, lines)) else lines)  # type: ignore[no-untyped-call]
@@ -149,7 +151,8 @@ class Shell(InteractiveShell):
     def init_user_ns(self) -> None:
         """Also runs after `%reset`."""
         super().init_user_ns()  # type: ignore[no-untyped-call]
-        self.user_ns.update({"edit": edit, "view": view} | api.NAMES)
+        for namespace in self.user_ns, self.user_ns_hidden:  # `%who` leaves out the second
+            namespace.update({"edit": edit, "view": view} | api.NAMES)
 
     def enable_gui(self, gui: Any = None) -> None:
         """There is no screen, but `%matplotlib inline` calls this."""
@@ -190,6 +193,8 @@ def build() -> Shell:
             display_pub_class=_Publisher,
         )
     shell.input_transformer_manager = _Transformer()  # type: ignore[no-untyped-call]
+    for name in "_", "__", "___":  # results are not kept, and these would pass for empty ones
+        del shell.user_ns[name]
     shell.images, shell.db = [], {}  # `%cd` keeps its history in `db`, which would be a folder
     shell.display_formatter.active_types = ["text/plain", *_IMAGE_TYPES]
     shell.set_hook("show_in_pager", lambda _, data, **__: say(data["text/plain"] if isinstance(data, dict) else data))

@@ -30,6 +30,9 @@ async def test_outputs(rig, kernel):
         ("!echo {x}; echo err >&2; exit 3", "1\nerr\n[exit status 3]\n"),
         ("%%bash\ncat\necho ${BASH_VERSION:+bash}\nsleep 600 &", "bash\n"),
         ("!sleep 600 &", ""),
+        ("# a comment\n\n%%bash\necho a", "a\n"),
+        ("%who_ls", "['os', 'sys', 'x']\n"),
+        ("'_' in globals()", "False\n"),
         ("lines = !echo a; echo b; sleep 600 &\nlist(lines)", "['a', 'b']\n"),
         ("def f(y):\n    !echo {y}\nf(7)", "7\n"),
         ("!echo a > /dev/stdout; echo b > /dev/stderr", "a\nb\n"),
@@ -65,6 +68,13 @@ async def test_text_in_a_cell_reaches_its_file_as_written(rig, kernel):
         await rig.ok(kernel, code)
         assert (rig.workspace / "out").read_text() == text, code
     assert await rig.ok(kernel, "\n  x = 2\n  y = %pwd\n  x") == "2\n"
+
+
+async def test_code_runs_as_edited_within_the_same_second(rig, kernel):
+    (rig.workspace / "m.py").write_text("V = 0\n")
+    code = "import importlib, m\nfor n in range(4):\n    edit('m.py', str(n), str(n + 1))\n    print(importlib.reload(m).V)"
+    output = await rig.ok(kernel, "import sys; sys.dont_write_bytecode = False\n" + code)
+    assert [line for line in output.split("\n") if line.isdigit()] == ["1", "2", "3", "4"]
 
 
 async def test_errors(rig, kernel):
