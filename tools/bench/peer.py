@@ -21,6 +21,7 @@ class Peer(Rig):
         self.env |= {name: value for name, value in os.environ.items() if name.startswith("PRIME_AGENT_KERNEL_")}
         self.env |= {
             "TMPDIR": str(folder / "tmp"),
+            "NODE_COMPILE_CACHE": str(folder / "compiled"),  # by default in TMPDIR, which `stop` empties
             "PI_OFFLINE": "1",
             "PI_SKIP_VERSION_CHECK": "1",
             "PRIME_AGENT_TELEMETRY": "0",
