@@ -96,7 +96,7 @@ def _run(source: str, out: Path, other: results.Run | None, under_test: bool, fl
     hidden = [out, other.folder if other and report.shared_tasks(plan, other) else out, *tasks.secrets(source, suite)]
     if under_test and (out / "run.json").exists() and tasks.digest(results.Run(out).plan) != tasks.digest(plan):
         out /= tasks.digest(plan)  # a check or a bisection runs one command for many an H
-    template = attempt.Job(suite[0], 0, b"", values, script, mode, harness, hidden, VERSION)
+    template = attempt.Job(suite[0], 0, [], values, script, mode, harness, hidden, VERSION)
     with runner.cluster(scheduler, jobs) if scheduler else runner.local(jobs) as pool, results.opened(out, plan) as run:
         new, left = runner.carry_out(run, suite, template, pool), run.size - len(run.results)
         with click.progressbar(new, left, label="attempts", show_pos=True, file=sys.stderr) as bar:

@@ -5,7 +5,6 @@ import io
 import multiprocessing.util
 import os
 import shutil
-import tarfile
 import tempfile
 import threading
 import time
@@ -30,6 +29,7 @@ from reprise.events.version import VERSION
 from reprise.tools import context, sessions, settings
 from reprise.tools.embedded import Embedded
 from reprise.tools.eval import environments, formats
+from reprise.tools.eval.files import Files, unpack
 from reprise.tools.eval.results import Outcome, Result
 from reprise.tools.eval.tasks import Task
 from reprise.tools.harness import ProjectHarness
@@ -43,7 +43,7 @@ KEPT_CHARS = 2000
 class Job(msgspec.Struct, frozen=True):
     task: Task  # with its context inline
     attempt: int
-    files: bytes
+    files: Files
     settings: settings.Values
     script: str
     mode: str
@@ -104,8 +104,7 @@ def _attempt(client: Embedded, folder: Path, job: Job, outcome: Outcome) -> None
 
 def _start(client: Embedded, workspace: Path, job: Job) -> str:
     """A new workspace is a new project, so the attempt shares no history, H or agents with another."""
-    with tarfile.open(fileobj=io.BytesIO(job.files)) as archive:
-        archive.extractall(workspace, filter="tar")
+    unpack(job.files, workspace)
     if (root := Project.at(workspace, client.log).workspace) != workspace:
         raise RepriseError(f"the temporary folder is inside the repository {root}: set TMPDIR to another")
     hidden = [*job.hidden, Path(tempfile.gettempdir()), Home.find().folder, *user_skill_folders(os.environ)]

@@ -14,9 +14,10 @@ from msgspec.structs import replace
 from reprise.events.errors import RepriseError
 from reprise.events.harness_folder import write_folder
 from reprise.tools.eval.attempt import Job, attempt, desks
+from reprise.tools.eval.files import pack
 from reprise.tools.eval.formats import from_extra
 from reprise.tools.eval.results import Outcome, Result, Run
-from reprise.tools.eval.tasks import Task, context_of, pack
+from reprise.tools.eval.tasks import Task, context_of
 
 Pool = tuple[Executor, Callable[[], int]]  # and how many attempts it should hold now
 LOCAL_JOBS, MAX_ERRORS_IN_A_ROW = 4, 20

@@ -1,9 +1,6 @@
 """Reading a task file, and refusing a bad one before anything is spent."""
 
-import functools
 import hashlib
-import io
-import tarfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,8 +12,7 @@ from reprise.events.errors import UsageError
 from reprise.events.text import read_text
 from reprise.tools import sessions
 from reprise.tools.eval import environments, formats
-
-MAX_FILES_BYTES = 1 << 30
+from reprise.tools.eval.files import pack
 
 
 class Task(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -34,23 +30,6 @@ class Task(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_default
 
 def digest(*values: object) -> str:
     return hashlib.sha256(msgspec.msgpack.encode(values, order="sorted")).hexdigest()[:16]
-
-
-@functools.lru_cache(maxsize=1)
-def pack(folder: str | None) -> bytes:
-    """The same bytes for the same content. Links stay links, so none brings in a file from outside."""
-    packed = io.BytesIO()
-
-    def plain(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
-        if packed.tell() + entry.size > MAX_FILES_BYTES:
-            raise UsageError(f"{folder} holds over {MAX_FILES_BYTES >> 30} GB: share large data with --allow-read")
-        entry.uid, entry.gid, entry.uname, entry.gname, entry.mtime = 0, 0, "", "", 10**9
-        return None if entry.name.endswith("/__pycache__") else entry
-
-    with tarfile.open(fileobj=packed, mode="w") as archive:
-        if folder:
-            archive.add(folder, ".", filter=plain)
-    return packed.getvalue()
 
 
 def secrets(source: str, suite: list[Task]) -> list[Path]:
