@@ -209,12 +209,12 @@ def test_a_rewind_stops_a_running_tree_and_its_processes(user):
 
 
 def test_what_was_not_captured_is_reported(user):
-    user.cells("import socket; s = socket.socket(); open('big', 'wb').truncate(2**27)", flags=["--name", "s"])
+    user.cells("s = open('/dev/null'); open('big', 'wb').truncate(2**27)", flags=["--name", "s"])
     notes = user("fork", "s", "--into", "../fork").stderr
     assert "variable s was not saved" in notes and "file big was not captured" in notes
 
 
-@pytest.mark.parametrize(("source", "kept"), [("x = 5", False), ("import socket; x = socket.socket()", True)])
+@pytest.mark.parametrize(("source", "kept"), [("x = 5", False), ("x = open('/dev/null')", True)])
 def test_an_idle_kernel_is_put_away_unless_a_variable_would_be_lost(user, source, kept):
     user.configure("idle_exit = '0.2s'")
     user.cells(source, flags=["--name", "s"])

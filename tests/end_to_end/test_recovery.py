@@ -36,7 +36,7 @@ def test_a_killed_daemon_comes_back_and_the_tree_carries_on(user):
         assert thinking.wait(60)
         return say("thought")
 
-    first = "import socket; s = socket.socket(); kept = 1; background('sleep 1000'); a, b = rlm('BUSY'), rlm('THINK')"
+    first = "s = open('/dev/null'); kept = 1; background('sleep 1000'); a, b = rlm('BUSY'), rlm('THINK')"
     root = steps(first, "await a", "print(kept, await a, await b)")
     user.play(by_task(ROOT=root, BUSY=steps(blocked("ran"), say("recovered")), THINK=thinker))
     attached = user.start("run", "ROOT", "--name", "root", "--json")

@@ -19,12 +19,13 @@ def test_the_kernel_alone_has_the_package_through_restarts_and_replay(user, inde
     made, outside, written, _, restored = user.cells(
         "import tiny; box = tiny.Box(); box.size",
         "!python -c 'import tiny'",
-        "import os; os.access(tiny.__file__, os.W_OK)",
+        "open(tiny.__file__, 'a')",
         "import time; time.sleep(0.5); os._exit(1)",
         "box.size + 1",
         flags=["--with", "tiny", "--name", "a"],
     )
-    assert "\n42" in made and "No module named 'tiny'" in outside and "\nFalse" in written and "\n43" in restored
+    assert "\n42" in made and "No module named 'tiny'" in outside and "\n43" in restored
+    assert "Read-only file system" in written or "Permission denied" in written
     index.asked.clear()
     user("replay", "a", "--execute")
     assert "\n42" in user.cells("import inner; inner.SIZE", flags=["--with", "tiny"])[0]
