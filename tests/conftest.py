@@ -27,14 +27,12 @@ hypothesis.settings.load_profile("seeded")
 
 
 @functools.cache
-def unusable_backends():
-    return {name for name in ("bubblewrap", "landlock") if trio.run(available, os.environ).get(name) != ""}
+def backends():
+    return trio.run(available, os.environ)
 
 
 def pytest_runtest_setup(item):
-    """A test of one sandbox back end is skipped on a machine that lacks it."""
-    given = getattr(item, "callspec", None) and [
-        value for value in item.callspec.params.values() if isinstance(value, str)
-    ]
-    for backend in unusable_backends().intersection(given or ()):
-        pytest.skip(f"needs {backend}")
+    """A test that has a sandbox back end among its parameters is skipped on a machine that lacks it."""
+    for value in item.callspec.params.values() if hasattr(item, "callspec") else ():
+        if value in ("bubblewrap", "landlock") and (reason := backends().get(value, "is for Linux")):
+            pytest.skip(f"{value}: {reason}")

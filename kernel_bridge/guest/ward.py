@@ -17,6 +17,7 @@ from reprise.kernel_bridge.guest.cells import CANCEL
 from reprise.kernel_bridge.guest.server import Server
 from reprise.kernel_bridge.protocol import Launch, Order
 from reprise.kernel_bridge.sandbox import entry, linux
+from reprise.kernel_bridge.sandbox.broker import Broker
 
 Census = Callable[[], dict[int, list[int]]]  # `entry.marked`, run at most once for all the wards that ask
 _ORDER = msgspec.json.Decoder(Order)
@@ -42,14 +43,14 @@ class Ward:
         self._mark: int | None = None
         self._rounds = 0
 
-    def start(self, server: Server, launch: Launch) -> None:
+    def start(self, server: Server, launch: Launch, broker: Broker | None) -> None:
         if launch.ticket.backend == "bubblewrap":
             self._mark = entry.new_mark()
         self._born = time.monotonic()
         self.pid = fork()
         if self.pid == 0:
             try:
-                _become(server, launch, *self.fds)
+                _become(server, launch, broker, *self.fds)
             except Exception as error:
                 os.write(2, f"{type(error).__name__}: {error}\n".encode(errors="replace"))
             finally:
@@ -114,18 +115,19 @@ def _live(pids: set[int]) -> Sequence[psutil.Process]:
     return found
 
 
-def _become(server: Server, launch: Launch, output: int, *fds: int) -> None:
+def _become(server: Server, launch: Launch, broker: Broker | None, output: int, *fds: int) -> None:
     os.dup2(output, 1)
     os.dup2(output, 2)
     signal.set_wakeup_fd(-1)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     os.setsid()
-    for low, high in itertools.pairwise([2, *sorted(fds), os.sysconf("SC_OPEN_MAX")]):
+    kept = [*fds, broker.childs_end.fileno()] if broker else fds
+    for low, high in itertools.pairwise([2, *sorted(kept), os.sysconf("SC_OPEN_MAX")]):
         os.closerange(low + 1, high)
     for fd in fds:
         os.set_inheritable(fd, False)
     os.environ.update(launch.environ)
-    entry.confine(launch.ticket)
+    entry.confine(launch.ticket, broker)
     if sys.platform == "linux":
         linux.call("prctl", linux.PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
     os.chdir(launch.cwd)

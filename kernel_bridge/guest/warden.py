@@ -19,6 +19,7 @@ from reprise.kernel_bridge.guest.server import Server
 from reprise.kernel_bridge.guest.ward import Census, Ward
 from reprise.kernel_bridge.protocol import MAX_FDS, Launch
 from reprise.kernel_bridge.sandbox import entry, linux
+from reprise.kernel_bridge.sandbox.broker import Broker
 
 _LAUNCH = msgspec.json.Decoder(Launch)
 _KILL_PAUSE_MS = 2
@@ -30,6 +31,7 @@ class Warden:
         self._server, self._door, self._joined = server, socket.socket(fileno=door), False
         self._wards: dict[int, Ward] = {}  # by connection
         self._dying: list[Ward] = []
+        self._broker: Broker | None = None
         self._woken, wake = os.pipe()
         os.set_blocking(wake, False)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
@@ -47,14 +49,18 @@ class Warden:
                 ready = self._poll.poll(_KILL_PAUSE_MS if self._dying else None)
                 # Taken after the poll, so it is no older than any order that it answers.
                 census = functools.cache(entry.marked)
-                for fd, _ in ready:
+                for fd, events in ready:
                     if fd == self._woken:
                         os.read(fd, 4096)
                         self._reap()
                     elif fd in self._wards:
                         self._hear(self._wards[fd], census)
-                    else:
+                    elif fd == self._door.fileno():
                         self._admit()
+                    elif self._broker and events & select.POLLIN:
+                        self._broker.answer(fd)
+                    else:  # the broker's last caller has ended
+                        self._poll.unregister(fd)
                 self._sweep(census)
         finally:
             self._dying += self._wards.values()
@@ -90,9 +96,10 @@ class Warden:
     def _start(self, ward: Ward, launch: Launch) -> bool:
         try:
             if not self._joined:
-                entry.join(launch.ticket)
-                self._joined = True
-            ward.start(self._server, launch)
+                self._broker, self._joined = entry.join(launch.ticket), True
+            ward.start(self._server, launch, self._broker)
+            for listener in self._broker.take_over() if self._broker else ():
+                self._poll.register(listener, select.POLLIN)
         except OSError as error:
             with contextlib.suppress(BrokenPipeError):  # the daemon gave up on it
                 os.write(ward.fds[0], f"{type(error).__name__}: {error}\n".encode(errors="replace"))

@@ -19,7 +19,9 @@ REFUSED = ("read-only file system", "permission denied", "operation not permitte
 UNSET = ("keyerror", "not set", "be set", "unbound variable", "environment variable")
 # fmt: on
 PATH = re.compile(r"""['"\u2018`]([^'"\u2019`]+)['"\u2019]|(?<![^\s(])([^\s:'"]+)(?=: [A-Z])""")
-WRITING = re.compile(r"read-only|cannot (create|touch|remove|move)|could not (lock|write)|unable to create")
+WRITING = re.compile(
+    r"read-only|cannot (create|touch|remove|move)|could not (lock|write)|unable to create|changing (perm|owner|group)"
+)
 
 
 def explain(output: str, policy: Policy, withheld: Collection[str], protected: Sequence[Path]) -> str:

@@ -14,7 +14,8 @@ from pathlib import Path
 
 import msgspec
 
-from reprise.kernel_bridge.sandbox import linux
+from reprise.kernel_bridge.sandbox import linux, seccomp
+from reprise.kernel_bridge.sandbox.broker import Broker
 
 NS_GET_USERNS, CLONE_NEWUTS = 0xB701, 0x04000000
 
@@ -30,25 +31,33 @@ class Ticket(msgspec.Struct, frozen=True):
     holder_mounts: int = 0  # the inode of its mount namespace, in case the pid is reused
     abi: int = 0  # of Landlock
     rules: dict[str, int] = {}  # path: Landlock rights
+    call_filter: bytes = b""  # Landlock: the seccomp program
     profile: str = ""  # Seatbelt
     folders: tuple[str, ...] = ()
     links: dict[str, str] = {}  # link in the cells' home: its target, or "" to remove it
     files: dict[str, str] = {}  # file in the cells' home: its first content
 
+    @property
+    def capabilities(self) -> int:
+        return (linux.DAC_OVERRIDE | linux.FOWNER) * self.other_owner  # neither overrides a mount or Landlock
 
-def join(ticket: Ticket) -> None:
-    """Call in the single-threaded warden, before it forks.
+
+def join(ticket: Ticket) -> Broker | None:
+    """Call in the single-threaded warden, before it forks. Under Landlock it then has one child, and is its broker.
 
     The warden keeps the host's /proc, files and pids, and cells cannot signal it. Under bubblewrap it can start no
     thread afterwards, and orphans go to the sandbox's init even if the warden is a subreaper: so to end everything,
     kill what is `marked`, until none is left.
     """
-    if ticket.backend != "bubblewrap":
-        return
-    mounts, pids = _namespaces(ticket, "mnt", "pid")
-    # Unprivileged bwrap nests two user namespaces, and only the outer one has power over the mounts.
-    _enter(fcntl.ioctl(mounts, NS_GET_USERNS), pids)
-    os.close(mounts)
+    if ticket.backend == "bubblewrap":
+        mounts, pids = _namespaces(ticket, "mnt", "pid")
+        # Unprivileged bwrap nests two user namespaces, and only the outer one has power over the mounts.
+        _enter(fcntl.ioctl(mounts, NS_GET_USERNS), pids)
+        os.close(mounts)
+    elif ticket.backend == "landlock":
+        linux.drop_privileges(ticket.capabilities)  # the broker must be able to do no more than a cell
+        return Broker(ticket.rules)
+    return None
 
 
 def new_mark() -> int:
@@ -69,7 +78,7 @@ def marked() -> dict[int, list[int]]:
     return found
 
 
-def confine(ticket: Ticket) -> None:
+def confine(ticket: Ticket, broker: Broker | None) -> None:
     """Call in the warden's child, before any thread or untrusted code. It ends in the workspace.
 
     The child must also lead its own session (`os.setsid`), or it could reach the terminal and the warden's group.
@@ -83,15 +92,16 @@ def confine(ticket: Ticket) -> None:
         else:
             namespaces.append(user)
         _enter(*namespaces)
-        linux.drop_privileges((linux.DAC_OVERRIDE | linux.FOWNER) * ticket.other_owner)  # neither overrides a mount
+        linux.drop_privileges(ticket.capabilities)
         # Mounts stop neither connect() to a socket in a visible folder nor, on a shared network, an abstract one.
         if unix_paths or (ticket.network and ticket.abi >= linux.SCOPES_ABI):
             scopes = linux.SCOPE_ABSTRACT_SOCKETS if ticket.network else 0
             linux.restrict(linux.REFER | unix_paths, ticket.rules, scopes)
     elif ticket.backend == "landlock":
-        linux.drop_privileges(linux.DAC_OVERRIDE * ticket.other_owner)  # Landlock would not confine FOWNER's chmod
+        linux.drop_privileges(ticket.capabilities & ~linux.FOWNER)  # only the broker acts as an owner
         linux.restrict(linux.WRITE | unix_paths, ticket.rules, linux.SCOPE_ABSTRACT_SOCKETS | linux.SCOPE_SIGNALS)
-        linux.filter_sockets(network=ticket.network, unix_paths=bool(unix_paths))
+        assert broker
+        broker.hand_over(seccomp.install(ticket.call_filter))
     elif ticket.backend == "seatbelt":
         error = ctypes.c_char_p()
         if linux.libc.sandbox_init(ticket.profile.encode(), ctypes.c_uint64(0), ctypes.byref(error)):

@@ -15,7 +15,17 @@ from msgspec.structs import replace
 from reprise.events.errors import RepriseError, UsageError
 from reprise.events.home import Home
 from reprise.events.values import Rights
-from reprise.kernel_bridge.sandbox import bubblewrap, denials, landlock, linux, repository, seatbelt, toolchains
+from reprise.kernel_bridge.sandbox import (
+    broker,
+    bubblewrap,
+    denials,
+    landlock,
+    linux,
+    repository,
+    seatbelt,
+    seccomp,
+    toolchains,
+)
 from reprise.kernel_bridge.sandbox.entry import Ticket
 from reprise.kernel_bridge.sandbox.environment import cell_environment
 from reprise.kernel_bridge.sandbox.guard import Guard
@@ -178,7 +188,9 @@ async def _start(
     if ticket.backend == "landlock":
         if reason := landlock.unusable():
             raise RepriseError(reason)
-        return replace(ticket, rules=landlock.rules(policy)), None
+        unix_paths = ticket.abi >= linux.UNIX_PATHS_ABI
+        call_filter = seccomp.program(network=ticket.network, unix_paths=unix_paths, brokered=broker.CALLS)
+        return replace(ticket, call_filter=call_filter, rules=landlock.rules(policy)), None
     holder = await _hold(bubblewrap.options(policy, locked), environ, policy.tainted, policy.other_owner)
     ticket = replace(ticket, workspace=policy.rights.workspace, rules=bubblewrap.socket_rules(policy))
     return replace(ticket, holder=holder.pid, holder_mounts=holder.mounts), holder

@@ -2,19 +2,23 @@
 
 import os
 import sys
+from pathlib import Path
 
 from reprise.events.errors import RepriseError
-from reprise.kernel_bridge.sandbox import linux
+from reprise.kernel_bridge.sandbox import linux, seccomp
 from reprise.kernel_bridge.sandbox.policy import Policy, within
 
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
+PTRACE_SCOPE = Path("/proc/sys/kernel/yama/ptrace_scope")
 
 
 def unusable() -> str:
-    if sys.platform != "linux" or os.uname().machine not in linux.MACHINES:
+    if sys.platform != "linux" or os.uname().machine not in seccomp.MACHINES:
         return "needs Linux on x86-64 or ARM64"
     if (abi := linux.landlock_abi()) < linux.SCOPES_ABI:
         return "needs Linux 6.12 or later" if abi else "is not enabled in this kernel"
+    if PTRACE_SCOPE.exists() and int(PTRACE_SCOPE.read_text()) > 1:  # the broker reads paths from cells' memory
+        return "needs kernel.yama.ptrace_scope to be 0 or 1"
     return ""
 
 
@@ -24,8 +28,7 @@ def rules(policy: Policy) -> dict[str, int]:
     if policy.other_owner:  # file modes are all that guards other users' memory there
         del granted["/dev/shm"]
     granted |= dict.fromkeys((*DEVICES, *policy.devices), linux.WRITE)
-    hidden = [path for path, access in policy.paths.items() if access == "none"]
-    writable = [path for path, access in policy.paths.items() if access == "write"]
+    hidden, writable = policy.having("none"), policy.having("write")
     for path in (*hidden, *policy.readable):
         for root in (*writable, "/dev/shm"):
             if within(path, root):
@@ -42,9 +45,8 @@ def rules(policy: Policy) -> dict[str, int]:
                 if not entry.is_symlink():
                     grant_reading(entry.path)
 
-    for path, access in policy.paths.items():
-        if access == "read":
-            grant_reading(path)
+    for path in policy.having("read"):
+        grant_reading(path)
     for path in writable:
         sockets = path == policy.scratch or path in policy.rights.allow_write
         granted[path] = linux.WRITE | (linux.RESOLVE_UNIX if sockets else 0)

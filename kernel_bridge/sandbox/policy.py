@@ -154,6 +154,9 @@ class Policy:
             path = path.rpartition("/")[0]
         return self.paths.get(path or "/", "none")
 
+    def having(self, access: Access) -> list[str]:
+        return [path for path in self.paths if self.paths[path] == access]
+
     def _show(self, paths: Iterable[str | Path], *, forgeable: bool = True) -> None:
         """Make toolchains readable, but never the home itself, nor the far end of a symlink that a cell could make."""
         for path in filter(os.path.exists, paths):

@@ -1,12 +1,6 @@
-import os
-
 import pytest
-import trio
 
-from reprise.kernel_bridge.sandbox.host import available
 from support.index import Index
-
-pytestmark = pytest.mark.skipif(trio.run(available, os.environ).get("bubblewrap") != "", reason="needs bubblewrap")
 
 OWN_SERVER = """
 import http.server, threading, urllib.request
@@ -16,7 +10,8 @@ print("status", urllib.request.urlopen(f"http://localhost:{own.server_port}").st
 """
 
 
-def test_pip_installs_from_the_allowed_index_alone(user, tmp_path):
+@pytest.mark.parametrize("sandbox", ["bubblewrap"])
+def test_pip_installs_from_the_allowed_index_alone(user, tmp_path, sandbox):
     with Index(tmp_path / "allowed") as allowed, Index(tmp_path / "other") as other:
         allowed.add("tiny", "print('tiny is here')")
         pip = f"python -m pip install -q --disable-pip-version-check --no-cache-dir -i {allowed.url} tiny"
@@ -27,7 +22,7 @@ def test_pip_installs_from_the_allowed_index_alone(user, tmp_path):
             OWN_SERVER,
             fetch,
             f"import os; del os.environ['no_proxy'], os.environ['NO_PROXY']; {fetch}",
-            flags=["--allow-host", allowed.host],
+            flags=["--allow-host", allowed.host, "--sandbox", sandbox],
         )
     assert "tiny is here" in direct and "tiny is here" in proxied and "status 200" in own
     assert "--allow-host localhost:PORT" in unreachable

@@ -1,14 +1,12 @@
 import socket
-import sys
 
 import pytest
 import trio
 
 from reprise.events.errors import UsageError
-from reprise.events.values import Rights
 from reprise.kernel_bridge.sandbox import proxy
-from reprise.kernel_bridge.sandbox.host import available, open_sandbox
 from reprise.kernel_bridge.sandbox.hosts import Hosts, split
+from support.box import only_landlock
 
 
 def test_names_and_ports():
@@ -113,10 +111,7 @@ async def test_bad_requests_and_bounds(nursery, monkeypatch):
         assert (await bench.ask("")).startswith("HTTP/1.1 503")
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs Landlock")
-async def test_landlock_refuses(tmp_path):
-    if reason := (await available({}))["landlock"]:
-        pytest.skip(reason)
-    rights = Rights(str(tmp_path), "landlock", allow_hosts=("a.test",))
+@only_landlock
+async def test_landlock_refuses(box):
     with pytest.raises(UsageError, match="--allow-host needs bubblewrap"):
-        await open_sandbox(rights, environ={}, private=[], scratch=tmp_path / "scratch")
+        await box.open(allow_hosts=("a.test",))

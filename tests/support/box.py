@@ -1,0 +1,85 @@
+"""A sandbox around plain commands. Every home, secret and server here is the test's own."""
+
+import os
+import shlex
+import subprocess
+import sys
+
+import msgspec
+import pytest
+
+from reprise.events.values import Rights
+from reprise.kernel_bridge.sandbox.host import open_sandbox
+
+WARDEN = """
+import os, select, sys, msgspec
+from reprise.kernel_bridge.sandbox import entry
+ticket, environ, command = msgspec.json.decode(sys.stdin.read(), type=tuple[entry.Ticket, dict, str])
+broker = entry.join(ticket)
+mark = command.endswith("# strays") and entry.new_mark()
+if not (child := os.fork()):
+    os.setsid()
+    entry.confine(ticket, broker)
+    os.execve("/bin/sh", ["sh", "-c", command], environ)
+for listener in broker.take_over() if broker else ():
+    ended = os.pidfd_open(child)
+    while ended not in select.select([listener, ended], [], [])[0]:
+        broker.answer(listener)
+os.wait()
+if mark:
+    print(len(entry.marked()[os.fstat(mark).st_ino]))
+"""
+only_bubblewrap = pytest.mark.parametrize("box", ["bubblewrap"], indirect=True)
+only_landlock = pytest.mark.parametrize("box", ["landlock"], indirect=True)
+
+
+def write(path, text="", mode=0o644):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    path.chmod(mode)
+    return path
+
+
+class Box:
+    """A user's machine in miniature: a home with a project and Reprise's state in it."""
+
+    def __init__(self, root, backend):
+        self.root, self.backend, self.home = root, backend, root / "home"
+        self.workspace, self.state = self.home / "project", self.home / ".local/share/reprise"
+        self.workspace.mkdir(parents=True)
+        write(self.home / ".gitconfig", '[user]\nname = Ada "L"\nemail = ada@example.org\n[http]\nextraHeader = hush')
+        self.environ = {"HOME": str(self.home), "PATH": os.environ["PATH"]}
+        self.opened = []
+
+    async def open(self, stand_in=None, **rights):
+        self.sandbox = await open_sandbox(
+            Rights(str(self.workspace), self.backend, **rights),
+            environ=self.environ,
+            private=[self.state],
+            scratch=self.state / "scratch",
+            readable=[self.state / "store"],
+            stand_in=stand_in,
+        )
+        self.opened.append(self.sandbox)
+        return self.sandbox
+
+    def sh(self, command):
+        order = msgspec.json.encode((self.sandbox.ticket, self.sandbox.environ, command))
+        done = subprocess.run([sys.executable, "-c", WARDEN], input=order, stdout=-1, stderr=-2, check=True)
+        return done.stdout.decode().strip()
+
+    def python(self, code):
+        return self.sh(f"{sys.executable} -c {shlex.quote(code)}")
+
+    def git(self, *arguments):
+        return subprocess.check_output(["git", *arguments], cwd=self.workspace, env=self.environ, text=True).strip()
+
+    def init(self):
+        self.git("init", "-q")
+        self.git("commit", "-qm", "first", "--allow-empty")
+
+    def worktree(self):
+        self.init()
+        self.git("worktree", "add", "-q", "../linked")
+        shared, self.workspace = self.workspace / ".git", self.home / "linked"
+        return shared
