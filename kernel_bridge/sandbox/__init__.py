@@ -1,1 +1,5 @@
-"""What cells may touch: one policy, opened by `host` in the daemon and entered through `entry` after the fork."""
+"""What cells may touch: one `policy`, opened by `host` in the daemon and entered through `entry` after the fork.
+
+The back ends are `bubblewrap` with `mounts`, `landlock` with `seccomp` and `broker`, and `seatbelt`.
+`guard` undoes what they cannot stop, `denials` explains what they did stop, and `proxy` serves `--allow-host`.
+"""

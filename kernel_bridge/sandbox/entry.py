@@ -8,8 +8,6 @@ import contextlib
 import ctypes
 import fcntl
 import os
-import socket
-import sys
 from pathlib import Path
 
 import msgspec
@@ -110,6 +108,12 @@ def confine(ticket: Ticket, broker: Broker | None) -> None:
     os.chdir(ticket.workspace)
 
 
+def join_network(ticket: Ticket) -> None:
+    """Enter a bubblewrap sandbox's network and nothing else of it. Call with a single thread."""
+    (network,) = _namespaces(ticket, "net")
+    _enter(fcntl.ioctl(network, NS_GET_USERNS), network)
+
+
 def _namespaces(ticket: Ticket, *kinds: str) -> list[int]:
     fds = [os.open(f"/proc/{ticket.holder}/ns/{kind}", os.O_RDONLY) for kind in kinds]
     if os.stat(f"/proc/{ticket.holder}/ns/mnt").st_ino != ticket.holder_mounts:
@@ -138,16 +142,3 @@ def _furnish(ticket: Ticket) -> None:
     for name, content in ticket.files.items():
         with contextlib.suppress(FileExistsError), open(name, "x", encoding="utf-8") as file:
             file.write(content)
-
-
-def _hand_out_listeners(link: socket.socket) -> None:
-    """For the proxy: a socket stays in the network where it was made, whoever holds it."""
-    ticket, addresses = msgspec.json.decode(sys.stdin.buffer.read(), type=tuple[Ticket, list[tuple[str, int]]])
-    (network,) = _namespaces(ticket, "net")
-    _enter(fcntl.ioctl(network, NS_GET_USERNS), network)
-    made = [socket.create_server(at, family=socket.AF_INET6 if ":" in at[0] else socket.AF_INET) for at in addresses]
-    socket.send_fds(link, [b"."], [listener.fileno() for listener in made])
-
-
-if __name__ == "__main__":
-    _hand_out_listeners(socket.socket(fileno=int(sys.argv[1])))

@@ -8,9 +8,8 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from reprise.kernel_bridge.sandbox import repository
-
-Contents = dict[str, tuple[int, bytes]]  # path: its mode, and its bytes or link target
+from reprise.kernel_bridge.sandbox import contents, repository
+from reprise.kernel_bridge.sandbox.contents import Contents, lstat
 
 # All that a repository made by a cell may set. None of it runs a command.
 HARMLESS_CONFIG = re.compile(
@@ -37,8 +36,8 @@ class Guard:
         self._git = repository.locate(self._workspace)
         paths = repository.protected(self._workspace, self._git)
         paths += repository.related(self._git[0]) if self._git else []
-        self._saved = {path: _read(path) for path in paths if not (path in self._locked and path.is_dir())}
-        self._saved |= {path: _read(path) for path in self._unlocked()}
+        self._saved = {path: contents.read(path) for path in paths if not (path in self._locked and path.is_dir())}
+        self._saved |= {path: contents.read(path) for path in self._unlocked()}
         roots = (self._workspace, *(self._git or ()))
         above = {folder for path in paths for folder in path.parents if any(map(folder.is_relative_to, roots))}
         self._folders = {folder: os.open(folder, os.O_RDONLY) for folder in sorted(above) if folder.is_dir()}
@@ -57,12 +56,13 @@ class Guard:
             return []
         for path in self._unlocked():
             # The user replaced it, but a cell may have written to it since: so only harmless news is taken.
-            if path not in self._saved or all(map(HARMLESS_CONFIG.fullmatch, _new_lines(path, self._saved[path]))):
-                self._saved[path] = _read(path)
-        self._saved |= {path: _read(path) for path in self._locked if path in self._saved}
+            news = contents.new_lines(path, self._saved[path]) if path in self._saved else ()
+            if all(map(HARMLESS_CONFIG.fullmatch, news)):
+                self._saved[path] = contents.read(path)
+        self._saved |= {path: contents.read(path) for path in self._locked if path in self._saved}
         reports = [report for folder in list(self._folders) for report in self._restore_folder(folder)]
         for path, saved in self._saved.items():
-            if path.parent.is_dir() and not _same(path, saved):
+            if path.parent.is_dir() and not contents.same(path, saved):
                 reports.append(self._replace(path, saved))
         reports += self._disarm(self._fresh) if self._fresh else []
         self._watch()
@@ -81,11 +81,11 @@ class Guard:
         if self._fresh:
             self._files += [str(self._fresh / name) for name in repository.CONTROL_FILES]
             self._places.append(str(self._fresh))
-        self._gone = {place for place in self._places if not _lstat(place)}
+        self._gone = {place for place in self._places if not lstat(place)}
         self._stamps = self._stamp()
 
     def _stamp(self) -> list[object]:
-        changes = [(found := _lstat(name)) and (found.st_ino, found.st_ctime_ns, found.st_size) for name in self._files]
+        changes = [(found := lstat(name)) and (found.st_ino, found.st_ctime_ns, found.st_size) for name in self._files]
         return [*changes, *map(_identity, self._places), *(os.fstat(fd).st_mode for fd in self._folders.values())]
 
     def _restore_folder(self, folder: Path) -> Iterator[str]:
@@ -117,7 +117,7 @@ class Guard:
         elif git.is_dir():
             git.chmod(git.stat().st_mode | stat.S_IRWXU)
         for path in (git / name for name in repository.CONTROL_FILES):
-            if not (found := _lstat(path)):
+            if not (found := lstat(path)):
                 continue
             if path.name == "hooks" and stat.S_ISDIR(found.st_mode):
                 path.chmod(found.st_mode | stat.S_IRWXU)
@@ -130,22 +130,13 @@ class Guard:
             else:
                 yield self._replace(path, {})
 
-    def _replace(self, path: Path, contents: Contents) -> str:
+    def _replace(self, path: Path, saved: Contents) -> str:
         kept = self._keep(path)
-        for name, (mode, data) in contents.items():
-            if stat.S_ISDIR(mode):
-                os.mkdir(name)
-                os.chmod(name, mode)
-            elif stat.S_ISLNK(mode):
-                os.symlink(data, name)
-            elif stat.S_ISREG(mode):
-                with open(name, "xb") as file:
-                    os.fchmod(file.fileno(), mode)
-                    file.write(data)
+        contents.write(saved)
         return f"{path} is protected, so the change to it was undone{kept}."
 
     def _keep(self, path: Path) -> str:
-        if not (found := _lstat(path)):
+        if not (found := lstat(path)):
             return ""
         if stat.S_ISDIR(found.st_mode):
             path.chmod(found.st_mode | stat.S_IRWXU)
@@ -153,55 +144,14 @@ class Guard:
         return f"; what was there is kept as {shutil.move(path, Path(tempfile.mkdtemp(dir=self._keep_in), path.name))}"
 
 
-def _lstat(path: str | Path) -> os.stat_result | None:
-    try:
-        return os.lstat(path)
-    except OSError:  # missing, or behind a folder that was locked or replaced, which is noticed there
-        return None
-
-
 def _identity(path: str | Path) -> tuple[int, int] | None:
-    return (found.st_dev, found.st_ino) if (found := _lstat(path)) else None
+    return (found.st_dev, found.st_ino) if (found := lstat(path)) else None
 
 
 def _holds(fd: int, path: Path) -> bool:
-    return (found := _lstat(path)) is not None and os.path.samestat(found, os.fstat(fd))
+    return (found := lstat(path)) is not None and os.path.samestat(found, os.fstat(fd))
 
 
 def _close(held: dict[Path, int]) -> None:
     while held:
         os.close(held.popitem()[1])
-
-
-def _new_lines(path: Path, saved: Contents) -> set[bytes]:
-    if path.is_symlink() or not path.is_file():
-        return {b"not a file"}
-    return set(path.read_bytes().split(b"\n")) - set(saved[str(path)][1].split(b"\n"))
-
-
-def _walk(path: str) -> Iterator[tuple[str, os.stat_result]]:
-    if found := _lstat(path):
-        yield path, found
-        for name in os.listdir(path) if stat.S_ISDIR(found.st_mode) else ():
-            yield from _walk(f"{path}/{name}")
-
-
-def _data(path: str, mode: int) -> bytes:
-    if stat.S_ISLNK(mode):
-        return os.fsencode(os.readlink(path))
-    return Path(path).read_bytes() if stat.S_ISREG(mode) else b""
-
-
-def _read(path: Path) -> Contents:
-    return {name: (found.st_mode, _data(name, found.st_mode)) for name, found in _walk(str(path))}
-
-
-def _same(path: Path, saved: Contents) -> bool:
-    """Stops at the first difference, so that nothing huge or unreadable that a cell made is ever read."""
-    count = 0
-    for name, found in _walk(str(path)):
-        mode, data = saved.get(name, (0, b""))
-        if found.st_mode != mode or (stat.S_ISREG(mode) and found.st_size != len(data)) or _data(name, mode) != data:
-            return False
-        count += 1
-    return count == len(saved)

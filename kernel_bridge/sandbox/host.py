@@ -1,7 +1,5 @@
 """Opens one sandbox for an agent tree, with the best back end that works here."""
 
-import json
-import re
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -16,28 +14,26 @@ from reprise.events.errors import RepriseError, UsageError
 from reprise.events.home import Home
 from reprise.events.values import Rights
 from reprise.kernel_bridge.sandbox import (
-    broker,
     bubblewrap,
     denials,
+    identity,
     landlock,
     linux,
+    mounts,
     repository,
     seatbelt,
-    seccomp,
     toolchains,
 )
+from reprise.kernel_bridge.sandbox.allow_list import AllowList
 from reprise.kernel_bridge.sandbox.entry import Ticket
 from reprise.kernel_bridge.sandbox.environment import cell_environment
 from reprise.kernel_bridge.sandbox.guard import Guard
-from reprise.kernel_bridge.sandbox.hosts import Hosts
-from reprise.kernel_bridge.sandbox.policy import Policy, find_program
+from reprise.kernel_bridge.sandbox.policy import Policy
 
 if TYPE_CHECKING:
     from reprise.kernel_bridge.sandbox.proxy import Proxy
 
 BACKENDS = ("seatbelt",) if sys.platform == "darwin" else ("bubblewrap", "landlock")
-GIT_SETTINGS = r"^(user\.(name|email)|init\.defaultbranch|core\.(autocrlf|eol)|safe\.directory)$"
-GIT_TIMEOUT_S = 5
 
 
 @dataclass
@@ -56,11 +52,6 @@ class Sandbox:
     @property
     def backend(self) -> str:
         return self.ticket.backend
-
-    @property
-    def workspace(self) -> Path:
-        """The workspace's path as cells see it."""
-        return Path(self.ticket.workspace)
 
     def undo_protected(self) -> list[str]:
         """Call after every cell. Undoes changes to protected paths, with one sentence for each."""
@@ -106,7 +97,7 @@ async def open_sandbox(
     for folder in (*private, scratch, *readable):
         if not folder.exists():
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    allowed, packages = Hosts(rights.allow_hosts), ""
+    allowed, packages = AllowList(rights.allow_hosts), ""
     if rights.packages:
         from reprise.kernel_bridge.packages import install
 
@@ -118,29 +109,18 @@ async def open_sandbox(
         return Sandbox(Ticket(workspace=str(stand_in or rights.workspace)), scratch, variables, packages)
 
     policy = Policy(rights, environ, private, scratch, readable, stand_in)
-    workspace, home = Path(policy.workspace), variables["HOME"]
-    protected = repository.protected(workspace, policy.git)
+    protected = repository.protected(Path(policy.workspace), policy.git)
     locked = [path for path in protected if path.exists() and not path.is_symlink()]
-    links = dict.fromkeys(toolchains.DOWNLOADS, "") | policy.home_links
-    ticket = Ticket(
-        workspace=policy.workspace,
-        network=rights.allow_net,
-        other_owner=policy.other_owner,
-        abi=linux.landlock_abi() if sys.platform == "linux" else 0,
-        folders=(f"{policy.scratch}/home", f"{policy.scratch}/tmp"),
-        links={f"{policy.scratch}/home/{name}": target for name, target in links.items()},
-        files={f"{home}/.gitconfig": await _git_settings(policy, environ)} if "HOME" not in rights.env else {},
-    )
-    reasons = []
+    ticket, failures = await _ticket(policy, environ), list[str]()
     for backend in BACKENDS if rights.sandbox == "auto" else (rights.sandbox,):
         try:
             ticket, holder = await _start(replace(ticket, backend=backend), policy, environ, locked)
             break
         except RepriseError as error:
-            reasons.append(f"{backend}: {error}")
+            failures.append(f"{backend}: {error}")
     else:
         raise RepriseError(
-            f"No sandbox works here ({'; '.join(reasons)}). Install bubblewrap and allow user namespaces, "
+            f"No sandbox works here ({'; '.join(failures)}). Install bubblewrap and allow user namespaces, "
             "or pass --sandbox off to give cells all your rights."
         )
     withheld = frozenset(environ.keys() - variables.keys())
@@ -150,7 +130,7 @@ async def open_sandbox(
             if not holder:  # Landlock would have to open the proxy's port on every address
                 raise UsageError(
                     f"--allow-host needs bubblewrap, as {backend} cannot confine cells to a proxy"
-                    f"{''.join(f' ({reason})' for reason in reasons)}. Use bubblewrap, or pass --allow-net."
+                    f"{''.join(f' ({reason})' for reason in failures)}. Use bubblewrap, or pass --allow-net."
                 )
             from reprise.kernel_bridge.sandbox.proxy import Proxy
 
@@ -159,7 +139,7 @@ async def open_sandbox(
             variables |= sandbox.proxy.environ
         if not rights.read_only:
             keep_in = Path(private[0] if private else tempfile.gettempdir(), "undone")
-            sandbox._guard = Guard(workspace, [] if backend == "landlock" else locked, keep_in)
+            sandbox._guard = Guard(Path(policy.workspace), [] if backend == "landlock" else locked, keep_in)
     except BaseException:
         await sandbox.aclose()
         raise
@@ -170,12 +150,21 @@ async def available(environ: Mapping[str, str]) -> dict[str, str]:
     """Each back end of this platform, with "" or the reason why it cannot be used."""
     if sys.platform == "darwin":
         return {"seatbelt": ""}
-    reasons = {"bubblewrap": "", "landlock": landlock.unusable()}
-    try:
-        await (await _hold(bubblewrap.PROBE, environ, ())).aclose()
-    except RepriseError as error:
-        reasons["bubblewrap"] = str(error)
-    return reasons
+    return {"bubblewrap": await bubblewrap.unusable(environ), "landlock": landlock.unusable()}
+
+
+async def _ticket(policy: Policy, environ: Mapping[str, str]) -> Ticket:
+    """The part that is the same for every back end."""
+    home, links = f"{policy.scratch}/home", dict.fromkeys(toolchains.DOWNLOADS, "") | policy.home_links
+    return Ticket(
+        workspace=policy.workspace,
+        network=policy.rights.allow_net,
+        other_owner=policy.other_owner,
+        abi=linux.landlock_abi() if sys.platform == "linux" else 0,
+        folders=(home, f"{policy.scratch}/tmp"),
+        links={f"{home}/{name}": target for name, target in links.items()},
+        files={} if "HOME" in policy.rights.env else {f"{home}/.gitconfig": await identity.gitconfig(policy, environ)},
+    )
 
 
 async def _start(
@@ -188,45 +177,7 @@ async def _start(
     if ticket.backend == "landlock":
         if reason := landlock.unusable():
             raise RepriseError(reason)
-        unix_paths = ticket.abi >= linux.UNIX_PATHS_ABI
-        call_filter = seccomp.program(network=ticket.network, unix_paths=unix_paths, brokered=broker.CALLS)
-        return replace(ticket, call_filter=call_filter, rules=landlock.rules(policy)), None
-    holder = await _hold(bubblewrap.options(policy, locked), environ, policy.tainted, policy.other_owner)
-    ticket = replace(ticket, workspace=policy.rights.workspace, rules=bubblewrap.socket_rules(policy))
+        return replace(ticket, rules=landlock.rules(policy), call_filter=landlock.call_filter(policy)), None
+    holder = await bubblewrap.hold(mounts.options(policy, locked), environ, policy.tainted, policy.other_owner)
+    ticket = replace(ticket, workspace=policy.rights.workspace, rules=mounts.socket_rules(policy))
     return replace(ticket, holder=holder.pid, holder_mounts=holder.mounts), holder
-
-
-async def _hold(
-    options: Sequence[str], environ: Mapping[str, str], tainted: Sequence[str], all_ids: bool = False
-) -> bubblewrap.Holder:
-    if not (bwrap := find_program("bwrap", environ, tainted)):
-        raise RepriseError("bwrap is not on PATH")
-    try:
-        return await bubblewrap.Holder.start(bwrap, options, environ.get("PATH", ""), all_ids)
-    except OSError as error:
-        raise RepriseError(f"{bwrap} cannot run: {error.strerror}") from error
-
-
-async def _git_settings(policy: Policy, environ: Mapping[str, str]) -> str:
-    """The user's identity as a git config file. Their own file stays hidden, as it can hold tokens."""
-    if not (git := find_program("git", environ, policy.tainted)):
-        return ""
-    located_by = {name: value for name, value in environ.items() if re.match("HOME$|XDG_CONFIG_|GIT_CONFIG_", name)}
-    with trio.move_on_after(GIT_TIMEOUT_S):
-        found = await trio.run_process(
-            [git, "config", "--null", "--get-regexp", GIT_SETTINGS],
-            cwd=policy.workspace,
-            env=located_by,
-            capture_stdout=True,
-            capture_stderr=True,
-            check=False,  # it fails when nothing is set, and git in a cell reports anything worse
-        )
-        trusted = f"safe.directory\n{policy.rights.workspace}\0" * policy.other_owner  # it runs confined anyway
-        entries = (
-            entry.partition("\n") for entry in (found.stdout.decode(errors="replace") + trusted).split("\0")[:-1]
-        )
-        return "".join(
-            "[{}]\n\t{} = {}\n".format(*key.split("."), json.dumps(value, ensure_ascii=False))
-            for key, _, value in entries
-        )
-    raise RepriseError(f"`git config` hangs in {policy.workspace}. Check .git/config and the files that it includes.")

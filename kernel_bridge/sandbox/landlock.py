@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from reprise.events.errors import RepriseError
-from reprise.kernel_bridge.sandbox import linux, seccomp
+from reprise.kernel_bridge.sandbox import broker, linux, seccomp
 from reprise.kernel_bridge.sandbox.policy import Policy, within
 
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
@@ -20,6 +20,11 @@ def unusable() -> str:
     if PTRACE_SCOPE.exists() and int(PTRACE_SCOPE.read_text()) > 1:  # the broker reads paths from cells' memory
         return "needs kernel.yama.ptrace_scope to be 0 or 1"
     return ""
+
+
+def call_filter(policy: Policy) -> bytes:
+    unix_paths = linux.landlock_abi() >= linux.UNIX_PATHS_ABI
+    return seccomp.program(network=policy.rights.allow_net, unix_paths=unix_paths, brokered=broker.CALLS)
 
 
 def rules(policy: Policy) -> dict[str, int]:

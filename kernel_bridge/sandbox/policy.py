@@ -102,6 +102,8 @@ class Policy:
         self.tainted = [rights.workspace, self.workspace, self.scratch, *git_roots, *rights.allow_write]
         personal = (os.path.realpath(f"{self.home}/{name}") for name in ("", "share", ".local/share", ".config"))
         self._never_whole = (*personal, "/tmp", "/run", "/proc", "/dev")
+        self._roots = (self.workspace, *rights.allow_write)
+        self.other_owner = sys.platform == "linux" and os.getuid() == 0 and any(map(_owned_by_another, self._roots))
         self.paths: dict[str, Access] = {}
         self.links: dict[str, str] = {}
 
@@ -111,33 +113,12 @@ class Policy:
             if path != self.workspace and any(within(path, folder) for folder in self.private):
                 raise UsageError(f"{path} is Reprise's own state, which cells may not touch. Name another path.")
 
-        self._show(SYSTEM)
-        self._hide([self.home] if self.home != "/" else [])
-        self._hide(matches(ROOT_SECRETS) if os.getuid() == 0 else [])
-        roots = (self.workspace, *rights.allow_write)
-        self.other_owner = sys.platform == "linux" and os.getuid() == 0 and any(map(_owned_by_another, roots))
-        if self.other_owner:  # cells then ignore file modes, so the policy has to hide what those did
-            found = (path for folder in SETTINGS for path in _private_to_others(folder, SETTINGS_DEPTH))
-            self._hide(path for path in found if not any(within(path, root) for root in (*roots, *rights.allow_read)))
-        names = toolchains.home_names(Path(self.home), environ, network=rights.allow_net or bool(rights.allow_hosts))
-        in_home = {name: toolchains.in_home(name, Path(self.home), environ) for name in names}
-        self._show([*in_home.values(), *toolchains.from_variables(environ)])
-        self._show(toolchains.installations(environ, Path(rights.workspace)), forgeable=False)
-        self._show(toolchains.from_path(environ, lambda folder: self.access(os.path.realpath(folder)) != "none"))
-        self._grant([*rights.allow_read, *git_roots, self.workspace], "read")
-        if not rights.read_only:
-            self._grant([*rights.allow_write, self.workspace, *([] if stand_in else git_roots)], "write")
-        if stand_in:
-            self.paths = {path: access for path, access in self.paths.items() if not within(path, rights.workspace)}
-            self.paths[self.workspace] = "read" if rights.read_only else "write"
-            self._hide([rights.workspace])
-            self._grant((p for p in rights.allow_read if within(os.path.dirname(p), rights.workspace)), "read")
+        # Each step overrides those before it.
+        self._show_system()
+        in_home = self._show_toolchains(environ)
+        self._grant_rights(git_roots, stands_in=stand_in is not None)
         self._hide([*self.private, *rights.hidden])
-        for own in toolchains.own_files():
-            real, links = resolve(own)
-            self.links |= links
-            if os.path.exists(real) and self.access(real) == "none" and real not in self._never_whole:
-                self.paths[real] = "read"
+        self._show_own_files()
         self.paths |= dict.fromkeys(self.readable, "read")
         self.paths[self.scratch] = "write"
         for given in (scratch, *readable):
@@ -156,6 +137,43 @@ class Policy:
 
     def having(self, access: Access) -> list[str]:
         return [path for path in self.paths if self.paths[path] == access]
+
+    def _show_system(self) -> None:
+        self._show(SYSTEM)
+        self._hide([self.home] if self.home != "/" else [])
+        self._hide(matches(ROOT_SECRETS) if os.getuid() == 0 else [])
+        if self.other_owner:  # cells then ignore file modes, so the policy has to hide what those did
+            found = (path for folder in SETTINGS for path in _private_to_others(folder, SETTINGS_DEPTH))
+            allowed = (*self._roots, *self.rights.allow_read)
+            self._hide(path for path in found if not any(within(path, root) for root in allowed))
+
+    def _show_toolchains(self, environ: Mapping[str, str]) -> dict[str, Path]:
+        """Gives where those of the user's home are, by their usual names."""
+        rights = self.rights
+        names = toolchains.home_names(Path(self.home), environ, network=rights.allow_net or bool(rights.allow_hosts))
+        in_home = {name: toolchains.in_home(name, Path(self.home), environ) for name in names}
+        self._show([*in_home.values(), *toolchains.from_variables(environ)])
+        self._show(toolchains.installations(environ, Path(rights.workspace)), forgeable=False)
+        self._show(toolchains.from_path(environ, lambda folder: self.access(os.path.realpath(folder)) != "none"))
+        return in_home
+
+    def _grant_rights(self, git_roots: Sequence[str], *, stands_in: bool) -> None:
+        rights = self.rights
+        self._grant([*rights.allow_read, *git_roots, self.workspace], "read")
+        if not rights.read_only:
+            self._grant([*rights.allow_write, self.workspace, *([] if stands_in else git_roots)], "write")
+        if stands_in:
+            self.paths = {path: access for path, access in self.paths.items() if not within(path, rights.workspace)}
+            self.paths[self.workspace] = "read" if rights.read_only else "write"
+            self._hide([rights.workspace])
+            self._grant((p for p in rights.allow_read if within(os.path.dirname(p), rights.workspace)), "read")
+
+    def _show_own_files(self) -> None:
+        for own in toolchains.own_files():
+            real, links = resolve(own)
+            self.links |= links
+            if os.path.exists(real) and self.access(real) == "none" and real not in self._never_whole:
+                self.paths[real] = "read"
 
     def _show(self, paths: Iterable[str | Path], *, forgeable: bool = True) -> None:
         """Make toolchains readable, but never the home itself, nor the far end of a symlink that a cell could make."""

@@ -13,7 +13,7 @@ import msgspec
 import trio
 
 from reprise.events.errors import RepriseError
-from reprise.kernel_bridge.sandbox import entry, hosts
+from reprise.kernel_bridge.sandbox import allow_list, entry, listen
 
 ADDRESS = ("127.0.0.1", 31280)
 DIRECT = "localhost,127.0.0.1,::1,0.0.0.0,127.0.0.0/8"
@@ -74,7 +74,7 @@ async def _both_ways(move: Callable[[Peer, Peer], Awaitable[None]], client: Peer
 
 
 class Proxy:
-    def __init__(self, allowed: hosts.Hosts) -> None:
+    def __init__(self, allowed: allow_list.AllowList) -> None:
         self._allowed, self._forwards = allowed, allowed.loopback()
         self._listeners: list[trio.SocketListener] = []
         self._serving, self._slots = trio.CancelScope(), trio.CapacityLimiter(MAX_CONNECTIONS)
@@ -88,7 +88,7 @@ class Proxy:
         addresses = [ADDRESS, *self._forwards]
         ours, theirs = socket.socketpair()
         with ours, theirs, trio.move_on_after(START_S):
-            command = [sys.executable, "-P", "-m", entry.__name__, str(theirs.fileno())]
+            command = [sys.executable, "-P", "-m", listen.__name__, str(theirs.fileno())]
             request = msgspec.json.encode((ticket, addresses))
             done = await trio.run_process(
                 command, stdin=request, pass_fds=[theirs.fileno()], capture_stderr=True, check=False, cwd="/"
@@ -148,14 +148,14 @@ class Proxy:
     async def _connect(self, host: str, port: int, idle: trio.CancelScope) -> trio.SocketStream:
         """An unlisted name is not even looked up, and the address that was checked is the one that is used."""
         if not self._allowed.names(host, port):
-            raise Refusal(403, f"The sandbox bars {host}; {hosts.flag(host, port)} would allow it.")
+            raise Refusal(403, f"The sandbox bars {host}; {allow_list.flag(host, port)} would allow it.")
         idle.relative_deadline, why = IDLE_S, "timed out"
         try:
             found = [str(info[4][0]) for info in await trio.socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)]
         except OSError as error:
             raise Refusal(502, f"The proxy cannot look up {host} (error {error.errno}).") from None
         if not (admitted := [address for address in found if self._allowed.admits(address, port)]):
-            raise Refusal(403, f"{host} has a private address; {hosts.flag(found[0], port)} would allow it.")
+            raise Refusal(403, f"{host} has a private address; {allow_list.flag(found[0], port)} would allow it.")
         for address in admitted:
             with trio.move_on_after(CONNECT_S):
                 try:
@@ -171,10 +171,10 @@ async def _destination(client: Peer) -> tuple[str, int, h11.Request | None]:
         if not isinstance(request := await client.receive(), h11.Request):
             raise trio.BrokenResourceError
         if request.method == b"CONNECT":
-            return *hosts.split(request.target.decode()), None
+            return *allow_list.split(request.target.decode()), None
         if not (url := re.fullmatch(r"(?i:http)://([^/?]+)/?(.*)", request.target.decode())):
             raise ValueError
-        (host, port), headers = hosts.split(url[1]), [(b"Host", url[1].encode()), *_passed_on(request)]
+        (host, port), headers = allow_list.split(url[1]), [(b"Host", url[1].encode()), *_passed_on(request)]
         return host, port or 80, h11.Request(method=request.method, target=f"/{url[2]}", headers=headers)
     except (ValueError, h11.RemoteProtocolError) as error:
         why = f"The proxy takes CONNECT HOST:PORT or an http:// URL, with up to {MAX_HEAD_BYTES:,} bytes of headers."

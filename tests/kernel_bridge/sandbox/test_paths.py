@@ -114,9 +114,9 @@ async def test_state_inside_an_allowed_folder_stays_hidden(box):
 async def test_a_stand_in_takes_the_place_of_the_workspace(box):
     write(box.workspace / "file", "real")
     copy = write(box.state / "copy/file", "copy").parent
-    sandbox = await box.open(stand_in=copy)
-    assert sandbox.workspace == (box.workspace if box.backend == "bubblewrap" else copy)
-    assert box.sh("pwd; cat file; touch new").split() == [str(sandbox.workspace), "copy"]
+    await box.open(stand_in=copy)
+    seen_at = box.workspace if box.backend == "bubblewrap" else copy
+    assert box.sh("pwd; cat file; touch new").split() == [str(seen_at), "copy"]
     assert "real" not in box.sh(f"cat {box.workspace}/file; touch {box.workspace}/new")
     assert list(box.root.rglob("new")) == [copy / "new"]
 

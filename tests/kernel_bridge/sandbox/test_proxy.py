@@ -5,12 +5,12 @@ import trio
 
 from reprise.events.errors import UsageError
 from reprise.kernel_bridge.sandbox import proxy
-from reprise.kernel_bridge.sandbox.hosts import Hosts, split
+from reprise.kernel_bridge.sandbox.allow_list import AllowList, split
 from support.box import only_landlock
 
 
 def test_names_and_ports():
-    hosts = Hosts(["Example.ORG.", "*.files.test", "db.test:5432", "[2001:DB8:0::1]:8"])
+    hosts = AllowList(["Example.ORG.", "*.files.test", "db.test:5432", "[2001:DB8:0::1]:8"])
     allowed = ["example.org:80", "EXAMPLE.org.:443", "a.b.files.test:443", "db.test:5432", "[2001:db8::1]:8"]
     barred = ["example.org:22", "a.example.org:80", "files.test:80", "myfiles.test:80", "db.test:443"]
     assert [text for text in allowed + barred if hosts.names(*split(text))] == allowed
@@ -21,15 +21,15 @@ def test_names_and_ports():
 )
 def test_bad_values(bad):
     with pytest.raises(UsageError, match="NAME:PORT"):
-        Hosts([bad])
+        AllowList([bad])
 
 
 def test_private_addresses_must_be_given():
     private = ["127.0.0.1", "::1", "0.0.0.0", "::", "10.0.0.5", "192.168.1.1", "169.254.1.1", "100.64.0.1", "fe80::1%1"]
     private += ["fd00::1", "fec0::1", "::ffff:10.0.0.5", "64:ff9b::a00:5", "2002:a00:5::", "::10.0.0.5", "224.0.1.1"]
     public = ["93.184.216.34", "2606:2800::1", "64:ff9b::5db8:d822"]
-    assert [address for address in private + public if Hosts(["a.test"]).admits(address, 80)] == public
-    given = Hosts(["10.0.0.5", "localhost:81"])
+    assert [address for address in private + public if AllowList(["a.test"]).admits(address, 80)] == public
+    given = AllowList(["10.0.0.5", "localhost:81"])
     assert [address for address in private if given.admits(address, 80)] == ["10.0.0.5"]
     assert [address for address in private if given.admits(address, 81)] == ["127.0.0.1", "::1"]
 
@@ -59,7 +59,7 @@ class Bench:
         self.port, self.resolver = servers[0].socket.getsockname()[1], Resolver()
         trio.socket.set_custom_hostname_resolver(self.resolver)
         monkeypatch.setattr(proxy, "ADDRESS", listeners[0].socket.getsockname())
-        self.proxy = proxy.Proxy(Hosts(f"{host}:{self.port}" for host in allowed))
+        self.proxy = proxy.Proxy(AllowList(f"{host}:{self.port}" for host in allowed))
         self.proxy._listeners = listeners
         nursery.start_soon(trio.serve_listeners, echo, servers)
         nursery.start_soon(self.proxy.serve)

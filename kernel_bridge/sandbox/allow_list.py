@@ -26,7 +26,7 @@ def flag(host: str, port: int) -> str:
     return "--allow-host " + (f"[{host}]" if ":" in host else host) + f":{port}" * (port not in WEB_PORTS)
 
 
-class Hosts:
+class AllowList:
     def __init__(self, given: Iterable[str]) -> None:
         self._rules: list[tuple[str, int]] = []
         for text in given:
