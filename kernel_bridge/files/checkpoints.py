@@ -28,6 +28,9 @@ class Blob(NamedTuple):
     id: str
 
 
+Changes = dict[str, Blob | None]  # by path: what to write there, or None to delete it
+
+
 class Capture(NamedTuple):
     tree: str
     skipped: dict[str, str]
@@ -73,6 +76,9 @@ class Checkpoints:
             found[os.fsdecode(path)] = (before if before.mode else None, after if after.mode else None)
         return found
 
+    def files(self, tree: str) -> Changes:
+        return {path: blob for path, (_, blob) in self.changes("", tree).items()}
+
     def patch(self, a: str, b: str) -> str:
         return self._diff(a, b, "--patch").decode(errors="replace")
 
@@ -117,7 +123,7 @@ class Checkpoints:
         into.mkdir(parents=True, exist_ok=True)
         if any(into.iterdir()):
             raise RepriseError(f"{into} is not empty. Choose a new folder.")
-        self.apply(into, {path: after for path, (_, after) in self.changes("", tree).items()}, in_place=False)
+        self.apply(into, self.files(tree), in_place=False)
 
     @disk.reporting("merge a file")
     def merge(self, base: Blob, ours: Blob, theirs: Blob) -> Blob | None:

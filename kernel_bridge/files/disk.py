@@ -1,20 +1,27 @@
 """File access below a folder that cells write to: by descriptor, so that no symlink is followed and no FIFO blocks."""
 
+import ctypes
 import itertools
 import operator
 import os
 import re
 import secrets
 import stat
+import struct
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from subprocess import TimeoutExpired
+from typing import Any
 
 from reprise.events.errors import RepriseError
+from reprise.kernel_bridge.sandbox import linux
 
 MAX_FILE_BYTES = 50_000_000
+TICK_S, COARSE_TICK_S = 0.025, 2.1  # of the clock that stamps files, and of one that has only whole seconds
+AT_FDCWD, AT_SYMLINK_NOFOLLOW, STATX_BTIME, STATX_CTIME = -100, 0x100, 0x800, 0x80
 UNSEEN = re.compile("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")  # HFS+ drops these from a name
 Stamp = tuple[int, int, int, int, int]
 stamp = operator.attrgetter("st_mode", "st_size", "st_ino", "st_mtime_ns", "st_ctime_ns")
@@ -22,7 +29,17 @@ stamp = operator.attrgetter("st_mode", "st_size", "st_ino", "st_mtime_ns", "st_c
 
 def settled(seen: Stamp) -> bool:
     """Whether a write from now on must change the stamp. Within one tick of the file system's clock it need not."""
-    return time.time_ns() - seen[4] > (25_000_000 if seen[4] % 1_000_000_000 else 2_100_000_000)
+    return time.time() - seen[4] / 1e9 > (TICK_S if seen[4] % 1_000_000_000 else COARSE_TICK_S)
+
+
+def born_at(path: Path) -> float:
+    """When a file was made, which a rename does not change. A file system that keeps no such time gives a later one."""
+    if sys.platform == "darwin":
+        return path.lstat().st_birthtime
+    found: Any = ctypes.create_string_buffer(256)  # a struct statx
+    linux.call("statx", AT_FDCWD, bytes(path), AT_SYMLINK_NOFOLLOW, STATX_BTIME | STATX_CTIME, found)
+    born_s, born_ns, changed_s, changed_ns = struct.unpack_from("qI4xqI", found, 80)
+    return float(born_s + born_ns / 1e9 or changed_s + changed_ns / 1e9)
 
 
 def allowed(name: str) -> bool:

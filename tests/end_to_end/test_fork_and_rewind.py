@@ -1,9 +1,13 @@
+import contextlib
 import json
 import re
 import subprocess
+import threading
 
 import pytest
 
+from reprise.tools.client import Client
+from reprise.tools.travel import rewind
 from support.strict_api import cell, say
 from support.user import by_task, in_order, steps, until
 
@@ -128,6 +132,49 @@ def test_edits_beside_a_server_and_files_that_were_ignored_are_kept(user):
     (user.workspace / "notes").write_text("mine too")
     assert "may be yours" in user("rewind", "s", "--to", results(user, "s")[0], "--yes").stdout
     assert files(user.workspace) == {".gitignore": ".env\n", ".env": "mine\nmore\n", "notes": "mine too"}
+
+
+def test_a_rewind_loses_neither_a_renamed_ignored_file_nor_an_edit_made_during_a_cell(user):
+    start = {".gitignore": ".env\n", ".env": "the only copy", "notes": "old", "a": "tracked"}
+    for name, text in start.items():
+        (user.workspace / name).write_text(text)
+
+    def policy(request):
+        if request.step == 1:
+            threading.Thread(target=meanwhile).start()
+        wait = "import os, time\nwhile not os.path.exists('go'): time.sleep(0.01)"
+        return steps("1", f"!mv .env moved; mv a b; cp -p moved copy; touch started\n{wait}")(request)
+
+    def meanwhile():
+        until((user.workspace / "started").exists)
+        (user.workspace / "notes").write_text("mine")
+        (user.workspace / "go").touch()
+
+    user.play(policy)
+    user("run", "go", "--name", "s")
+    after = files(user.workspace)
+    said = user("rewind", "s", "--to", results(user, "s")[0], "--yes").stdout
+    assert files(user.workspace) == {".gitignore": ".env\n", "moved": "the only copy", "notes": "old", "a": "tracked"}
+    assert "not undone: moved, " in said and "file: restore notes" in said and "while a cell was running" in said
+    user("gc")
+    user("fork", "s", "--at", said.split()[-1], "--into", "../before")
+    user("rewind", "s", "--to", said.split()[-1], "--yes")
+    assert files(user.workspace) == files(user.folder / "before") == after
+
+
+def test_an_edit_made_while_a_rewind_is_planned_comes_back_with_the_undo(user, monkeypatch):
+    user.cells("1", write("f", "agent"), flags=["--name", "s"])
+
+    def plan_and_edit(*arguments, plan=rewind.plan):
+        planned = plan(*arguments)
+        (user.workspace / "f").write_text("mine")
+        return planned
+
+    monkeypatch.setattr(rewind, "plan", plan_and_edit)
+    with contextlib.closing(Client(user.home)) as client:
+        _, undo = rewind.rewind(client, client.log.find("s"), results(user, "s")[0])
+    user("rewind", "s", "--to", undo, "--yes")
+    assert files(user.workspace) == {"f": "mine"}
 
 
 def test_neither_a_rewind_nor_a_fork_lets_an_unreviewed_draft_through(user):

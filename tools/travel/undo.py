@@ -1,0 +1,100 @@
+"""What a rewind does to a workspace: the tree's own later changes are undone, and everyone else's stay."""
+
+import os
+import shlex
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from reprise.events.errors import RepriseError
+from reprise.events.kernel import FilesSaved
+from reprise.kernel_bridge.files import disk
+from reprise.kernel_bridge.files.checkpoints import Blob, Capture, Changes, Checkpoints
+from reprise.projections.files import Files, path_key, path_of
+
+
+class Undo(NamedTuple):
+    changes: Changes
+    conflicts: list[str]
+    kept: dict[str, str]  # the paths that stay as they are although they changed, and why
+
+
+def undo(checkpoints: Checkpoints, workspace: Path, then: Files, then_s: float, now: Files | Capture) -> Undo:
+    """Each step is undone, last first, as a three-way merge with whatever others have done since."""
+    steps = list(_steps(then.later))
+    if not then.tree or not all(map(checkpoints.has, {tree for step in steps for tree in step[:2]})):
+        raise RepriseError(
+            f"the files of that moment are not stored: {then.error or 'they were dropped for the size cap'}"
+        )
+    present = checkpoints.files(now.tree)
+    wanted, conflicts = dict(present), set()
+    for base, tree, foreign in reversed(steps):
+        for path, (before, after) in checkpoints.changes(base, tree).items():
+            if path_key(path) in foreign or (current := wanted.get(path)) == before:
+                continue
+            if current == after:
+                wanted[path] = before
+            elif current and before and after and (merged := checkpoints.merge(after, current, before)):
+                wanted[path] = merged
+            else:
+                conflicts.add(path)
+    doomed = [path for path in present if not wanted[path]]
+    unseen = {
+        *(path_of(key) for saved in (then, now, *then.later) for key in saved.skipped or ()),
+        *(path for path in wanted.keys() - present.keys() if (workspace / path).is_file()),  # ignored by now
+        *_ignored_then(checkpoints, present, wanted, doomed),
+    }
+    restored = set(wanted.values())
+    moved_in = {path for path in doomed if present[path] not in restored and _predates(workspace / path, then_s)}
+    unsure, sure = (
+        {path_of(key) for saved in then.later if saved.unsure == flag for key in saved.foreign}
+        for flag in (True, False)
+    )
+    unsure -= sure
+    stay = unseen | moved_in | (unsure & conflicts)
+    kept = (
+        dict.fromkeys(unsure, "whose changes may be yours or a background process's")
+        | dict.fromkeys(moved_in, "which is older than that event, and was moved here from where no checkpoint reaches")
+        | dict.fromkeys(unseen - set(map(path_of, then.skipped)), "which was not in every checkpoint")
+    )
+    changes = {path: blob for path, blob in sorted(wanted.items()) if path not in stay and blob != present.get(path)}
+    return Undo(changes, sorted(conflicts - stay), kept)
+
+
+def _steps(saves: list[FilesSaved]) -> Iterator[tuple[str, str, dict[str, float]]]:
+    """Neighbouring checkpoints with no edit by anyone else are one step."""
+    start = None
+    for saved, following in zip(saves, [*saves[1:], None], strict=False):
+        start = start or saved.base
+        if saved.foreign or following is None or following.foreign:
+            yield start, saved.tree, saved.foreign
+            start = None
+
+
+def _ignored_then(checkpoints: Checkpoints, present: Changes, wanted: Changes, paths: list[str]) -> set[str]:
+    """Those of these new paths that the earlier ignore files hid. They may have been there all along."""
+    rules: dict[str, Blob | None] = {path: blob for path, blob in wanted.items() if Path(path).name == ".gitignore"}
+    if all(present.get(path) == blob for path, blob in rules.items()) or not any(rules.values()):
+        return set()
+    with tempfile.TemporaryDirectory() as folder:
+        checkpoints.apply(Path(folder), {path: present[path] for path in paths} | rules)
+        return set(paths) - checkpoints.files(checkpoints.capture(Path(folder)).tree).keys() - rules.keys()
+
+
+def _predates(path: Path, then_s: float) -> bool:
+    """Only a rename keeps both times. After the clock was set back, they prove nothing."""
+    return os.path.lexists(path) and max(disk.born_at(path), path.lstat().st_mtime) + disk.TICK_S < then_s < time.time()
+
+
+def ref_commands(then: Files, now: Files | Capture) -> list[str]:
+    """The shell commands that put a repository's refs back."""
+    commands = []
+    for name in sorted(then.refs | now.refs):
+        if (old := then.refs.get(name)) != now.refs.get(name):
+            commands.append(["update-ref", name, old] if old else ["update-ref", "-d", name])
+    if then.head and then.head != now.head:
+        how = ["symbolic-ref"] if then.head.startswith("refs/") else ["update-ref", "--no-deref"]
+        commands.append([*how, "HEAD", then.head])
+    return [shlex.join(["git", *words]) for words in commands]
