@@ -3,7 +3,7 @@
 import os
 import re
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,17 +22,29 @@ REF = re.compile(r"refs/(stash|(heads|tags)/[^\0- ]+)")
 class Furnished(NamedTuple):
     borrowed: list[Path]  # the origin's folders that the fork links to
     notes: list[str]
-    python_path: list[Path]
+    python_path: list[Path]  # the fork's own copies of what a lent venv has installed as editable
+
+
+def _shareable(path: Path) -> bool:
+    return (path.is_dir() or path.is_symlink()) and not OUTPUTS.fullmatch(path.name)
 
 
 @disk.reporting("set up the fork")
-def furnish(origin: Path, into: Path, head: str, refs: Mapping[str, str], exclude: Sequence[Path] = ()) -> Furnished:
-    """Call it after `checkout`. No folder that holds `into` or a path of `exclude` is lent."""
+def furnish(
+    origin: Path,
+    into: Path,
+    head: str,
+    refs: Mapping[str, str],
+    exclude: Sequence[Path] = (),
+    lends: Callable[[Path], bool] = _shareable,
+    commits: Iterable[str] = (),
+) -> Furnished:
+    """Call it after `checkout`. No folder that holds `into` or a path of `exclude` is lent. `commits` get no ref."""
     origin, into, private = origin.resolve(), into.resolve(), [path.resolve() for path in (into, *exclude)]
-    done, links = Furnished([], _copy_history(origin, into, head, refs) if head else [], []), []
-    for path in map(Path, sorted(Scan(origin, private, {}).ignored_folders) if origin.is_dir() else ()):
+    done, links = Furnished([], _copy_history(origin, into, head, refs, commits) if head else [], []), []
+    for path in map(Path, sorted(Scan(origin, private, {}).ignored) if origin.is_dir() else ()):
         folder = origin / path
-        if OUTPUTS.fullmatch(path.name) or any(own.is_relative_to(folder) for own in private) or "\n" in str(path):
+        if any(own.is_relative_to(folder) for own in private) or "\n" in str(path) or not lends(folder):
             continue
         try:
             with disk.enter(into, os.path.dirname(path), create=True) as fd:
@@ -43,19 +55,17 @@ def furnish(origin: Path, into: Path, head: str, refs: Mapping[str, str], exclud
     if head:
         with open(into / ".git/info/exclude", "ab") as file:
             file.writelines(b"\n/" + re.sub(rb"[][*?\\ ]", rb"\\\g<0>", bytes(path)) + b"\n" for path in links)
-    hidden = set(map(Path, Scan(into, (), {}).ignored_folders) if links and not head else links)
+    hidden = set(map(Path, Scan(into, (), {}).ignored) if links and not head else links)
     for path in links:
         if path not in hidden:  # no rule ignored it yet at the time of the checkpoint
             (into / path).unlink()
         elif not (origin / path).is_symlink():  # a cell may have made a link, so it earns no access to its target
             done.borrowed.append(origin / path)
-            if editable := [into / source for source in _editable(origin, path)]:
-                done.python_path.extend(source for source in editable if source not in done.python_path)
-                done.notes.append(f"{path} has an editable install of {origin}. PYTHONPATH puts the fork's code first.")
+            done.python_path.extend(dict.fromkeys(into / source for source in _editable(origin, path)))
     return done
 
 
-def _copy_history(origin: Path, into: Path, head: str, refs: Mapping[str, str]) -> list[str]:
+def _copy_history(origin: Path, into: Path, head: str, refs: Mapping[str, str], commits: Iterable[str]) -> list[str]:
     """Objects are copied by the fork's git, so the origin's config is never read and no file is shared."""
     own, found = into / ".git", repository.locate(origin)
     wanted = dict(refs) if REF.fullmatch(head) else {**refs, "HEAD": head}
@@ -70,14 +80,12 @@ def _copy_history(origin: Path, into: Path, head: str, refs: Mapping[str, str]) 
     # A cell can point the origin's objects at a repository that it may not read. So git sees them without `info`.
     parts = [part for part in (found[0] / "objects").glob("*") if part.name != "info"] if found else []
     paths = (path for part in parts for path in (part.parent, part, *part.glob("*")))
-    foreign = bool(found and disk.read_optional(found[0], "objects/info/alternates")) or any(
-        map(Path.is_symlink, paths)
-    )
+    foreign = found and (disk.read_optional(found[0], "objects/info/alternates") or any(map(Path.is_symlink, paths)))
     with tempfile.TemporaryDirectory(dir=own) as view:
         for part in () if foreign else parts:
             Path(view, part.name).symlink_to(part)
         (alternates := own / "objects/info/alternates").write_bytes(os.fsencode(view))
-        present = kinds(own, wanted.values())
+        present = kinds(own, [*wanted.values(), *filter(ID.fullmatch, commits)])
         options = "--revs", "--non-empty", "--window=0", "--delta-base-offset", "--missing=allow-any"
         git(own, "pack-objects", *options, own / "objects/pack/pack", feed=list(present))
         alternates.unlink()

@@ -65,10 +65,8 @@ class Scan:
         self.exclude = {os.path.relpath(os.path.realpath(path), workspace) for path in exclude}
         self.memory: dict[str, Any] = {".git": (None, "", {}, b"")}  # stamps, head, refs and tracked paths
         self.skipped: dict[str, str] = {}
-        self.ignored_folders: list[str] = []  # with the symlinks that stand for one
-        self.folders: dict[
-            str, tuple[dict[str, disk.Stamp], list[str]]
-        ] = {}  # files and folders in each, deepest first
+        self.ignored: list[str] = []  # files, and folders without what is in them
+        self.folders: dict[str, tuple[dict[str, disk.Stamp], list[str]]] = {}  # what each holds, deepest first
         with disk.enter(workspace) as fd:
             self._list(fd, "", Rules(), False)
 
@@ -122,7 +120,7 @@ class Scan:
                 ignored = ignored or hidden or (like_folder and os.access(f"{name}/pyvenv.cfg", os.F_OK, dir_fd=fd))
                 ignored = ignored and not (rules.tracks(child, False) and disk.allowed(name))  # a file or a submodule
                 if child in self.exclude or (ignored and not (is_folder and rules.tracks(child, True))):
-                    self.ignored_folders += [child] * (like_folder and disk.allowed(name))
+                    self.ignored += [child] * (disk.allowed(name) and child not in self.exclude)
                 elif is_folder and path.count("/") < MAX_DEPTH:
                     with disk.enter(fd, name) as inner:
                         self._list(inner, f"{child}/", rules, ignored)

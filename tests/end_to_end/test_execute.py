@@ -1,28 +1,21 @@
 """`replay --execute`: cells run again, and only a real difference is reported."""
 
-import os
 import re
 import subprocess
 import sys
 import time
 
 import pytest
-import trio
 
-from reprise.kernel_bridge.sandbox.host import available
-from reprise.tools.travel.execute_noise import Noise
-from support.strict_api import say
-from support.user import by_task, steps, until
+from reprise.tools.travel.execute.noise import Noise
+from support.strict_api import cell, say
+from support.user import by_task, in_order, steps, until
 
 NAMED = ("--name", "s")
 RANDOM = "import os; print(os.urandom(8).hex())"
 
 
-@pytest.fixture(params=["bubblewrap", "landlock"])
-def backend(request):
-    if reason := trio.run(available, os.environ).get(request.param, "not on this system"):
-        pytest.skip(reason)
-    return request.param
+on_each_backend = pytest.mark.parametrize("backend", ["bubblewrap", "landlock"])
 
 
 def results(user, session="s"):
@@ -34,6 +27,7 @@ def diverged(user, *arguments, **options):
     return [int(id) for id in re.findall(r"diverged at event (\d+)", output)], output
 
 
+@on_each_backend
 def test_noise_is_no_divergence_and_the_projects_tests_run(user, backend):
     work = user.workspace
     (work / ".gitignore").write_text(".venv\nmade/\n")
@@ -66,6 +60,34 @@ def test_noise_is_no_divergence_and_the_projects_tests_run(user, backend):
     assert state() == before
 
 
+@on_each_backend
+def test_ignored_files_empty_folders_and_the_users_commits_are_no_divergence(user, backend):
+    work = user.workspace
+    for name, text in {".gitignore": ".env\n*.bin\nlogs\n", ".env": "A=1", "logs/old": "line", "a": "1"}.items():
+        (work / name).parent.mkdir(exist_ok=True)
+        (work / name).write_text(text)
+    (work / "empty").mkdir()
+    with open(work / "big.bin", "wb") as file:
+        file.truncate(60_000_000)
+    user.git("init", "-q"), user.git("add", "."), user.git("commit", "-qm", "first")
+    user.git("branch", "upstream"), user.git("branch", "-qu", "upstream")
+    commit = "git -c user.name=A -c user.email=a@b.c commit -qm agent"
+    seen = user.cells(
+        "!cat .env logs/old; wc -c big.bin; echo 1 > empty/f; echo 1 >> new.bin; cat new.bin; ls -A; git status",
+        f"!git add empty; {commit}; echo 2 > a; git add a; echo 3 > b",
+        "!git status --short; git log --format=%T%H%at",
+        flags=(*NAMED, "--sandbox", backend),
+    )
+    assert "A=1line60000000 big.bin" in seen[0] and "Your branch" in seen[0] and "M  a" in seen[2]
+    user.git("checkout", "-qb", "mine"), user.git("add", "."), user.git("commit", "-qm", "by the user")
+    user.play(in_order(cell("!git status; git log --oneline; git branch"), say("done")))
+    user("run", "-c", "again")
+    assert "by the user" in user.api.requests[-1].last_text
+    assert "ok: 4 cell(s)" in user("replay", "s", "--execute").stdout
+    (work / ".env").write_text("A=2")
+    assert "likely cause: no checkpoint has the ignored .env," in diverged(user, "s")[1]
+
+
 def test_differences_in_output_and_files_are_named_in_order(user):
     hidden = "import os; print('a' * 20_000, os.urandom(8).hex(), 'b' * 20_000)"
     user.cells("1", RANDOM, "_ = open('f', 'w').write(os.urandom(8).hex())", "!cat f", hidden, flags=NAMED)
@@ -74,6 +96,7 @@ def test_differences_in_output_and_files_are_named_in_order(user):
     found, output = diverged(user, "s", "--keep-going")
     assert found == [ids[1], ids[2], ids[4]]
     assert f"-{(user.workspace / 'f').read_text()}" in output and "overlapped" not in output
+    assert "likely cause: it may draw random numbers" in output
     assert "ok: 1 cell(s)" in user("replay", "s", "--execute", "--to", ids[0]).stderr
     assert "needs --execute" in user("replay", "s", "--keep-going", code=2).stderr
 
@@ -85,10 +108,8 @@ def test_edits_forks_rewinds_and_restarts(user, tmp_path):
     until(lambda: len(user.events("s", "variables_saved")) == 2)
 
     def again(session):
-        replies = iter(["!cat notes made; echo b >> made", "import random; print(x, random.random())"])
-        user.play(
-            lambda request: steps(code)(type("First", (), {"step": 0})) if (code := next(replies, "")) else say(".")
-        )
+        cells = "!cat notes made; echo b >> made", "import random; print(x, random.random())"
+        user.play(in_order(*map(cell, cells), say(".")))
         user("run", "--resume", session, "more")
 
     notes.write_text("two")

@@ -331,7 +331,6 @@ def test_a_fork_borrows_ignored_folders(store, work, tmp_path, with_git):
     into = tmp_path / "fork"
     done = fork(store, work, into)
     assert (done.borrowed, done.python_path) == ([work / "data [1]", work / "env"], [into / "src", into])
-    assert "editable" in done.notes[0]
     assert not with_git or git(into, "status", "--porcelain") == ""
     assert fork(store, into, tmp_path / "second").borrowed == []
     assert os.readlink(tmp_path / "second/env") == str(work / "env")

@@ -87,6 +87,8 @@ def _furnish(client: Client, moment: Moment, state: Session, into: Path, notes: 
         return configure(Config("", Rights(str(into)), cwd, schema=state.config.schema), home_settings(client.home))
     lent = furnish(Path(old), into, files.head, files.refs, [client.home.folder])
     notes += [*lent.notes, *(f"{path} is shared with the origin, read-only" for path in lent.borrowed)]
+    if lent.python_path:
+        notes.append(f"a shared folder has an editable install of {old}, so PYTHONPATH puts the fork's code first")
     present = sessions.with_present_gate(client, sessions.config_of(client.log, moment.row.id))
     rights = replace(
         present.rights,

@@ -4,7 +4,7 @@ import copy
 import math
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import msgspec
@@ -20,10 +20,9 @@ from reprise.events.lineage import lineage
 from reprise.events.log import Log
 from reprise.events.text import shorten
 from reprise.kernel_bridge.kernel import CellResult, HostCall, Kernel
-from reprise.kernel_bridge.launcher import Launcher
 from reprise.projections.history import TYPES, entry
 from reprise.projections.session import Session
-from reprise.tools.travel.execute_stage import Stage
+from reprise.tools.travel.execute.stage import Stage
 
 GRACE_S = 2.0  # for a call that comes out of turn, and for a cell that never ended by itself
 POLL_S = 0.001
@@ -45,13 +44,14 @@ class Job:
     whole: bool = False
     overlapped: bool = False
 
-    async def finish(self, recorded: JobFinished, at: float) -> int | None:
+    async def finish(self, recorded: JobFinished, at: float) -> list[str]:
         self.whole = recorded.code not in (None, KILLED)
         with trio.move_on_after(patience_s(at - self.started_at) if self.whole else 0):
             await self.ended.wait()
         self.scope.cancel()
         await self.ended.wait()
-        return self.code
+        differs = self.whole and self.code != recorded.code
+        return [f"it exited with {self.code}, not with {recorded.code}"] if differs else []
 
 
 @dataclass
@@ -75,8 +75,8 @@ class Cell:
 
 
 class Player:
-    def __init__(self, log: Log, state: Session, stage: Stage, launcher: Launcher, environ: Mapping[str, str]) -> None:
-        self.log, self.state, self.stage, self.launcher, self.environ = log, state, stage, launcher, environ
+    def __init__(self, log: Log, state: Session, stage: Stage) -> None:
+        self.log, self.state, self.stage, self.noise = log, state, stage, stage.scratch.noise
         self.kernel: Kernel | None = None
         self.cell, self.seed = Cell(0, ""), 0
         self.asked: dict[int, Call] = {}  # by the kernel's id: calls that are not yet matched to the record
@@ -89,15 +89,13 @@ class Player:
     async def start(self, seed: int) -> None:
         await self.close()
         config, saved, context = self.state.config, self.state.kernel, self.state.setup.context
-        self.seed, self.sandbox = seed, await self.stage.sandbox(config.rights, self.environ)
-        self.kernel = await self.launcher.kernel(
+        self.seed, self.sandbox = seed, await self.stage.sandbox(config.rights)
+        self.kernel = await self.stage.launcher.kernel(
             self.sandbox, cwd=self.stage.folder(config.cwd), seed=seed, store=self.stage.store, on_call=self.called
         )
         if saved.saved:
             await self.restore()
-        if context and not (
-            saved.saved > saved.context_since and any("context" in v.names for v in saved.variables.values())
-        ):
+        if context and not saved.has_context:
             await self.kernel.bind("context", context.digest, context.format)
 
     async def restore(self, late: VariablesSaved | None = None) -> None:
@@ -127,15 +125,14 @@ class Player:
 
     async def start_job(self, started: JobStarted, at: float, tasks: trio.Nursery) -> Job:
         job, stage = Job(started, at), self.stage
-        sandbox, cwd = await stage.sandbox(self.state.config.rights, self.environ), stage.folder(started.cwd)
+        sandbox, cwd = await stage.sandbox(self.state.config.rights), stage.folder(started.cwd)
         for log in () if started.wait else re.findall(r">\s*([^\s&;|>]+)", started.command):
-            stage.volatile.add(os.path.relpath(os.path.join(started.cwd, log), stage.workspace))
+            stage.scratch.volatile.add(os.path.relpath(os.path.join(started.cwd, log), stage.workspace))
 
         async def run() -> None:
             with job.scope:
-                job.code = (
-                    await self.launcher.command(sandbox, stage.text(started.command), cwd=cwd, timeout_s=None)
-                ).code
+                ran = await stage.launcher.command(sandbox, stage.text(started.command), cwd=cwd, timeout_s=None)
+                job.code = ran.code
             job.ended.set()
 
         tasks.start_soon(run)
@@ -165,7 +162,7 @@ class Player:
         self.kernel.answer(call.id, msgspec.to_builtins(page))
 
     def redacted(self, text: str) -> str:
-        return redact(text, secret_values(self.environ, self.state.config.rights.env) if self.stage.own else {})
+        return redact(text, secret_values(self.stage.environ, self.state.config.rights.env) if self.stage.own else {})
 
     def _difference(self, recorded: Call, made: Call) -> str:
         def text(call: Call) -> str:
@@ -175,7 +172,7 @@ class Player:
                 call = replace(call, context=replace(call.context, digest=""))
             return "\n".join(f"{name}: {value}" for name, value in msgspec.to_builtins(call).items())
 
-        return self.stage.noise.diff("call", text(recorded), self.redacted(text(made)))
+        return self.noise.diff("call", text(recorded), self.redacted(text(made)))
 
     async def wait(self, done: Callable[[], object]) -> None:
         """Until `done`, the end of the cell, or the end of patience. A call that holds the cell up is refused."""
@@ -189,9 +186,7 @@ class Player:
                 unblocked = now
             elif now - unblocked > GRACE_S and self.running:
                 for id, call in self.asked.items():
-                    cell.faults.append(
-                        f"it made a call that was not recorded: {shorten(self.redacted(repr(call)), 500)}"
-                    )
+                    cell.faults.append(f"this call was not recorded: {shorten(self.redacted(repr(call)), 500)}")
                     self.kernel.answer(id, error="this call was not recorded")
                 self.asked = {}
             await trio.sleep(POLL_S)
@@ -230,3 +225,15 @@ class Player:
         self.sandbox.undo_protected()
         assert cell.result
         return cell.result
+
+    def differences(self, recorded: CellFinished, result: CellResult) -> list[str]:
+        old, new, faults = recorded.output, self.redacted(result.output), list(dict.fromkeys(self.cell.faults))
+        if recorded.whole and (whole := self.stage.store.path(recorded.whole)).exists():
+            old = whole.read_text("utf-8", "replace")
+        elif recorded.whole:
+            old, new = (text[: self.state.config.output_chars // 4].rpartition("\n")[0] for text in (old, new))
+        if result.status != recorded.status:
+            faults.append(f"it ended as {result.status}, not as {recorded.status}")
+        if len(result.images) != len(recorded.images):
+            faults.append(f"it showed {len(result.images)} image(s), not {len(recorded.images)}")
+        return [*faults, *filter(None, [self.noise.diff("output", old, new, self.cell.code)])]

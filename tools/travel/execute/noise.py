@@ -34,6 +34,7 @@ _MASKS = [
             r"(?i)\b((elapsed|took|duration|(run|wall[ _]?)time|time)['\"]?[:= ]{1,3})\d+\.\d+(e-\d+)?",
             r"\1<duration>",
         ),
+        (r"^Your branch (.+\n)+\n", ""),  # from `git status`: the copy has no remotes
         (r"\[\d\d:\d\d<[\d:?]+", "[<duration>"),
         (r"^={3,} (.*) ={3,}$", r"=== \1 ==="),  # pytest pads a line that holds a duration to a fixed width
     )

@@ -1,0 +1,27 @@
+"""Why a cell may differ although nothing is wrong with the run."""
+
+import os
+import re
+from collections.abc import Iterator
+
+MAX_PATHS = 5
+# What to look for in the code and in how it differs, and what that suggests.
+SIGNS = {
+    r"(?:np|numpy)\.random|default_rng|\b(?:torch|uuid|secrets|urandom|SystemRandom)\b|\$RANDOM|\.sample\(": (
+        "it may draw random numbers that Reprise does not seed"
+    ),
+    r"\bgit\b": "the copy has no remotes, reflog or changes that you staged, nor a commit that you made during a cell",
+    r"(?m)^\+.*(?:No such file|FileNotFoundError)": "an ignored or outside file that it read is gone, or was not copied",
+    r"(?m)^\+.*(?:Read-only file system|Permission denied)": "ignored folders and --allow-write paths are read-only now",
+    r"(?im)^\+.*(?:unreachable|name resolution|resolve host|connection refused)": "there is no network now",
+}
+
+
+def causes(text: str, overlapped: bool, doubtful: list[str]) -> Iterator[str]:
+    """`doubtful` are the ignored paths that have changed since the session began."""
+    if overlapped:
+        yield "it overlapped with other cells or background work, and their timing is not repeated"
+    names = set(re.findall(r"[\w.-]+", text))
+    if paths := [path for path in doubtful if os.path.basename(path) in names]:
+        yield f"no checkpoint has the ignored {', '.join(paths[:MAX_PATHS])}, which changed after the session began"
+    yield from (cause for sign, cause in SIGNS.items() if re.search(sign, text))
