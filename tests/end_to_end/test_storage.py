@@ -39,7 +39,7 @@ def test_a_bundle_replays_and_forks_in_another_home(user, elsewhere):
     listed = user("export", "s", "--format", "bundle", "-o", "../s.zip").stderr
     assert "file f" in listed and "variable x" in listed
     assert "2 session(s)" in user("replay", "../s.zip", **elsewhere).stdout
-    user("import", "../s.zip", **elsewhere)
+    assert "diverges" not in user("import", "../s.zip", **elsewhere).stderr
     assert "already here" in user("import", "../s.zip", code=2, **elsewhere).stderr
     assert user("replay", "s", **elsewhere).stdout.startswith("ok")
     assert user.entries(**elsewhere) == {}
@@ -70,7 +70,7 @@ def test_a_bundle_replays_and_forks_in_another_home(user, elsewhere):
     assert user("replay", "f").stdout == user("replay", "f", **elsewhere).stdout
 
 
-def test_json_lines_and_a_notebook(user):
+def test_json_lines_and_a_notebook(user, elsewhere):
     record(user)
     user("export", "s", "-o", "../s.jsonl")
     path = user.folder / "s.jsonl"
@@ -78,6 +78,8 @@ def test_json_lines_and_a_notebook(user):
     user("replay", path)
     path.write_bytes(path.read_bytes().replace(b'"output":"3', b'"output":"4').replace(b'"output":"1', b'"output":"2'))
     assert "digest" in user("replay", path, code=4).stdout
+    assert "diverges on replay, and it may have been altered" in user("import", path, **elsewhere).stderr
+    assert "digest" in user("replay", "s", code=4, **elsewhere).stdout
     path.write_bytes(path.read_bytes().replace(b'"version":"', b'"version":"0.0.0-'))
     assert "recorded by Reprise 0.0.0" in user("replay", path, code=4).stderr
     user("export", "s", "--format", "ipynb", "-o", "../s.ipynb")

@@ -170,6 +170,18 @@ def test_the_check_runs_in_the_sandbox_after_all_that_the_agent_started_has_stop
     assert by_id(user, "score") == {"left": 1}, rows(user)
 
 
+def test_a_missing_key_or_an_unknown_model_stops_the_run_with_its_cause(user):
+    suite(user, *(task(n, "print(1)", expect="1") for n in range(3)))
+    said = evaluate(user, env={"ANTHROPIC_API_KEY": None}, code=1)
+    assert said.stderr.endswith("reprise: there is no API key: set ANTHROPIC_API_KEY, or run `reprise login`\n")
+    user.play(lambda request: fail(404))
+    assert "was not found" in evaluate(user, "--model", "claude-sonnet-5-6", code=1).stderr
+    assert (len(user.api.requests), rows(user), said.stdout) == (1, [], "")
+    user.play(lambda request: fail(400) if len(user.asked("turn")) == 2 else obey(request))
+    evaluate(user, code=1)
+    assert by_id(user, "score") == {0: None, 1: 1, 2: 1}
+
+
 def test_a_service_failure_is_counted_apart_and_redone_by_a_resume(user):
     suite(
         user,

@@ -108,11 +108,14 @@ def import_(file: Path) -> None:
 
     client = connect()
     client.connect()
-    bundle.check(file)
+    replayed = bundle.check(file)
     tree, records = bundle.read(file, client.home)
     client.ask(Import(tree, records), timeout_s=None)
     say(tree)
     note(f"imported {(name := client.log.find(tree).name)}: `reprise fork {name} --into DIR` makes it live")
+    if replayed.divergence:  # no reason to refuse it: what an older version recorded must still open
+        cause = f"Reprise {replayed.recorded_by} recorded it" if replayed.recorded_by else "it may have been altered"
+        note(f"warning: it diverges on replay, and {cause}. `reprise replay {name}` shows where", fg="yellow")
 
 
 @click.command()

@@ -40,6 +40,10 @@ ATTEMPTS_PER_HOME = 50  # a home only grows
 KEPT_CHARS = 2000
 
 
+class Unusable(RepriseError):
+    """The key, the account or the model's name is wrong, so every other attempt would fail too."""
+
+
 class Job(msgspec.Struct, frozen=True):
     task: Task  # with its context inline
     attempt: int
@@ -78,6 +82,7 @@ def attempt(job: Job) -> Outcome:
         with tempfile.TemporaryDirectory(dir=desk.folder, ignore_cleanup_errors=True) as folder:
             _attempt(desk.client, Path(folder), job, outcome)
     except Exception as error:
+        outcome.unusable = str(error) if isinstance(error, Unusable) else ""
         said = str(error) if isinstance(error, RepriseError) else repr(error)
         outcome.result = replace(outcome.result, score=None, status="error", detail=shorten(clean(said), KEPT_CHARS))
     if thread in desks and (desks[thread].used >= ATTEMPTS_PER_HOME or outcome.result.score is None):
@@ -172,6 +177,9 @@ def _fault(log: Log, tree: str, ended: TurnEnded) -> str:
                 outages.pop(event.call, None)
     last = (found := log.last(tree, ModelFailed, ModelReplied)) and found.event
     kind = last.kind if isinstance(last, ModelFailed) else ""
+    # Any other refusal quotes the service, and may be about this task alone.
+    if kind == "fatal" and not log.last(tree, ModelReplied) and "the model service answered" not in ended.text:
+        raise Unusable(ended.text)
     cut_off = (ended.status == "failed" and kind) or (ended.status == "limit" and kind in ("transient", "rate_limit"))
     if cut_off or ended.status == "stopped":
         return ended.text

@@ -48,6 +48,7 @@ class Outcome(msgspec.Struct):
     result: Result
     bundle: bytes = b""
     harness: list[Edit] = []  # what a continual run has accepted so far
+    unusable: str = ""  # why no attempt can reach the model, such as a missing key
 
 
 def _write(path: Path, data: bytes, append: bool = False) -> None:
@@ -104,7 +105,8 @@ def opened(folder: Path, plan: Plan) -> Iterator[Run]:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise UsageError(f"another eval is writing to {folder}: wait for it, or choose another --out") from None
-        if not any((folder / name).exists() for name in ("run.json", "results.jsonl", "report.html")):
+        begun = any((folder / name).exists() for name in ("run.json", "results.jsonl", "report.html"))
+        if not begun or not ((earlier := Run(folder)).results or earlier.retried):
             _write(folder / "run.json", _encode([plan]))
         run = Run(folder)
         old, new = run.plan.facts(), plan.facts()

@@ -33,7 +33,7 @@ def carry_out(run: Run, tasks: list[Task], template: Job, pool: Pool) -> Iterato
     ready = deque((chain, number) for chain, number in chains if chain)
     latest = {result.attempt: result for result in run.results if continual}
     running: dict[Future[Outcome], tuple[deque[Task], int]] = {}
-    errors = 0
+    errors, unusable = 0, ""
     while running or ready:
         for _ in range(min(len(ready), size() - len(running))):
             chain, number = ready.popleft()
@@ -50,14 +50,19 @@ def carry_out(run: Run, tasks: list[Task], template: Job, pool: Pool) -> Iterato
                 raise
             except Exception as error:  # Dask has given up on it, or a worker cannot load Reprise
                 outcome = Outcome(Result(task.id, number, detail=f"the worker failed: {error!r}"))
+            if outcome.unusable:
+                unusable = outcome.unusable
+                continue
             run.add(outcome)
             errors = errors + 1 if outcome.result.score is None else 0
             if continual and not errors:
                 latest[number] = outcome.result
                 ready += [(chain, number)] * bool(chain)
-            if errors >= MAX_ERRORS_IN_A_ROW:
-                ready.clear()
             yield outcome.result
+        if unusable or errors >= MAX_ERRORS_IN_A_ROW:
+            ready.clear()
+    if unusable:
+        raise RepriseError(unusable)
     for number, result in latest.items():
         write_folder(run.folder / "learned" / str(number), run.harness_after(result), stored=lambda edit: True)
 

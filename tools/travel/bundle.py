@@ -31,6 +31,7 @@ from reprise.kernel_bridge.files.checkpoints import Checkpoints
 from reprise.projections.harness import Harness, Viewpoint
 from reprise.projections.holdings import Holdings
 from reprise.projections.session import fold
+from reprise.tools.travel.replay import Replay, replay_tree
 
 MAX_EVENT_ID, MAX_TIME = 2**40, 2**35
 MAX_EVENTS_BYTES, MAX_BYTES = 4 << 30, 100 << 30
@@ -195,13 +196,14 @@ def opened(file: Path, stores: bool) -> Iterator[tuple[Home, Log, str]]:
             yield home, writer.log, tree
 
 
-def check(file: Path) -> None:
-    """Fold it all in a log of its own, since what cannot be folded would spoil the home that it joined."""
+def check(file: Path) -> Replay:
+    """Fold and replay it in a log of its own, since what cannot be folded would spoil the home that it joined."""
     with opened(file, stores=False) as (_, log, tree), _damage(file):
         Holdings.of(log, tree)
         records_of(log, tree)
         for row in log.sessions("tree = ?", tree):
             fold(lineage(log, row.id))
+        return replay_tree(log, tree)
 
 
 @contextlib.contextmanager
