@@ -149,6 +149,11 @@ class Checkpoints:
         found = kinds(self.folder, [checked(tree)]) if (self.folder / "HEAD").exists() else {EMPTY_TREE: "tree"}
         return found.get(checked(tree)) == "tree"
 
+    def require(self, *trees: str, cause: str = "") -> None:
+        if not all(tree and self.has(tree) for tree in trees):
+            cause = cause or "they were dropped for the size cap, or never imported"
+            raise RepriseError(f"the files of that moment are not stored: {cause}")
+
     @disk.reporting("write the bundle's files")
     def pack(self, trees: Iterable[str], file: Path) -> None:
         with open(file, "wb") as out:

@@ -174,10 +174,8 @@ def check_expansion(store: Path) -> None:
     totals = {id: (0, size) for id, kind, size in rows if kind != "tree"}  # entries and bytes
     ids = [id for id, kind, _ in rows if kind == "tree"]
     refusal = RepriseError("The bundle's files expand to more than a checkpoint may hold, so none was taken.")
-    if (
-        any(size > disk.MAX_FILE_BYTES for *_, size in rows)
-        or sum(row[2] for row in rows if row[1] == "tree") > MAX_TREE_BYTES
-    ):
+    tree_bytes = sum(size for _, kind, size in rows if kind == "tree")
+    if tree_bytes > MAX_TREE_BYTES or any(size > disk.MAX_FILE_BYTES for *_, size in rows):
         raise refusal
     trees = dict(zip(ids, contents(store, ids), strict=True))
 

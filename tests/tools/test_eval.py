@@ -173,7 +173,7 @@ def test_the_check_runs_in_the_sandbox_after_all_that_the_agent_started_has_stop
 def test_a_missing_key_or_an_unknown_model_stops_the_run_with_its_cause(user):
     suite(user, *(task(n, "print(1)", expect="1") for n in range(3)))
     said = evaluate(user, env={"ANTHROPIC_API_KEY": None}, code=1)
-    assert said.stderr.endswith("reprise: there is no API key: set ANTHROPIC_API_KEY, or run `reprise login`\n")
+    assert said.stderr == "reprise: there is no API key: set ANTHROPIC_API_KEY, or run `reprise login`\n"
     user.play(lambda request: fail(404))
     assert "was not found" in evaluate(user, "--model", "claude-sonnet-5-6", code=1).stderr
     assert (len(user.api.requests), rows(user), said.stdout) == (1, [], "")
@@ -250,6 +250,9 @@ def test_frozen_runs_compare_and_serve_bisect(user):
     assert shown(user("eval", "--out", "old", "--against", "out"))["verdict"].startswith("this run is better")
     command = "reprise eval tasks.jsonl --out trials --jobs 1 --min-score 1"
     assert f"first bad change is {bad}" in user("harness", "bisect", "--good", good, "--run", command).stdout
+    assert (
+        "first bad" not in user("harness", "bisect", "--good", good, "--run", f"{command} --model no:x", code=1).stdout
+    )
 
 
 def test_as_refine_check_it_rejects_a_harmful_change_and_charges_the_tree(user):

@@ -8,7 +8,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from reprise.events.errors import UsageError
-from reprise.tools.eval.formats import SCORERS, convert, read_rows
+from reprise.tools.eval.benchmarks import SCORERS, convert
+from reprise.tools.eval.sources import read_rows
 from support.strict_api import cell, say
 
 REAL = {"id": "r", "context_window_text": "a roll, a roll", "question": "How many rolls?", "answer": "2"}
@@ -77,7 +78,7 @@ def test_rows_come_from_an_array_or_parquet(tmp_path):
     (tmp_path / "a.json").write_text(json.dumps(rows, indent=1))
     (tmp_path / "a.jsonl").write_text(json.dumps(SYNTH))
     write_parquet(tmp_path / "a.parquet", rows)
-    assert read_rows(str(tmp_path / "a.jsonl")) is None
+    assert list(read_rows(str(tmp_path / "a.jsonl"))) == [(1, SYNTH)]
     for name in ("a.json", "a.parquet"):
         assert list(read_rows(str(tmp_path / name))) == list(enumerate(rows, 1))
         (tmp_path / name).write_text("[{}, 3")
@@ -128,7 +129,7 @@ class Hub(BaseHTTPRequestHandler):
 LOAD = """
 import datasets, sys
 from reprise.events.errors import UsageError
-from reprise.tools.eval.formats import read_rows
+from reprise.tools.eval.sources import read_rows
 datasets.config.USE_PARQUET_EXPORT = False  # it would ask another host
 for address in sys.argv[1:]:
     try:

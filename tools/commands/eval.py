@@ -10,7 +10,7 @@ from typing import Any, cast
 import click
 
 from reprise.events.config import Config
-from reprise.events.errors import UsageError
+from reprise.events.errors import RepriseError, UsageError
 from reprise.events.harness import Edit
 from reprise.events.harness_folder import read_folder
 from reprise.events.text import read_text
@@ -23,6 +23,7 @@ from reprise.tools.harness import ProjectHarness
 from reprise.tools.project import Project
 
 MODES, COUNT = click.Choice(("fresh", "frozen", "continual")), click.IntRange(1, 10_000)
+FOLDER = click.Path(file_okay=False, path_type=Path)
 CANNOT_TELL = 126  # `harness bisect` then stops, where any other failure would blame the H under test
 
 
@@ -36,9 +37,7 @@ def _settings(flags: dict[str, Any]) -> settings.Values:
             note(f"ignoring the project's {', '.join(held)} until you run `reprise trust`")
     values |= {"gate": (), "refine.check": ""}
     values |= {name: settings.merged(values[name], value) for name, value in options.given(flags).items()}
-    settings.connected(
-        settings.configure(Config("", Rights(""), ""), values), os.environ
-    )  # refuses an unknown endpoint
+    settings.connected(settings.configure(Config("", Rights(""), ""), values), os.environ)  # checks the endpoints
     return values
 
 
@@ -54,7 +53,7 @@ def _harness(mode: str, at: int | None, folder: Path | None) -> list[Edit]:
 
 @click.command("eval")
 @click.argument("source", metavar="TASKS", required=False)
-@click.option("--out", type=Path, required=True, metavar="DIR", help="For the results. The same DIR resumes a run.")
+@click.option("--out", type=FOLDER, required=True, metavar="DIR", help="For the results. The same DIR resumes a run.")
 @click.option("--repeats", type=COUNT, default=1, metavar="K", help="Attempts at each task. [default: 1]")
 @click.option("--jobs", type=COUNT, metavar="N", help="Attempts at once. [default: 4, or the cluster's threads]")
 @click.option("--scheduler", metavar="ADDRESS", help="Run the attempts on this Dask cluster.")
@@ -69,19 +68,25 @@ def eval_(source: str | None, out: Path, against: Path | None, min_score: float 
     other = results.Run(against.resolve()) if against else None
     if under_test := os.environ.pop("REPRISE_HARNESS", ""):
         flags |= {"mode": "frozen", "at": None, "folder": Path(under_test)}
-    run = _run(source, out.resolve(), other, bool(under_test), flags) if source else results.Run(out.resolve())
+    bisecting = under_test and min_score is not None
+    try:
+        run = _run(source, out.resolve(), other, bool(under_test), flags) if source else results.Run(out.resolve())
+    except RepriseError as error:
+        error.exit_code = CANNOT_TELL if bisecting else error.exit_code
+        raise
     (run.folder / "report.html").write_bytes(report.page(run, other))
     table(report.summary(run, other))
     note(f"the report is {run.folder / 'report.html'}", dim=True)
     if missing := run.size - len(run.scored):
         note(f"reprise: {missing:,} of {run.size:,} attempts have no score. Run the eval again to make up for them.")
-        return CANNOT_TELL if under_test and min_score is not None else 1
+        return CANNOT_TELL if bisecting else 1
     score = round(fmean(report.means(run).values()), 12)
     if under_test:
         say(str(score))
-    if below := min_score is not None and score < min_score:
+    if min_score is not None and score < min_score:
         note(f"reprise: the mean score of {score:g} is below {min_score:g} (--min-score)")
-    return 3 * below
+        return 3
+    return 0
 
 
 def _run(source: str, out: Path, other: results.Run | None, under_test: bool, flags: dict[str, Any]) -> results.Run:
@@ -99,10 +104,11 @@ def _run(source: str, out: Path, other: results.Run | None, under_test: bool, fl
     template = attempt.Job(suite[0], 0, [], values, script, mode, harness, hidden, VERSION)
     with runner.cluster(scheduler, jobs) if scheduler else runner.local(jobs) as pool, results.opened(out, plan) as run:
         new, left = runner.carry_out(run, suite, template, pool), run.size - len(run.results)
-        with click.progressbar(new, left, label="attempts", show_pos=True, file=sys.stderr) as bar:
+        terminal = sys.stderr.isatty()
+        with click.progressbar(new, left, label="attempts", show_pos=True, file=sys.stderr, hidden=not terminal) as bar:
             for result in bar:
                 sessions.report_spend([cast(Any, result)])
-                if result.score is None or not sys.stderr.isatty():
+                if result.score is None or not terminal:
                     how = f"error: {result.detail}" if result.score is None else f"{result.score:g}"
-                    note("\n" * sys.stderr.isatty() + f"{result.id}, attempt {result.attempt}: {how}")
+                    note("\n" * terminal + f"{result.id}, attempt {result.attempt}: {how}")
     return run

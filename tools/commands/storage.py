@@ -7,6 +7,7 @@ import click
 
 from reprise.events.errors import UsageError
 from reprise.events.index import Row
+from reprise.events.log import Log
 from reprise.events.messages import Collect, Import, Remove, WantSecrets
 from reprise.events.session import ConfigChanged, SessionCreated
 from reprise.tools import sessions
@@ -19,27 +20,42 @@ MARKS = {"html": b'<meta name="generator" content="Reprise">', "atif": b'"schema
 MAX_LISTED = 200
 
 
-def _replaceable(path: Path, form: str) -> bool:
-    if not path.is_file():  # such as /dev/stdout
-        return form != "bundle"
-    with path.open("rb") as file:
-        head = file.read(200)
-    if head and form in MARKS:
-        return MARKS[form] in head
-    return not head or path.suffix.lower() == f".{form}" or (head.startswith(b"PK") and b"manifest.json" in head)
+def _target(path: Path, form: str) -> Path:
+    """The real path, if an export may be written there."""
+    if path.is_dir() or not path.resolve().parent.is_dir():
+        raise UsageError(f"cannot write {path}: {'it is a folder' if path.is_dir() else 'its folder does not exist'}")
+    if path.is_file() and path.stat().st_size:
+        with path.open("rb") as file:
+            head = file.read(200)
+        earlier_bundle = head.startswith(b"PK") and b"manifest.json" in head
+        if not (MARKS[form] in head if form in MARKS else path.suffix.lower() == f".{form}" or earlier_bundle):
+            raise UsageError(f"{path} exists, and is not an earlier export: choose another name, or delete it first")
+    elif path.exists() and not path.is_file() and form == "bundle":
+        raise UsageError(f"a bundle needs a file, which {path} is not: name one, or choose another --format")
+    return path.resolve()
 
 
-def known_secrets(client: Client, row: Row) -> dict[str, str]:
+def _render(log: Log, row: Row, form: str, image_folder: str) -> tuple[bytes, dict[str, bytes]]:
+    """The file, and the images that go beside it."""
+    from reprise.tools.report import atif, html, notebook
+    from reprise.tools.travel import bundle
+
+    if form == "jsonl":
+        return bundle.as_lines(bundle.records_of(log, row.tree)), {}
+    if form == "atif":
+        trajectory = atif.Export(log, row.tree, image_folder)
+        return trajectory.encode(log.find(row.id)), trajectory.images
+    return html.report(log, row.tree) if form == "html" else notebook.notebook(log, row.id), {}
+
+
+def _known_secrets(client: Client, row: Row) -> dict[str, str]:
     from reprise.actors.secrets import secret_values
 
     setups = (record.event for record in client.log.tree(row.tree, types=[SessionCreated, ConfigChanged]))
-    names = sorted(
-        {name for e in setups if isinstance(e, SessionCreated | ConfigChanged) for name in e.config.rights.env}
-    )
-    then = client.ask(WantSecrets(row.tree, names)) if client.card() else {}
-    return secret_values(sessions.environment(client.home), names) | {
-        f"{name} (as the session had it)": v for name, v in then.items()
-    }
+    names = [name for e in setups if isinstance(e, SessionCreated | ConfigChanged) for name in e.config.rights.env]
+    then = client.ask(WantSecrets(row.tree, sorted(set(names)))) if client.card() else {}
+    now = secret_values(sessions.environment(client.home), names)
+    return now | {f"{name} (as the session had it)": value for name, value in then.items()}
 
 
 @click.command()
@@ -50,7 +66,7 @@ def known_secrets(client: Client, row: Row) -> dict[str, str]:
     type=click.Choice(FORMATS, case_sensitive=False),
     help="[default: by FILE's ending, else bundle]",
 )
-@click.option("-o", "--output", type=Path, required=True, metavar="FILE")
+@click.option("-o", "--output", type=Path, required=True, metavar="FILE", help="With -, standard output.")
 def export(session: str, form: str | None, output: Path) -> None:
     """Write a tree to a file. A bundle holds its events, files and variables, and replays anywhere.
 
@@ -60,44 +76,23 @@ def export(session: str, form: str | None, output: Path) -> None:
 
     client = connect()
     row = client.log.find(session)
-    log, secrets = client.log.archive(row.tree), known_secrets(client, row)
+    log, secrets = client.log.archive(row.tree), _known_secrets(client, row)
     form = form or next((name for name in FORMATS if output.suffix.lower() == f".{name}"), "bundle")
-    if not output.resolve().parent.is_dir() or output.is_dir():
-        raise UsageError(
-            f"cannot write {output}: {'it is a folder' if output.is_dir() else 'its folder does not exist'}"
-        )
-    if output.exists() and not _replaceable(output, form):
-        raise UsageError(f"{output} exists, and is not an earlier export: choose another name, or delete it first")
+    output = Path("/dev/stdout") if str(output) == "-" else output
+    target = _target(output, form)
     if form == "bundle":
-        held = bundle.write(client.home, log, row.tree, output.resolve(), secrets)
-        more = [f"and {len(held) - MAX_LISTED:,} more"] * (len(held) > MAX_LISTED)
-        return note("\n  ".join([f"wrote {output}, which holds the events and:", *held[:MAX_LISTED], *more]))
-    images: dict[str, bytes] = {}
-    if form == "jsonl":
-        data = bundle.as_lines(bundle.records_of(log, row.tree))
-    elif form == "html":
-        from reprise.tools.report.html import report
-
-        data = report(log, row.tree)
-    elif form == "atif":
-        from reprise.tools.report.atif import Export
-
-        trajectory = Export(log, row.tree, f"{output.resolve().name}.images")
-        data, images = trajectory.encode(log.find(row.id)), trajectory.images
-    else:
-        from reprise.tools.travel.notebook import notebook
-
-        data = notebook(log, row.id)
+        held = bundle.write(client.home, log, row.tree, target, secrets)
+        held[MAX_LISTED:] = [f"and {len(held) - MAX_LISTED:,} more"] if held[MAX_LISTED:] else []
+        return note("\n  ".join([f"wrote the bundle {output}, which holds the events and:", *held]))
+    data, images = _render(log, row, form, f"{target.name}.images")
     bundle.refuse_secrets("an event", data, secrets)
     if images and output.exists() and not output.is_file():
-        raise UsageError(
-            f"this trajectory has images, which go in a folder beside it: name a file in place of {output}"
-        )
+        raise UsageError(f"this trajectory has images, which go in a folder beside it: name a file, not {output}")
     for name, image in images.items():
-        (path := output.resolve().parent / name).parent.mkdir(exist_ok=True)
+        (path := target.parent / name).parent.mkdir(exist_ok=True)
         path.write_bytes(image)
     output.write_bytes(data)
-    note(f"wrote {output}" + f", and its images in {output.resolve().name}.images" * bool(images))
+    note(f"wrote {output}" + (f", and its images in {target.name}.images" if images else ""))
 
 
 @click.command("import")

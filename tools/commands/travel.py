@@ -1,20 +1,16 @@
 """Commands that go back in time."""
 
-import contextlib
 import json
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from reprise.events.errors import UsageError
-from reprise.events.log import END, Log
+from reprise.events.log import END
 from reprise.events.version import VERSION
 from reprise.tools.commands import connect, emit, json_option, note, options, say
-
-if TYPE_CHECKING:
-    from reprise.tools.travel.moments import Moment
 
 event_type = click.IntRange(1, END - 1)
 
@@ -26,24 +22,15 @@ event_type = click.IntRange(1, END - 1)
 @click.option("--keep-going", is_flag=True, help="With --execute, list every cell that differs.")
 def replay(source: str, to: int | None, execute: bool, keep_going: bool) -> int:
     """Run a tree's deciders again on its recorded inputs, and check every decision and request."""
-    from reprise.tools.travel.replay import replay_tree
+    from reprise.tools.travel.replay import located, replay_tree
 
     if keep_going and not execute:
         raise UsageError("--keep-going needs --execute")
     client = connect()
-    with contextlib.ExitStack() as stack:
-        if Path(source).is_file() and not client.log.sessions("name = ?", source):
-            from reprise.tools.travel import bundle
-
-            home, log, tree = stack.enter_context(bundle.opened(Path(source), stores=execute))
-            row = log.find(tree)
-        else:
-            home, log, row = client.home, client.log, client.log.find(source)
+    with located(client, source, stores=execute) as (home, log, row):
         result = replay_tree(log, row.tree, to or END)
-        if result.recorded_by:
-            note(
-                f"this run was recorded by Reprise {result.recorded_by}, and this is {VERSION}, whose decisions may differ"
-            )
+        if other := result.recorded_by:
+            note(f"this run was recorded by Reprise {other}, and this is {VERSION}, whose decisions may differ")
         if result.divergence:
             say(str(result.divergence))
             return 4
@@ -59,9 +46,8 @@ def replay(source: str, to: int | None, execute: bool, keep_going: bool) -> int:
             (note if to else say)(f"ok: {rerun.cells:,} cell(s) ran again with the same output and files")
         if to:
             from reprise.tools.travel.compare import summary
-            from reprise.tools.travel.moments import Moment
 
-            say(json.dumps(summary(Moment.of(log, to, row)), indent=2, ensure_ascii=False))
+            say(json.dumps(summary(log, to, row), indent=2, ensure_ascii=False))
         else:
             say(f"ok: {result.events:,} events of {result.sessions:,} session(s) replayed exactly")
     return 0
@@ -106,22 +92,9 @@ def rewind(session: str, to: int, dry_run: bool, yes: bool) -> None:
     if not yes and not click.confirm("Rewind?", err=True):
         return note("nothing was changed")
     done, undo = rewinding.rewind(client, row, to)
-    say("\n".join([*done.lines * (yes or done.lines != preview.lines), f"rewound to event {done.to}"]))
-    say(f"undo with: reprise rewind {row.name} --to {undo}")
-
-
-def _moment(log: Log, name: str) -> "Moment":
-    from reprise.tools.travel.moments import Moment
-
-    if (
-        name.isascii()
-        and name.isdigit()
-        and len(name) < 12
-        and (int(name) <= log.last_id() or not log.sessions("id like ?", f"{name}%"))
-        and not log.sessions("name = ?", name)
-    ):
-        return Moment.of(log, int(name))
-    return Moment.of(log, None, log.find(name))
+    if yes or done.lines != preview.lines:
+        say("\n".join(done.lines))
+    say(f"rewound to event {done.to}\nundo with: reprise rewind {row.name} --to {undo}")
 
 
 @click.command()
@@ -130,11 +103,9 @@ def _moment(log: Log, name: str) -> "Moment":
 @json_option
 def diff(a: str, b: str, as_json: bool) -> None:
     """Compare two sessions or two events: conversation, files, variables and H."""
-    from reprise.kernel_bridge.files.checkpoints import Checkpoints
     from reprise.tools.travel.compare import differences
 
-    client = connect()
-    parts = differences(_moment(client.log, a), _moment(client.log, b), Checkpoints(client.home.checkpoints))
-    emit(parts) if as_json else say(
-        "\n\n".join(f"== {title} ==\n{text or 'the same'}" for title, text in parts.items())
-    )
+    parts = differences(connect(), a, b)
+    if as_json:
+        return emit(parts)
+    say("\n\n".join(f"== {title} ==\n{text or 'the same'}" for title, text in parts.items()))

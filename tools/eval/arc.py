@@ -10,7 +10,7 @@ from unittest.mock import patch
 from reprise.events.errors import UsageError
 from reprise.events.text import read_text
 from reprise.tools.eval.environments import Refused
-from reprise.tools.eval.formats import from_extra
+from reprise.tools.eval.sources import from_extra
 
 RESET, CLICK, SIDE = 0, 6, 64
 
@@ -71,9 +71,8 @@ class Arc:
     def observe(self) -> dict[str, Any]:
         """What the last action gave: `frames` (grids indexed [y][x], of which the last is the present one), `state`
         (NOT_FINISHED, GAME_OVER or WIN), `levels_completed`, `win_levels` and `available_actions`."""
-        shown = self.last.model_dump(
-            mode="json", include={"state", "levels_completed", "win_levels", "available_actions"}
-        )
+        fields = {"state", "levels_completed", "win_levels", "available_actions"}
+        shown = self.last.model_dump(mode="json", include=fields)
         return {**shown, "frames": [frame.tolist() for frame in self.last.frame]}
 
     def step(self, action: int, x: int | None = None, y: int | None = None) -> dict[str, Any]:

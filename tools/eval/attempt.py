@@ -28,7 +28,8 @@ from reprise.events.text import clean, shorten
 from reprise.events.version import VERSION
 from reprise.tools import context, sessions, settings
 from reprise.tools.embedded import Embedded
-from reprise.tools.eval import environments, formats
+from reprise.tools.eval.benchmarks import SCORERS
+from reprise.tools.eval.environments import Attached
 from reprise.tools.eval.files import Files, unpack
 from reprise.tools.eval.results import Outcome, Result
 from reprise.tools.eval.tasks import Task
@@ -131,7 +132,10 @@ def _start(client: Embedded, workspace: Path, job: Job) -> str:
 def _play(client: Embedded, tree: str, task: Task, result: Result) -> None:
     scores, log = [], client.log
     with contextlib.ExitStack() as held:
-        world = task.environment and held.enter_context(environments.attached(client, tree, task.environment))
+        world = task.environment and held.enter_context(contextlib.closing(Attached(task.environment)))
+        if world:
+            client.control.runtime.environments[tree] = world.answer
+            held.callback(client.control.runtime.environments.pop, tree)
         started = time.monotonic()
         sessions.tell(client, tree, sessions.prompt(f"{task.prompt}\n\n{world.briefing}" if world else task.prompt))
         list(sessions.follow(client, tree, 0, read=False))
@@ -145,7 +149,7 @@ def _play(client: Embedded, tree: str, task: Task, result: Result) -> None:
         scores += [world.score()] if world else []
     answer, result.detail = (ended.text.strip(), "") if ended.status == "done" else (None, ended.text)
     if task.expect is not None:
-        scorer = formats.SCORERS[task.scorer] if task.scorer else str.__eq__
+        scorer = SCORERS[task.scorer] if task.scorer else str.__eq__
         scores.append(0.0 if answer is None else scorer(answer, str(task.expect).strip()))
     if task.check:
         code, output = client.run(_check, client, tree, task.check)

@@ -12,16 +12,13 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
 from reprise.events.errors import RepriseError, UsageError
 from reprise.events.host_calls import CallMcp
 from reprise.events.text import read_text
-
-if TYPE_CHECKING:
-    from reprise.tools.embedded import Embedded
 
 T = TypeVar("T")
 CALL_S = 600.0
@@ -187,15 +184,3 @@ class Attached:
                 self._run(self._held.close)
         finally:
             self._calls.put(None)
-
-
-@contextlib.contextmanager
-def attached(client: "Embedded", tree: str, environment: dict[str, Any]) -> Iterator[Attached]:
-    """A new instance, which answers the tree's `env` until the block ends."""
-    environments = client.control.runtime.environments
-    with contextlib.closing(Attached(environment)) as running:
-        environments[tree] = running.answer
-        try:
-            yield running
-        finally:
-            del environments[tree]

@@ -82,10 +82,7 @@ def summary(run: Run, other: Run | None) -> Lines:
         ("harness", plan.harness),
         *[("sandbox", "off, so agents could read the answers")] * (plan.settings["sandbox"] == "off"),
         ("scored", f"{len(run.scored):,} of {run.size:,} attempts  ({plan.repeats} a task{ended})"),
-        (
-            "errors",
-            f"{errors:,}  (of the harness or the service, so not scored; {len(run.retried):,} more were redone)",
-        ),
+        ("errors", f"{errors:,}  (of Reprise or the service, so not scored; {len(run.retried):,} more were redone)"),
         *(_quality(run) if run.scored else []),
         *(_compute(run) if run.results else []),
         *(_comparison(run, other) if other else []),

@@ -15,8 +15,8 @@ from reprise.events.errors import RepriseError
 from reprise.events.harness_folder import write_folder
 from reprise.tools.eval.attempt import Job, attempt, desks
 from reprise.tools.eval.files import pack
-from reprise.tools.eval.formats import from_extra
 from reprise.tools.eval.results import Outcome, Result, Run
+from reprise.tools.eval.sources import from_extra
 from reprise.tools.eval.tasks import Task, context_of
 
 Pool = tuple[Executor, Callable[[], int]]  # and how many attempts it should hold now

@@ -1,7 +1,6 @@
 """Reading a task file, and refusing a bad one before anything is spent."""
 
 import hashlib
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,8 @@ from msgspec.structs import replace
 from reprise.events.errors import UsageError
 from reprise.events.text import read_text
 from reprise.tools import sessions
-from reprise.tools.eval import environments, formats
+from reprise.tools.eval import environments, sources
+from reprise.tools.eval.benchmarks import SCORERS, convert
 from reprise.tools.eval.files import pack
 
 
@@ -37,23 +37,11 @@ def secrets(source: str, suite: list[Task]) -> list[Path]:
     named = filter(Path.exists, map(Path, {source, *(task.environment["file"] for task in suite if task.environment)}))
     files = [file for path in named for file in (path.absolute(), path.resolve())]
     near = [path for file in files for path in (file, file.parent, *(above / ".git" for above in file.parents))]
-    if source.startswith(formats.HUB):  # cells may read the hub's cache, for its models
-        near += Path(formats.from_extra("huggingface_hub.constants", "hub").HF_HUB_CACHE).glob("datasets--*")
-        near.append(Path(formats.from_extra("datasets.config", "hub").HF_DATASETS_CACHE))
-    return list(filter(Path.exists, near))
+    return list(filter(Path.exists, near + (sources.hub_caches() if source.startswith(sources.HUB) else [])))
 
 
 def context_of(task: Task) -> str | None:
     return read_text(Path(task.context)) if task.context else task.context_text
-
-
-def _lines(source: str) -> Iterator[tuple[int, Any]]:
-    for number, line in enumerate(read_text(Path(source)).split("\n"), 1):
-        try:
-            if line.strip():
-                yield number, msgspec.json.decode(line, type=dict)
-        except (msgspec.DecodeError, RecursionError) as error:
-            raise UsageError(f"{source}, line {number}: {error}") from None
 
 
 def _checked(task: Task, folder: Path, secret: list[Path]) -> Task:
@@ -69,7 +57,7 @@ def _checked(task: Task, folder: Path, secret: list[Path]) -> Task:
         "give `expect` or `check`, so that it can be scored": task.expect is None and not (task.check or environment),
         "put `expect` in quotes: it is compared as text, and 2.50 would become 2.5": isinstance(task.expect, float),
         "give `context` or `context_text`, not both": context and task.context_text is not None,
-        f"`scorer` must be one of {', '.join(formats.SCORERS)}": task.scorer not in (None, *formats.SCORERS),
+        f"`scorer` must be one of {', '.join(SCORERS)}": task.scorer not in (None, *SCORERS),
         f"`files` names {files}, which is not a folder": files and not Path(files).is_dir(),
         f"{files} is a linked git worktree, so attempts would share its repository": linked,
         "`files` or `context` would show the agent the answers: the task file, the environment or --out": exposed,
@@ -82,9 +70,9 @@ def _checked(task: Task, folder: Path, secret: list[Path]) -> Task:
 def load(source: str, out: Path) -> tuple[list[Task], dict[str, str]]:
     """The tasks in order, with their paths made absolute, and by id a digest of what each says and holds."""
     path, tasks, prints = Path(source), list[Task](), dict[str, str]()
-    for number, row in formats.read_rows(source) or _lines(source):
+    for number, row in sources.read_rows(source):
         try:
-            task = _checked(msgspec.convert(formats.convert(row), Task), path.parent, [path.resolve(), out])
+            task = _checked(msgspec.convert(convert(row), Task), path.parent, [path.resolve(), out])
             if str(task.id) in prints:
                 raise UsageError(f"an earlier task has the id {task.id!r}")
             placeless = replace(task, files=None, context=None, environment=(task.environment or {}) | {"file": ""})

@@ -48,9 +48,8 @@ def _entry(record: Record) -> Entry | None:
         case SessionCreated():
             return Entry("context", event.context.preview) if event.context else None
         case MessageReceived():
-            return Entry(
-                event.name or event.sender, event.text, "user" if event.sender in ("user", "parent") else "said"
-            )
+            look = "user" if event.sender in ("user", "parent") else "said"
+            return Entry(event.name or event.sender, event.text, look)
         case ModelReplied(purpose="turn" | "llm"):
             thinking = "\n".join(block.get("thinking", "") for block in event.blocks).strip()
             label = "agent" if event.purpose == "turn" else "llm()"

@@ -35,6 +35,8 @@ from reprise.tools.travel.replay import Replay, replay_tree
 
 MAX_EVENT_ID, MAX_TIME = 2**40, 2**35
 MAX_EVENTS_BYTES, MAX_BYTES = 4 << 30, 100 << 30
+STREAM_NAME = re.compile(f"[0-9a-f]{{12}}|{harness.STREAM}")
+BROKEN = zipfile.BadZipFile, zlib.error, msgspec.DecodeError, KeyError, TypeError, ValueError, EOFError, RuntimeError
 
 
 class Line(msgspec.Struct):
@@ -76,32 +78,25 @@ def refuse_secrets(what: str, data: bytes | mmap.mmap, secrets: Mapping[str, str
 
 def write(home: Home, log: Log, tree: str, file: Path, secrets: Mapping[str, str]) -> list[str]:
     """Returns what the bundle holds besides events."""
-    records, store, checkpoints = records_of(log, tree), home.store(tree), Checkpoints(home.checkpoints)
-    saved = (
-        r.event.tree for r in log.tree(tree, types=[FilesSaved]) if isinstance(r.event, FilesSaved) and r.event.tree
-    )
-    trees = [id for id in dict.fromkeys(saved) if checkpoints.has(id)]
-    blobs = {
-        after.id: f"file {path}"
-        for old, new in itertools.pairwise(["", *trees])
-        for path, (_, after) in checkpoints.changes(old, new).items()
-        if after
-    }
-    values = {digest: label for digest, label in Holdings.of(log, tree).labels.items() if store.path(digest).exists()}
-    refuse_secrets("an event", lines := as_lines(records), secrets)
-    for label, data in zip(
-        blobs.values(), objects.contents(checkpoints.folder, list(blobs)) if secrets and blobs else (), strict=False
-    ):
-        refuse_secrets(label, data, secrets)
+    store, checkpoints = home.store(tree), Checkpoints(home.checkpoints)
+    saves = (r.event for r in log.tree(tree, types=[FilesSaved]) if isinstance(r.event, FilesSaved))
+    trees = [id for id in dict.fromkeys(saved.tree for saved in saves) if id and checkpoints.has(id)]
+    steps = (checkpoints.changes(old, new) for old, new in itertools.pairwise(["", *trees]))
+    blobs = {after.id: f"file {path}" for step in steps for path, (_, after) in step.items() if after}
+    values = {store.path(id): label for id, label in Holdings.of(log, tree).labels.items() if store.path(id).exists()}
+    refuse_secrets("an event", lines := as_lines(records_of(log, tree)), secrets)
+    if secrets and blobs:
+        for label, data in zip(blobs.values(), objects.contents(checkpoints.folder, list(blobs)), strict=True):
+            refuse_secrets(label, data, secrets)
     with tempfile.TemporaryDirectory(dir=file.parent) as staging:
         with zipfile.ZipFile(draft := Path(staging, "bundle"), "w", zipfile.ZIP_DEFLATED, compresslevel=1) as bundle:
             bundle.writestr("manifest.json", msgspec.json.encode({"format": FORMAT, "version": VERSION}))
             bundle.writestr("events.jsonl", lines)
-            for digest, label in values.items():
-                with store.path(digest).open("rb") as source:
-                    if store.path(digest).stat().st_size:
+            for path, label in values.items():
+                with path.open("rb") as source:
+                    if path.stat().st_size:  # an empty file cannot be mapped
                         refuse_secrets(label, mmap.mmap(source.fileno(), 0, access=mmap.ACCESS_READ), secrets)
-                bundle.write(store.path(digest), f"store/{digest}")
+                bundle.write(path, f"store/{path.name}")
             checkpoints.pack(trees, pack := Path(staging, "pack"))
             bundle.write(pack, "files.pack", zipfile.ZIP_STORED)
         draft.replace(file)
@@ -119,9 +114,7 @@ def _parse(source: IO[bytes], name: Path) -> tuple[str, list[Record]]:
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise UsageError(f"{name}, event line {number}: {error}") from None
         ordered = (records[-1].id if records else 0) < line.id < MAX_EVENT_ID and 0 <= (line.cause or 0) < line.id
-        if not (ordered and 0 <= line.time < MAX_TIME) or not re.fullmatch(
-            f"[0-9a-f]{{12}}|{harness.STREAM}", line.session
-        ):
+        if not (ordered and 0 <= line.time < MAX_TIME and STREAM_NAME.fullmatch(line.session)):
             raise UsageError(f"{name}, event line {number}: its id, time, cause or session is out of place")
         if isinstance(event, TreeImported | SessionRemoved | ProjectTrusted | Blanked):
             raise UsageError(f"{name}, event line {number}: {line.type} has no place in an export")
@@ -136,6 +129,8 @@ def _parse(source: IO[bytes], name: Path) -> tuple[str, list[Record]]:
 
 def read(file: Path, home: Home | None) -> tuple[str, list[Record]]:
     """The tree and its events, from a bundle or from JSON Lines. With a home, its files and values go into the stores."""
+    if not file.is_file():
+        raise UsageError(f"there is no file {file}")
     if not zipfile.is_zipfile(file):
         with file.open("rb") as lines:
             if lines.peek(2).startswith(b"PK"):
@@ -143,11 +138,10 @@ def read(file: Path, home: Home | None) -> tuple[str, list[Record]]:
             return _parse(lines, file)
     try:
         with zipfile.ZipFile(file) as bundle:
-            if sum(item.file_size for item in bundle.infolist()) > MAX_BYTES or any(
-                bundle.getinfo(name).file_size > MAX_EVENTS_BYTES for name in ("manifest.json", "events.jsonl")
-            ):
+            text_bytes = max(bundle.getinfo(name).file_size for name in ("manifest.json", "events.jsonl"))
+            if text_bytes > MAX_EVENTS_BYTES or sum(item.file_size for item in bundle.infolist()) > MAX_BYTES:
                 raise UsageError(
-                    f"{file} is over the limit of {MAX_BYTES >> 30} GB, or {MAX_EVENTS_BYTES >> 30} GB of events"
+                    f"{file} is over {MAX_BYTES >> 30} GB, or has over {MAX_EVENTS_BYTES >> 30} GB of events"
                 )
             if msgspec.json.decode(bundle.read("manifest.json"))["format"] > FORMAT:
                 raise RepriseError(f"{file} was written by a newer Reprise: upgrade Reprise")
@@ -156,16 +150,7 @@ def read(file: Path, home: Home | None) -> tuple[str, list[Record]]:
             if home:
                 _unpack(bundle, home, tree)
             return tree, records
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        msgspec.DecodeError,
-        KeyError,
-        TypeError,
-        ValueError,
-        EOFError,
-        RuntimeError,
-    ) as error:
+    except BROKEN as error:
         raise UsageError(f"{file} is not a whole bundle: {error}") from None
 
 

@@ -12,7 +12,7 @@ from reprise.events.config import Config
 from reprise.events.errors import RepriseError, UsageError
 from reprise.events.harness import STREAM, Amendment, HarnessForked, HarnessProposed
 from reprise.events.index import Row
-from reprise.events.kernel import FilesSaved
+from reprise.events.kernel import FilesSaved, VariablesSaved
 from reprise.events.lineage import lineage
 from reprise.events.messages import Branch, Settle
 from reprise.events.session import BranchStarted, Origin
@@ -20,6 +20,7 @@ from reprise.events.values import Rights
 from reprise.events.version import VERSION
 from reprise.kernel_bridge.files.checkpoints import Checkpoints
 from reprise.kernel_bridge.files.forks import furnish
+from reprise.kernel_bridge.sandbox.policy import within
 from reprise.projections import briefing
 from reprise.projections.harness import Harness, Viewpoint
 from reprise.projections.holdings import TYPES, Holdings
@@ -40,25 +41,21 @@ def fork(
     if into.exists() and (not into.is_dir() or any(into.iterdir())):
         raise UsageError(f"{into} is not an empty folder: a fork needs a new one")
     if row.workspace and into.is_relative_to(row.workspace):
-        raise UsageError(
-            f"{into} is inside the session's own workspace, which a fork must not change: choose a folder outside it"
-        )
+        raise UsageError(f"{into} is inside the workspace, which a fork must not change: choose a folder outside it")
     asked = Moment.of(client.log, event, row)
     if not asked.files().tree and not row.imported:
         client.ask(Settle(row.tree))
     family = list(asked.family())
     moment, root = family[0]
-    notes = [f"event {asked.event} is in the middle of a cell, so the fork starts from event {moment.event}"] * (
-        moment.at < asked.at
-    )
-    existed = into.exists()
+    notes, existed, files = [], into.exists(), moment.files()
+    if moment.at < asked.at:
+        notes.append(f"event {asked.event} is in the middle of a cell, so the fork starts from event {moment.event}")
     try:
         config = configure(_furnish(client, moment, root, into, notes), flags)
         config = connected(config, sessions.environment(client.home))
         project = Project.at(into, client.log).id if row.imported else row.project
         amendments, news = _harness(moment, family, tree, project)
         plans = _plan(family, tree, name, project, config, news)
-        files = moment.files()
         plans[tree].append(FilesSaved(files.tree, 0, head=files.head, refs=files.refs))
         _share_store(client, family, tree)
         client.ask(Branch(tree, plans, amendments))
@@ -72,10 +69,7 @@ def fork(
 
 def _furnish(client: Client, moment: Moment, state: Session, into: Path, notes: list[str]) -> Config:
     files, checkpoints, old = moment.files(), Checkpoints(client.home.checkpoints), state.config.rights.workspace
-    if not files.tree or not checkpoints.has(files.tree):
-        raise RepriseError(
-            f"the files of that moment are not stored: {files.error or 'they were dropped, or never imported'}"
-        )
+    checkpoints.require(files.tree, cause=files.error)
     checkpoints.checkout(files.tree, into)
     cwd = moved(state.config.cwd, old, str(into))
     if not Path(cwd).resolve().is_relative_to(into):
@@ -91,16 +85,11 @@ def _furnish(client: Client, moment: Moment, state: Session, into: Path, notes: 
         notes.append(f"a shared folder has an editable install of {old}, so PYTHONPATH puts the fork's code first")
     present = sessions.with_present_gate(client, sessions.config_of(client.log, moment.row.id))
     rights = replace(
-        present.rights,
+        had := present.rights,
         workspace=str(into),
-        allow_write=tuple(
-            path
-            for path in present.rights.allow_write
-            if not Path(old).is_relative_to(path) and not Path(path).is_relative_to(old)
-        ),
-        allow_read=(*present.rights.allow_read, *map(str, lent.borrowed)),
-        python_path=tuple(map(str, lent.python_path))
-        or tuple(moved(p, old, str(into)) for p in present.rights.python_path),
+        allow_write=tuple(path for path in had.allow_write if not (within(old, path) or within(path, old))),
+        allow_read=(*had.allow_read, *map(str, lent.borrowed)),
+        python_path=tuple(map(str, lent.python_path)) or tuple(moved(p, old, str(into)) for p in had.python_path),
     )
     return replace(present, rights=rights, cwd=cwd, limits=sessions.config_of(client.log, moment.row.tree).limits)
 
@@ -113,11 +102,8 @@ def _harness(
     told = {state.id: harness.view(who, state.briefing.upto) for _, state in family}
     own, proposals = harness.by_tree.get(who.tree, []), list[Amendment]()
     for change in own:
-        if (
-            change.id <= moment.at
-            and change.status in ("proposed", "withdrawn")
-            and not 0 < change.settled <= moment.at
-        ):
+        pending_then = change.id <= moment.at and not 0 < change.settled <= moment.at
+        if pending_then and change.status in ("proposed", "withdrawn"):
             edits = tuple(edit for version, edit in change.edits if version <= moment.at)
             proposals.append(HarnessProposed(project, tree, tree, "cell", change.summary, edits))
     harness.by_tree[who.tree] = [change for change in own if change.status != "rejected"]
@@ -132,7 +118,7 @@ def _plan(
 ) -> dict[str, list[Event]]:
     (first, root), workspace = family[0], config.rights.workspace
     ids = {id: os.urandom(6).hex() for _, state in family for id in state.family.names} | {root.id: tree}
-    old, plans = root.config.rights.workspace, {}
+    old, plans = root.config.rights.workspace, dict[str, list[Event]]()
     notice = f"The user forked this session from event {first.at}. The workspace is now {workspace}: use it in place of {old}."
     for moment, state in family:
         own = config
@@ -162,18 +148,15 @@ def _plan(
             for s in moment.late_saves(state)
         )
         children = {id: ids[id] for id in (state.id, *state.family.names)}
-        plans[ids[state.id]] = list[Event](
-            [created, BranchStarted(f"{notice}\n{news[state.id]}".strip(), own, saves, children)]
-        )
+        plans[ids[state.id]] = [created, BranchStarted(f"{notice}\n{news[state.id]}".strip(), own, saves, children)]
     return plans
 
 
 def _share_store(client: Client, family: list[tuple[Moment, Session]], tree: str) -> None:
     source, target, held = client.home.store(family[0][0].row.tree), client.home.store(tree), Holdings()
+    types = [kind for kind in TYPES if kind is not VariablesSaved]  # of the variables, only the last are needed
     for moment, state in family:
-        for record in lineage(
-            moment.log, state.id, upto=moment.at, types=[kind for kind in TYPES if kind.tag() != "variables_saved"]
-        ):
+        for record in lineage(moment.log, state.id, upto=moment.at, types=types):
             held.add(record)
         held.needed.update(variable.digest for variable in moment.variables(state)[0].values())
     target.folder.mkdir(parents=True)

@@ -66,21 +66,17 @@ class Moment:
         end = start.id
         for record in self.log.tree(self.row.tree, start.id):
             jump = isinstance(record.event, SessionCreated | SessionRewound) and record.session != self.row.tree
-            if record.id != end + 1 or not (
-                jump or isinstance(record.event, BranchStarted | SessionAbandoned | Decision | FilesSaved)
-            ):
+            follows = isinstance(record.event, BranchStarted | SessionAbandoned | Decision | FilesSaved)
+            if record.id != end + 1 or not (jump or follows):
                 break
             end = record.id
         return max(self.at, end)
 
     def late_saves(self, state: Session) -> tuple[VariablesSaved, ...]:
         """Variables are saved while the model thinks, so those of the last cell are logged after this moment."""
+        later = self.log.stream(self.row.id, self.at, types=[VariablesSaved, SessionRewound])
         saves = []
-        for record in (
-            self.log.stream(self.row.id, self.at, types=[VariablesSaved, SessionRewound])
-            if state.kernel.results
-            else ()
-        ):
+        for record in later if state.kernel.results else ():
             if not (isinstance(record.event, VariablesSaved) and record.event.cell in state.kernel.results):
                 break
             saves.append(record.event)
@@ -117,4 +113,6 @@ class Moment:
         if state.kernel.saved != state.kernel.latest:
             notes.append(f"the variables are those of #{state.kernel.saved}, the last that were saved")
         notes += [f"file {path} was not captured: {why}" for path, why in files.skipped.items()]
-        return notes + [f"the files are from an earlier checkpoint: {files.error}"] * bool(files.error and files.tree)
+        if files.error and files.tree:
+            notes.append(f"the files are from an earlier checkpoint: {files.error}")
+        return notes

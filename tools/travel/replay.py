@@ -1,19 +1,25 @@
 """Replay: the deciders run again on the recorded inputs, with no model, kernel or side effect."""
 
+import contextlib
 import difflib
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import msgspec
 
 from reprise.actors.deciders.session import advance
 from reprise.events.base import Decision, Event, Input
+from reprise.events.home import Home
+from reprise.events.index import Row
 from reprise.events.lineage import lineage
 from reprise.events.log import END, Log
 from reprise.events.record import Record
 from reprise.events.session import SessionCreated, SessionRewound
 from reprise.events.version import VERSION
 from reprise.projections.session import apply, begin, fold
+from reprise.tools.client import Client
 
 
 @dataclass(frozen=True)
@@ -51,11 +57,9 @@ def check(log: Log, records: list[Record]) -> Divergence | None:
     """One session's stream. Its decisions must be exactly those that its inputs lead to."""
     if not isinstance(created := records[0].event, SessionCreated):
         return Divergence(records[0].id, records[0].session, "the session does not start with session_created")
-    past = created.origin and fold(
-        lineage(log.archive(created.origin.archive), created.origin.session, upto=created.origin.at)
-    )
-    state = past or begin(records[0])
-    position = 0
+    origin = created.origin
+    past = origin and fold(lineage(log.archive(origin.archive), origin.session, upto=origin.at))
+    state, position = past or begin(records[0]), 0
 
     def next_id() -> int:
         return records[position].id if position < len(records) else END
@@ -78,10 +82,20 @@ def check(log: Log, records: list[Record]) -> Divergence | None:
                     return _diverged(decided or record, decided.event if decided else None, replayed.event)
                 position += 1
         except (LookupError, AssertionError) as error:
-            return Divergence(
-                record.id, record.session, f"{record.event.tag()} cannot happen in this state ({error!r})"
-            )
+            return Divergence(record.id, record.session, f"{record.event.tag()} cannot happen here ({error!r})")
     return None
+
+
+@contextlib.contextmanager
+def located(client: Client, name: str, stores: bool = False) -> Iterator[tuple[Home, Log, Row]]:
+    """The session of that name, or else the root of the export in that file."""
+    if not client.log.sessions("name = ?", name) and (Path(name).is_file() or "/" in name):
+        from reprise.tools.travel import bundle
+
+        with bundle.opened(Path(name), stores) as (home, log, tree):
+            yield home, log, log.find(tree)
+    else:
+        yield client.home, client.log, client.log.find(name)
 
 
 def replay_tree(log: Log, tree: str, upto: int = END) -> Replay:

@@ -20,7 +20,7 @@ from reprise.tools.client import Client
 from reprise.tools.travel.moments import Moment
 from reprise.tools.travel.undo import ref_commands, undo
 
-OWN_EDITS = "any edit that you made while a cell was running is among these: undoing the rewind brings each file back"
+OWN_EDITS = "if you edited one of these while a cell was running, that edit goes too: undoing the rewind restores it"
 
 
 @dataclass
@@ -88,17 +88,15 @@ def _plan_files(client: Client, moment: Moment, then_s: float, result: Plan) -> 
 
 
 def _plan_harness(moment: Moment, result: Plan) -> None:
+    whole = Harness(moment.log.stream(harness.STREAM))
     try:
-        result.amendments = take_back(
-            Harness(moment.log.stream(harness.STREAM)), moment.row.project, moment.row.id, moment.at
-        )
+        result.amendments = take_back(whole, moment.row.project, moment.row.id, moment.at)
     except Refused as conflict:
         result.conflicts.append(str(conflict))
     for amendment in result.amendments:
         if isinstance(amendment, harness.HarnessChanged):
-            result.lines += [
-                f"harness: {'restore' if e.content else 'remove'} {e.kind} {e.name}" for e in amendment.edits
-            ]
+            for edit in amendment.edits:
+                result.lines.append(f"harness: {'restore' if edit.content else 'remove'} {edit.kind} {edit.name}")
         elif isinstance(amendment, harness.HarnessJudged):
             result.lines.append(f"harness: withdraw change {amendment.change}")
 

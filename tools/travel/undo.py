@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from reprise.events.errors import RepriseError
 from reprise.events.kernel import FilesSaved
 from reprise.kernel_bridge.files import disk
 from reprise.kernel_bridge.files.checkpoints import Blob, Capture, Changes, Checkpoints
@@ -24,10 +23,7 @@ class Undo(NamedTuple):
 def undo(checkpoints: Checkpoints, workspace: Path, then: Files, then_s: float, now: Files | Capture) -> Undo:
     """Each step is undone, last first, as a three-way merge with whatever others have done since."""
     steps = list(_steps(then.later))
-    if not then.tree or not all(map(checkpoints.has, {tree for step in steps for tree in step[:2]})):
-        raise RepriseError(
-            f"the files of that moment are not stored: {then.error or 'they were dropped for the size cap'}"
-        )
+    checkpoints.require(then.tree, *{tree for step in steps for tree in step[:2]}, cause=then.error)
     present = checkpoints.files(now.tree)
     wanted, conflicts = dict(present), set()
     for base, tree, foreign in reversed(steps):

@@ -29,18 +29,17 @@ def execute_tree(home: Home, source: Home, log: Log, tree: str, upto: int = END,
         return Rerun()
 
     async def run(folder: Path) -> Rerun:
-        faults = await available(environ)
+        usable = [name for name, fault in (await available(environ)).items() if not fault]
         recorded = (r.event.sandbox for r in records if own and isinstance(r.event, KernelStarted))
-        if not (
-            usable := [name for name in (*recorded, home_settings(home)["sandbox"], *faults) if faults.get(name) == ""]
-        ):
+        backend = next((name for name in (*recorded, home_settings(home)["sandbox"], *usable) if name in usable), "")
+        if not backend:
             raise RepriseError("cells run again only in a sandbox, and none works here: `reprise doctor` says why")
         scratch = Scratch(folder, source, records)
         with socket_folder(scratch.home) as sockets, zmq.Context() as context:
             context.set(zmq.MAX_SOCKETS, OPEN_FILES)
             private = [scratch.home.folder, source.folder, sockets, *filter(Path.exists, [home.folder])]
             async with open_launcher(context, sockets) as launcher:
-                stage = Stage(scratch, launcher, usable[0], private, environ, own)
+                stage = Stage(scratch, launcher, backend, private, environ, own)
                 async with stage.held:
                     return await Walk(log, records, stage).run(upto - log.offset, keep_going)
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable
 
 from reprise.events.text import shorten
+from reprise.tools.travel.compare import shared_length
 
 DAY_S, MAX_DIFF_CHARS, MAX_DIFF_LINES = 86_400, 8000, 2000
 _MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
@@ -13,6 +14,8 @@ _CLOCK = r"\d?\d:\d\d:\d\d(?:[.,]\d+)?"
 _NUMBER = r"\d{1,20}(?:\.\d{1,20})?(?:e-?\d+)?"
 _UNIT = r"(?:[nuµμm]?s|secs?|(?:milli|micro)?seconds?|it/s|s/it)"
 _DATED = re.compile(rf"(\d{{4}}-\d\d-\d\d)(?:[T ]\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?:Z| ?[+-]\d\d:?\d\d)?)?|\b{_CLOCK}")
+_EPOCH = re.compile(r"(?<![\w.])(\d{10})(\d{3}|\d{9}|\.\d+)?\b")
+_DATETIME = re.compile(r"datetime\((\d{4}), (\d+), (\d+)[\d, ]*")
 _MASKS = [
     (re.compile(pattern, re.MULTILINE), mask)
     for pattern, mask in (
@@ -58,23 +61,13 @@ class Noise:
         for pattern, mask in _MASKS:
             text = pattern.sub(mask, text)
         text = _DATED.sub(lambda m: "<time>" if not m[1] or m[1] in self.dates else m[0], text)
-        text = re.sub(
-            r"(?<![\w.])(\d{10})(\d{3}|\d{9}|\.\d+)?\b", lambda m: self._now(m, int(m[1]) // DAY_S in self.days), text
-        )
-        text = re.sub(
-            r"datetime\((\d{4}), (\d+), (\d+)[\d, ]*",
-            lambda m: self._now(m, f"{m[1]}-{m[2]:0>2}-{m[3]:0>2}" in self.dates),
-            text,
-        )
+        text = _EPOCH.sub(lambda m: "<time>" if int(m[1]) // DAY_S in self.days else m[0], text)
+        text = _DATETIME.sub(lambda m: "<time>" if f"{m[1]}-{m[2]:0>2}-{m[3]:0>2}" in self.dates else m[0], text)
         if _TIMING.search(code[-200:]):
             text = re.sub(rf"{_NUMBER}\s*\Z", "<duration>", text)
         if re.search(r"\bid\(", code):
             text = re.sub(r"\b\d{14,15}\b", "<address>", text)
         return re.sub(r"\{([^{}:\n]+)\}", lambda m: "{" + ", ".join(sorted(m[1].split(", "))) + "}", text)
-
-    @staticmethod
-    def _now(match: re.Match[str], near: bool) -> str:
-        return "<time>" if near else match[0]
 
     def diff(self, what: str, recorded: str, replayed: str, code: str = "") -> str:
         """Empty if the two differ only by noise."""
@@ -82,7 +75,7 @@ class Noise:
             return ""
         old, new = (self.mask(text, code).split("\n") for text in (recorded, replayed))
         if max(len(old), len(new)) > MAX_DIFF_LINES and old != new:  # difflib takes quadratic time
-            same = next((n for n, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))
-            old, new = (lines[max(0, same - 3) :][:MAX_DIFF_LINES] for lines in (old, new))
+            start = max(0, shared_length(old, new) - 3)
+            old, new = old[start : start + MAX_DIFF_LINES], new[start : start + MAX_DIFF_LINES]
         lines = difflib.unified_diff(old, new, f"recorded {what}", f"replayed {what}", lineterm="")
         return shorten("\n".join(lines), MAX_DIFF_CHARS)

@@ -5,7 +5,6 @@ import math
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
 
 import msgspec
 import trio
@@ -13,65 +12,20 @@ from msgspec.structs import replace
 
 from reprise.actors.reads import page_of
 from reprise.actors.secrets import redact, secret_values
-from reprise.events.autonomy import JobFinished, JobStarted
+from reprise.events.autonomy import JobStarted
 from reprise.events.host_calls import AnyCall, Call, ReadHistory, Send, Spawn
 from reprise.events.kernel import CellFinished, VariablesSaved
 from reprise.events.lineage import lineage
 from reprise.events.log import Log
 from reprise.events.text import shorten
 from reprise.kernel_bridge.kernel import CellResult, HostCall, Kernel
-from reprise.projections.history import TYPES, entry
+from reprise.projections.history import TYPES, Entry, entry
 from reprise.projections.session import Session
 from reprise.tools.travel.execute.stage import Stage
+from reprise.tools.travel.execute.work import Cell, Job, patience_s
 
 GRACE_S = 2.0  # for a call that comes out of turn, and for a cell that never ended by itself
 POLL_S = 0.001
-KILLED = 137  # the exit code of a gate that ran out of time
-
-
-def patience_s(took_s: float) -> float:
-    """How long to wait for what once took that long. This machine may be slower."""
-    return 30 + 10 * max(0.0, took_s)
-
-
-@dataclass
-class Job:
-    started: JobStarted
-    started_at: float
-    scope: trio.CancelScope = field(default_factory=trio.CancelScope)
-    ended: trio.Event = field(default_factory=trio.Event)
-    code: int | None = None
-    whole: bool = False
-    overlapped: bool = False
-
-    async def finish(self, recorded: JobFinished, at: float) -> list[str]:
-        self.whole = recorded.code not in (None, KILLED)
-        with trio.move_on_after(patience_s(at - self.started_at) if self.whole else 0):
-            await self.ended.wait()
-        self.scope.cancel()
-        await self.ended.wait()
-        differs = self.whole and self.code != recorded.code
-        return [f"it exited with {self.code}, not with {recorded.code}"] if differs else []
-
-
-@dataclass
-class Cell:
-    id: int
-    code: str
-    end: CellFinished | None = None  # as recorded
-    took_s: float = 0.0
-    kernel_at: int = 0  # the event that started a kernel for it
-    saved: VariablesSaved | None = None
-    saved_at: int = 0
-    overlapped: bool = False
-    launched: bool = False
-    result: CellResult | None = None
-    faults: list[str] = field(default_factory=list)
-
-    @property
-    def whole(self) -> bool:
-        """Whether it ran to its end. Where any other stopped cannot be repeated."""
-        return bool(self.end and self.end.status in ("ok", "error"))
 
 
 class Player:
@@ -147,19 +101,19 @@ class Player:
         except msgspec.ValidationError as error:
             text = f"bad argument: {error}".replace("matching regex '\\\\S'", "that is not blank")
             return self.kernel.answer(call.id, error=text)
-        if not isinstance(request, ReadHistory):
-            self.asked[call.id] = request
-            return
+        if isinstance(request, ReadHistory):
+            return self.kernel.answer(call.id, msgspec.to_builtins(self.history(request)))
+        self.asked[call.id] = request
+
+    def history(self, request: ReadHistory) -> list[Entry]:
+        """Such a read is not logged, since the log up to the cell is its answer."""
         records = lineage(self.log, self.state.id, request.after, self.cell.id, TYPES)
         if request.elsewhere:
             others = "+session in (select id from sessions where project = ? and id != ?) and id > ? and id < ?"
             values = self.state.setup.project, self.state.id, request.after, self.cell.id
             records = self.log.select(others, *values, types=TYPES)
-        entries = filter(None, map(entry, records))
-        page = page_of(
-            e if not e.whole or self.stage.store.path(e.whole).exists() else replace(e, whole="") for e in entries
-        )
-        self.kernel.answer(call.id, msgspec.to_builtins(page))
+        entries, store = filter(None, map(entry, records)), self.stage.store
+        return page_of(e if not e.whole or store.path(e.whole).exists() else replace(e, whole="") for e in entries)
 
     def redacted(self, text: str) -> str:
         return redact(text, secret_values(self.stage.environ, self.state.config.rights.env) if self.stage.own else {})
@@ -194,21 +148,23 @@ class Player:
     async def match(self, ticket: int, name: str, recorded: Call | None) -> None:
         """Threads may call in another order, so an equal call is waited for before a different one is taken."""
 
-        def find(exact: bool) -> int | None:
-            alike = (id for id, call in self.asked.items() if call.tag() == name)
-            return next(
-                (id for id in alike if not (exact and recorded and self._difference(recorded, self.asked[id]))), None
-            )
+        def alike() -> list[int]:
+            return [id for id, call in self.asked.items() if call.tag() == name]
+
+        def equal() -> int | None:
+            return next((id for id in alike() if not (recorded and self._difference(recorded, self.asked[id]))), None)
 
         if self.running or not self.cell.faults:
-            await self.wait(lambda: find(False) or (self.cell.result and self.state.kernel.cell))
+            await self.wait(lambda: alike() or (self.cell.result and self.state.kernel.cell))
         with trio.move_on_after(GRACE_S if self.running and not self.cell.faults else 0):
-            while find(False) and not find(True):
+            while alike() and equal() is None:
                 await trio.sleep(10 * POLL_S)
-        if (id := find(True) or find(False)) is None:
+        if not alike():
             return self.cell.faults.append(f"it did not make the recorded call to {name}")
-        self.tickets[ticket], made = id, self.asked.pop(id)
-        self.cell.faults += filter(None, [self._difference(recorded, made) if recorded else ""])
+        self.tickets[ticket] = id = equal() or alike()[0]
+        made = self.asked.pop(id)
+        if recorded and (difference := self._difference(recorded, made)):
+            self.cell.faults.append(difference)
 
     def answer(self, ticket: int, value: object, error: str) -> None:
         if self.kernel and ticket in self.tickets:

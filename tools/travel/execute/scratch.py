@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Callable
 from pathlib import Path
 
-from reprise.events.errors import RepriseError
 from reprise.events.home import Home
 from reprise.events.kernel import FilesSaved
 from reprise.events.record import Record
@@ -26,20 +25,21 @@ class Scratch:
         self.began, self.ended = records[0].time, records[-1].time
         self.noise = Noise((record.time for record in records), str(self.folder), created.config.rights.workspace)
         self.saves = [(r, r.event) for r in records if isinstance(r.event, FilesSaved)][::-1]  # those still ahead
-        self.edits = {r.id: dict(saved.foreign) for r, saved in self.saves if saved.foreign}  # not yet repeated
+        self.edits = [
+            (saved, dict(saved.foreign)) for _, saved in self.saves[::-1] if saved.foreign
+        ]  # not yet repeated
         self.volatile: set[str] = set()  # what servers write, whenever they please
         self.on_write: list[Callable[[], None]] = []
         self.files, self.checkpoints = Files(), Checkpoints(self.home.checkpoints)
         self.checkpoints.borrow(Checkpoints(source.checkpoints))
         while self.saves and not self.files.tree:
             self.files.apply(self.saves.pop()[0])
-        self.checkpoints.checkout(self._stored(self.files.tree), self.folder)
+        self.checkpoints.require(self.files.tree, cause=self.files.error)
+        self.checkpoints.checkout(self.files.tree, self.folder)
 
-    def _stored(self, tree: str) -> str:
-        if not tree or not self.checkpoints.has(tree):
-            why = self.files.error or "they were dropped for the size cap, or not exported"
-            raise RepriseError(f"the cells cannot run again, because their files are not stored: {why}")
-        return tree
+    def _changes(self, old: str, new: str) -> dict[str, tuple[Blob | None, Blob | None]]:
+        self.checkpoints.require(old, new)
+        return self.checkpoints.changes(old, new)
 
     def _write(self, changes: Changes) -> None:
         if changes:
@@ -49,14 +49,14 @@ class Scratch:
 
     def catch_up(self, record: Record, started: bool = False) -> None:
         """Pass the checkpoints up to a record, and repeat what others edited in them, or before work was `started`."""
-        for checkpoint, saved in reversed(self.saves) if self.edits else ():
-            edits = self.edits.pop(checkpoint.id, {})
-            due = {key for key, at in edits.items() if saved.moment <= record.id or (started and at <= record.time)}
-            if due:
-                changes = self.checkpoints.changes(self._stored(saved.base), self._stored(saved.tree))
+        for saved, edits in self.edits:
+            if due := [
+                key for key, at in edits.items() if saved.moment <= record.id or (started and at <= record.time)
+            ]:
+                changes = self._changes(saved.base, saved.tree)
                 self._write({path: changes[path][1] for path in map(path_of, due) if path in changes})
-            if rest := {key: at for key, at in edits.items() if key not in due}:
-                self.edits[checkpoint.id] = rest
+            for key in due:
+                del edits[key]
         while self.saves and self.saves[-1][1].moment <= record.id:
             self.files.apply(self.saves.pop()[0])
 
@@ -71,8 +71,8 @@ class Scratch:
                 self.noise.commits |= {now.refs[name][:7], self.files.refs[name][:7]}
         if now.tree == self.files.tree:
             return []
-        unseen = self.volatile.union(self.files.skipped, *self.edits.values())
-        changes = self.checkpoints.changes(self._stored(self.files.tree), now.tree)
+        unseen = self.volatile.union(self.files.skipped, *(edits for _, edits in self.edits))
+        changes = self._changes(self.files.tree, now.tree)
         changes = {path: pair for path, pair in changes.items() if path_key(path) not in unseen}
         diffs = filter(None, (self._diff(path, *pair) for path, pair in changes.items()))
         self._write({path: recorded for path, (recorded, _) in changes.items()})

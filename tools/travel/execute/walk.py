@@ -14,7 +14,6 @@ from reprise.events.kernel import (
     HostCalled,
     HostRead,
     KernelStarted,
-    VariablesSaved,
 )
 from reprise.events.lineage import lineage
 from reprise.events.log import END, Log
@@ -23,8 +22,9 @@ from reprise.events.session import SessionAbandoned, SessionCreated, SessionRewo
 from reprise.events.text import shorten
 from reprise.projections.session import apply, fold
 from reprise.tools.travel.execute.causes import causes
-from reprise.tools.travel.execute.player import Cell, Job, Player
+from reprise.tools.travel.execute.player import Player
 from reprise.tools.travel.execute.stage import Stage
+from reprise.tools.travel.execute.work import Cell, Job, cells_of
 from reprise.tools.travel.replay import Divergence
 
 ACTIVITY = CellStarted | HostAnswered | JobStarted  # after each, something may be writing
@@ -37,31 +37,11 @@ class Rerun:
     notes: list[str] = field(default_factory=list)
 
 
-def _cells(records: list[Record]) -> dict[int, Cell]:
-    """Each cell, with what the log says of it only later."""
-    cells: dict[int, Cell] = {}
-    running: dict[str, Record] = {}
-    for record in records:
-        event, start = record.event, running.get(record.session)
-        if isinstance(event, CellStarted):
-            cells[record.id], running[record.session] = Cell(record.id, event.code), record
-            for other in running.values() if len(running) > 1 else ():
-                cells[other.id].overlapped = True
-        elif isinstance(event, KernelStarted) and start:
-            cells[start.id].kernel_at = record.id
-        elif isinstance(event, CellFinished) and start:
-            cells[start.id].end, cells[start.id].took_s = event, max(0.0, record.time - start.time)
-            del running[record.session]
-        elif isinstance(event, VariablesSaved) and event.cell in cells:
-            cells[event.cell].saved, cells[event.cell].saved_at = event, record.id
-    return cells
-
-
 class Walk:
     def __init__(self, log: Log, records: list[Record], stage: Stage) -> None:
         self.log, self.records, self.stage, self.scratch = log, records, stage, stage.scratch
         notes = [f"file {path} was not captured: {why}" for path, why in self.scratch.files.skipped.items()]
-        self.rerun, self.cells = Rerun(notes=notes + stage.lent.notes), _cells(records)
+        self.rerun, self.cells = Rerun(notes=notes + stage.lent.notes), cells_of(records)
         self.players: dict[str, Player] = {}
         self.last_use = {
             r.session: r.id for r in records if isinstance(r.event, CellFinished | HostAnswered | HostRead)

@@ -15,20 +15,14 @@ def notebook(log: Log, session: str) -> bytes:
     for record in lineage(log, session, types=history.TYPES):
         head = {"id": f"event-{record.id}", "metadata": {}}
         if isinstance(event := record.event, CellStarted):
-            body = {
-                "source": event.code,
-                "execution_count": len(outputs) + 1,
-                "outputs": outputs.setdefault(record.id, []),
-            }
+            outputs[record.id] = []
+            body = {"source": event.code, "execution_count": len(outputs), "outputs": outputs[record.id]}
             cells.append({"cell_type": "code", **head, **body})
         elif isinstance(event, CellFinished):
-            streams = {"stdout": event.output, "stderr": event.note}
-            outputs[event.cell] += [
-                {"output_type": "stream", "name": k, "text": text} for k, text in streams.items() if text
-            ]
-            outputs[event.cell] += [
-                {"output_type": "display_data", "metadata": {}, "data": {i.media_type: i.data}} for i in event.images
-            ]
+            shown, streams = outputs[event.cell], {"stdout": event.output, "stderr": event.note}
+            shown += [{"output_type": "stream", "name": name, "text": text} for name, text in streams.items() if text]
+            for image in event.images:
+                shown.append({"output_type": "display_data", "metadata": {}, "data": {image.media_type: image.data}})
         elif entry := history.entry(record):
             # Indented, so that no HTML or image link in it is rendered.
             text = entry.text.replace("\r", "\n").replace("\n", "\n    ")

@@ -1,78 +1,20 @@
-"""Public long-context benchmarks: where their rows come from, how a row becomes a task, and how it is scored."""
+"""Public long-context benchmarks: how a row becomes a task, and how it is scored."""
 
 import ast
 import datetime
-import importlib
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
-from urllib.parse import parse_qs
 
 import msgspec
 
-from reprise.events.errors import RepriseError, UsageError
+from reprise.events.errors import UsageError
 
-HUB = "hf://"
 CHOICES = ("A", "B", "C", "D")
 COMPARISONS = ("more common", "less common", "same frequency")
 SHORT_CHARS = 20  # OOLONG takes a reply that is shorter than this as it stands
 _ASK = "Answer this question about the text in `context`."
 _OOLONG_SCORERS = {"ANSWER_TYPE.NUMERIC": "oolong-number", "ANSWER_TYPE.DATE": "oolong-date"}
-
-
-def from_extra(module: str, extra: str, where: str = "") -> Any:
-    try:
-        return importlib.import_module(module)
-    except ModuleNotFoundError as error:
-        raise UsageError(f"{error.name} is missing: install 'reprise-agent[{extra}]'{where}") from None
-
-
-def read_rows(source: str) -> Iterator[tuple[int, dict[str, Any]]] | None:
-    """Rows with their numbers, from 1. None means that the source is plain JSON Lines."""
-    if source.startswith(HUB):
-        return _checked(source, _hub(source))
-    try:
-        with open(source, "rb") as file:
-            head = file.read(4096)
-    except OSError as error:
-        raise UsageError(f"cannot read {source}: {error.strerror}") from None
-    if source.endswith(".parquet"):
-        return _checked(source, enumerate(_parquet(source), 1))
-    return _checked(source, enumerate(_array(source), 1)) if re.match(rb"\s*\[\s*[{\]]", head) else None
-
-
-def _checked(source: str, rows: Iterator[tuple[int, dict[str, Any]]]) -> Iterator[tuple[int, dict[str, Any]]]:
-    try:
-        yield from rows
-    except RepriseError:
-        raise
-    except Exception as error:  # the hub's libraries have no common class of errors
-        raise UsageError(f"cannot read {source}: {' '.join(str(error).split()) or repr(error)}") from None
-
-
-def _array(path: str) -> Iterator[dict[str, Any]]:
-    with open(path, "rb") as file:
-        yield from msgspec.json.decode(file.read(), type=list[dict[str, Any]])
-
-
-def _parquet(path: str) -> Iterator[dict[str, Any]]:
-    with from_extra("pyarrow.parquet", "hub").ParquetFile(path) as file:
-        for batch in file.iter_batches(batch_size=8):  # one row may hold millions of tokens
-            yield from batch.to_pylist()
-
-
-def _hub(address: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    """hf://OWNER/NAME?split=S&config=C&COLUMN=VALUE. A column that is named twice may have either value."""
-    name, _, query = address.removeprefix(HUB).partition("?")
-    wanted = parse_qs(query, keep_blank_values=True)
-    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
-        raise UsageError(f"{address} is not a hub address: write {HUB}OWNER/NAME?split=SPLIT")
-    config, split = wanted.pop("config", [None])[-1], wanted.pop("split", ["test"])[-1]
-    for number, row in enumerate(from_extra("datasets", "hub").load_dataset(name, config, split=split), 1):
-        if unknown := wanted.keys() - row.keys():
-            raise UsageError(f"{name} has no column {min(unknown)!r}; it has {', '.join(row)}")
-        if all(str(row[column]) in values for column, values in wanted.items()):
-            yield number, row
 
 
 class Oolong(msgspec.Struct):
