@@ -66,7 +66,7 @@ def furnish(
 
 
 def _copy_history(origin: Path, into: Path, head: str, refs: Mapping[str, str], commits: Iterable[str]) -> list[str]:
-    """Objects are copied by the fork's git, so the origin's config is never read and no file is shared."""
+    """Objects are copied by the fork's git, so none of the origin's config is obeyed and no file is shared."""
     own, found = into / ".git", repository.locate(origin)
     wanted = dict(refs) if REF.fullmatch(head) else {**refs, "HEAD": head}
     if not all(map(REF.fullmatch, refs)) or not all(map(ID.fullmatch, wanted.values())):
@@ -77,6 +77,10 @@ def _copy_history(origin: Path, into: Path, head: str, refs: Mapping[str, str], 
     for name in ("info/exclude", "shallow"):
         if found and (data := disk.read_optional(found[0], name)):
             (own / name).write_bytes(data)
+    config = disk.read_optional(found[0], "config") if found else b""
+    for key in ("user.name", "user.email"):  # without them, nothing could be committed
+        if value := git(own, "config", "--no-includes", "--file=-", key, feed=config, accept=128).strip():
+            git(own, "config", "--", key, os.fsdecode(value))
     # A cell can point the origin's objects at a repository that it may not read. So git sees them without `info`.
     parts = [part for part in (found[0] / "objects").glob("*") if part.name != "info"] if found else []
     paths = (path for part in parts for path in (part.parent, part, *part.glob("*")))

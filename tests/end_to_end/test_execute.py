@@ -71,10 +71,10 @@ def test_ignored_files_empty_folders_and_the_users_commits_are_no_divergence(use
         file.truncate(60_000_000)
     user.git("init", "-q"), user.git("add", "."), user.git("commit", "-qm", "first")
     user.git("branch", "upstream"), user.git("branch", "-qu", "upstream")
-    commit = "git -c user.name=A -c user.email=a@b.c commit -qm agent"
+    user.git("config", "user.name", "Only Here"), user.git("config", "user.email", "a@b.c")
     seen = user.cells(
         "!cat .env logs/old; wc -c big.bin; echo 1 > empty/f; echo 1 >> new.bin; cat new.bin; ls -A; git status",
-        f"!git add empty; {commit}; echo 2 > a; git add a; echo 3 > b",
+        "!git add empty; git commit -qm agent; git log -1 --format=%an; echo 2 > a; git add a; echo 3 > b",
         "!git status --short; git log --format=%T%H%at",
         flags=(*NAMED, "--sandbox", backend),
     )
@@ -185,6 +185,9 @@ def test_recorded_rights_are_not_given_again(user, tmp_path):
         ("==== 3 passed in 9.99s ====", "=== 3 passed in 61.20s (0:01:01) ===", True),
         ("real\t0m0.003s", "real\t0m1.104s", True),
         ("-rw-r--r-- 1 a a 3 Jan  2 08:45 f", "-rw-r--r-- 1 a a 3 Mar 12 09:01 f", True),
+        ("total 8\ndrwxr-xr-x 8 a a 4096 x .git", "total 4\ndrwxr-xr-x  6 a a  80 x .git", True),
+        ("-rw-r--r-- 1 a a 3 Jan  2 08:45 f", "-rw-r--r-- 1 a a 4 Jan  2 08:45 f", False),
+        ("total 8", "total 9", False),
         ("{None, 1}", "{1, None}", True),
         ("3 passed in 0.10s", "4 passed in 0.10s", False),
         ("loss 0.1234", "loss 0.1235", False),
@@ -197,3 +200,11 @@ def test_recorded_rights_are_not_given_again(user, tmp_path):
 )
 def test_what_counts_as_noise(old, new, same):
     assert (Noise([time.time()], "/copy", "/work").diff("output", old, new) == "") == same
+
+
+def test_the_order_of_lines_is_noise_only_in_a_listing_of_folders():
+    noise = Noise([], "/copy", "/work")
+    assert (noise.diff("", "a\nb", "b\na", "!grep -rl x ."), bool(noise.diff("", "a\nb", "b\na", "!cat f"))) == (
+        "",
+        True,
+    )

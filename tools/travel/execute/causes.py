@@ -4,6 +4,8 @@ import os
 import re
 from collections.abc import Iterator
 
+from reprise.tools.travel.execute.noise import LISTING
+
 MAX_PATHS = 5
 # What to look for in the code and in how it differs, and what that suggests.
 SIGNS = {
@@ -11,6 +13,7 @@ SIGNS = {
         "it may draw random numbers that Reprise does not seed"
     ),
     r"\bgit\b": "the copy has no remotes, reflog or changes that you staged, nor a commit that you made during a cell",
+    LISTING.pattern: "the copy's folders list their files in another order",
     r"(?m)^\+.*(?:No such file|FileNotFoundError)": "an ignored or outside file that it read is gone, or was not copied",
     r"(?m)^\+.*(?:Read-only file system|Permission denied)": "ignored folders and --allow-write paths are read-only now",
     r"(?im)^\+.*(?:unreachable|name resolution|resolve host|connection refused)": "there is no network now",

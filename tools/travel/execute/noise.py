@@ -37,11 +37,15 @@ _MASKS = [
             r"(?i)\b((elapsed|took|duration|(run|wall[ _]?)time|time)['\"]?[:= ]{1,3})\d+\.\d+(e-\d+)?",
             r"\1<duration>",
         ),
-        (r"^Your branch (.+\n)+\n", ""),  # from `git status`: the copy has no remotes
+        (r"^Your branch .*\n(and have .*\n)?(  \(use .*\n)?\n?", ""),  # from git: the copy has no remotes
+        (r"(?<=^Dropped refs/stash@).*", "<commit>"),
+        # Of `ls -l`, what depends on the file system and on how the copy was made.
+        (r"^total [\d.]+\w?\n(?=[-dl][-r][-w])|^(d[-rwxsStT]{9}\S?( +\S+){4}|-[-rwxsStT]{9}\S?( +\S+){3}) +", ""),
         (r"\[\d\d:\d\d<[\d:?]+", "[<duration>"),
         (r"^={3,} (.*) ={3,}$", r"=== \1 ==="),  # pytest pads a line that holds a duration to a fixed width
     )
 ]
+LISTING = re.compile(r"\b(find|rg|du|grep +-\w*[rR]\w*) |\b(listdir|scandir|iterdir|walk|[ri]?glob)\(")
 _TIMING = re.compile(r"(time|perf_counter|monotonic)\(\) *- *\w+\)?\s*\Z")
 
 
@@ -74,6 +78,8 @@ class Noise:
         if recorded == replayed:
             return ""
         old, new = (self.mask(text, code).split("\n") for text in (recorded, replayed))
+        if LISTING.search(code) and sorted(old) == sorted(new):  # each folder has an order of its own
+            return ""
         if max(len(old), len(new)) > MAX_DIFF_LINES and old != new:  # difflib takes quadratic time
             start = max(0, shared_length(old, new) - 3)
             old, new = old[start : start + MAX_DIFF_LINES], new[start : start + MAX_DIFF_LINES]
