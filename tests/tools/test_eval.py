@@ -250,9 +250,8 @@ def test_frozen_runs_compare_and_serve_bisect(user):
     assert shown(user("eval", "--out", "old", "--against", "out"))["verdict"].startswith("this run is better")
     command = "reprise eval tasks.jsonl --out trials --jobs 1 --min-score 1"
     assert f"first bad change is {bad}" in user("harness", "bisect", "--good", good, "--run", command).stdout
-    assert (
-        "first bad" not in user("harness", "bisect", "--good", good, "--run", f"{command} --model no:x", code=1).stdout
-    )
+    under_test = {"REPRISE_HARNESS": str(user.folder / "user")}
+    assert "holds no harness" in evaluate(user, "--min-score", 1, env=under_test, code=126).stderr
 
 
 def test_as_refine_check_it_rejects_a_harmful_change_and_charges_the_tree(user):
