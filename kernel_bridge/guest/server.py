@@ -22,6 +22,7 @@ import msgspec
 from reprise.events.values import Snapshot
 from reprise.kernel_bridge.guest import host, shell
 from reprise.kernel_bridge.guest.cells import Cells
+from reprise.kernel_bridge.guest.libraries import Libraries
 from reprise.kernel_bridge.guest.link import Message
 from reprise.kernel_bridge.guest.variables import Variables
 from reprise.kernel_bridge.protocol import FRESH_LINE, HOST, Setup, serialize
@@ -62,6 +63,7 @@ class Server:
         sys.__stdout__, sys.__stderr__ = sys.stdout, sys.stderr  # type: ignore[misc]
         faulthandler.enable(2, all_threads=False)
         random.seed(setup.seed)
+        sys.meta_path.insert(0, Libraries(setup.seed))
         tempfile.tempdir = None
         time.tzset()
         if setup.packages:  # after the standard library, and before what Reprise happens to have

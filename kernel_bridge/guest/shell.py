@@ -3,7 +3,6 @@
 import base64
 import contextlib
 import hashlib
-import importlib.machinery
 import io
 import os
 import re
@@ -14,7 +13,6 @@ import tempfile
 import traceback
 import warnings
 from collections.abc import Callable
-from types import ModuleType
 from typing import IO, Any, cast
 
 import IPython
@@ -161,22 +159,6 @@ class Shell(InteractiveShell):
         raise SystemExit
 
 
-class _InlinePlots:
-    """Picks matplotlib's backend when a cell imports it. MPLBACKEND would also reach, and break, subprocesses."""
-
-    def find_spec(self, name: str, *_: Any) -> importlib.machinery.ModuleSpec | None:
-        spec = importlib.machinery.PathFinder.find_spec(name) if name == "matplotlib" else None
-        if spec and spec.loader:
-            execute = spec.loader.exec_module
-
-            def exec_module(module: ModuleType) -> None:
-                execute(module)
-                module.rcParams["backend"] = "module://matplotlib_inline.backend_inline"
-
-            spec.loader.exec_module = exec_module  # type: ignore[method-assign]
-        return spec
-
-
 def build() -> Shell:
     config = Config()
     config.HistoryManager.enabled = False
@@ -201,5 +183,4 @@ def build() -> Shell:
     for name in "bash", "sh":
         shell.register_magic_function(lambda line, cell: shell.bash(cell, *line.split()), "cell", name)
     warnings.filterwarnings("ignore", "To exit: use")
-    sys.meta_path.insert(0, _InlinePlots())
     return cast(Shell, shell)

@@ -88,6 +88,17 @@ def test_ignored_files_empty_folders_and_the_users_commits_are_no_divergence(use
     assert "likely cause: no checkpoint has the ignored .env," in diverged(user, "s")[1]
 
 
+def test_numpy_is_seeded_and_its_generators_still_differ(user):
+    forked = "if not os.fork(): print(draw()); os._exit(0)\nos.wait(); print(draw())"
+    seen = user.cells(
+        "import os, numpy as np\ndraw = lambda: np.random.default_rng().random()\nprint(np.random.rand(), draw(), draw())",
+        forked,
+        flags=NAMED,
+    )
+    assert len(set(re.findall(r"0\.\d+|\d\.\d+e", "".join(seen)))) == 5
+    assert diverged(user, "s", "--keep-going")[0] == results(user)[1:]
+
+
 def test_differences_in_output_and_files_are_named_in_order(user):
     hidden = "import os; print('a' * 20_000, os.urandom(8).hex(), 'b' * 20_000)"
     user.cells("1", RANDOM, "_ = open('f', 'w').write(os.urandom(8).hex())", "!cat f", hidden, flags=NAMED)

@@ -9,7 +9,7 @@ from reprise.tools.travel.execute.noise import LISTING
 MAX_PATHS = 5
 # What to look for in the code and in how it differs, and what that suggests.
 SIGNS = {
-    r"(?:np|numpy)\.random|default_rng|\b(?:torch|uuid|secrets|urandom|SystemRandom)\b|\$RANDOM|\.sample\(": (
+    r"\b(?:torch|uuid|secrets|urandom|SystemRandom)\b|\$RANDOM": (
         "it may draw random numbers that Reprise does not seed"
     ),
     r"\bgit\b": "the copy has no remotes, reflog or changes that you staged, nor a commit that you made during a cell",
