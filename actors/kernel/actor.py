@@ -130,7 +130,8 @@ class KernelActor:
             if time.time() - self.checked_at > THINKING_S:
                 await self.save_files(SaveFiles(message.cell, within_s=QUICK_CHECK_S))
             place.enter(self)
-            self.working(since=file_clock())
+            if not self.setup.config.rights.read_only or sandbox.backend == "off":  # else every edit is another's
+                self.working(since=file_clock())
             self.cell, self.output, timeout_s = message.cell, "", self.setup.config.cell_timeout_s
             self.calls.begin_cell()
             if self.interrupted == message.cell:

@@ -123,6 +123,17 @@ def test_an_edit_made_while_the_model_thinks_is_the_users(user):
     assert files(user.workspace) == {"f": f"user\n{lines}"}
 
 
+def test_an_edit_made_during_a_read_only_cell_is_the_users(user):
+    wait = "import os, time\nopen(os.environ['TMPDIR'] + '/on', 'w')\nwhile not os.path.exists('f'): time.sleep(0.01)"
+    user.play(steps("1", wait))
+    user("run", "go", "--name", "s", "--read-only", "--detach")
+    until(lambda: list(user.home.folder.glob("trees/*/*/tmp/on")))
+    (user.workspace / "f").write_text("mine")
+    user("wait", "s")
+    user("rewind", "s", "--to", results(user, "s")[0], "--yes")
+    assert files(user.workspace) == {"f": "mine"}
+
+
 def test_edits_beside_a_server_and_files_that_were_ignored_are_kept(user):
     (user.workspace / ".gitignore").write_text(".env\n")
     (user.workspace / ".env").write_text("mine\n")
