@@ -19,12 +19,15 @@ MODULES = {
     "inspect": ("ls", "log", "show"),
     "travel": ("replay", "fork", "rewind", "diff"),
     "storage": ("export", "import", "rename", "rm", "gc"),
-    "setup": ("status", "shutdown", "doctor", "login", "trust", "settings"),
+    "daemon": ("status", "shutdown"),
+    "doctor": ("doctor",),
+    "setup": ("login", "trust", "settings"),
     "demo": ("demo",),
     "acp": ("acp",),
     "eval": ("eval",),
 }
 COMMANDS = {name: module for module, names in MODULES.items() for name in names}
+FLAG_WORDS = ("--help", "--version", "--resume", "--continue")  # which people also try as commands
 
 
 class Commands(click.Group):
@@ -34,10 +37,8 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command = getattr(
-            importlib.import_module(f"reprise.tools.commands.{COMMANDS[cmd_name]}"),
-            cmd_name + "_" * (cmd_name in ("import", "eval")),
-        )
+        module = importlib.import_module(f"reprise.tools.commands.{COMMANDS[cmd_name]}")
+        command = getattr(module, cmd_name + "_" * (cmd_name in ("import", "eval")))
         assert isinstance(command, click.Command)
         if ctx.resilient_parsing:
             importlib.import_module("reprise.tools.commands.ui").complete_sessions(command)
@@ -52,7 +53,7 @@ class Commands(click.Group):
         if not word.startswith("-") and len(word.split()) == 1 and not ctx.resilient_parsing:
             import difflib
 
-            for close in difflib.get_close_matches(word.lower(), [*COMMANDS, "--help", "--version"], 1, 0.6):
+            for close in difflib.get_close_matches(word.lower(), [*COMMANDS, *FLAG_WORDS], 1, 0.6):
                 raise click.UsageError(f"there is no command {word!r}. Did you mean `reprise {close}`?", ctx)
         return super().parse_args(ctx, ["chat", *args])
 
@@ -79,6 +80,8 @@ def _run() -> int:
         message, code = f"cannot read the log: {error}. It was left as it is; `reprise doctor` checks it", 1
     except OSError as error:
         message, code = f"{error.strerror or error}" + f": {error.filename}" * bool(error.filename), 1
+    except UnicodeEncodeError as error:
+        message, code = f"{error.object[:80]!a} is not {error.encoding} text: check the arguments and the locale", 2
     except Exception as error:
         if os.environ.get("REPRISE_DEBUG"):
             raise

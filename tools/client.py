@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import re
 import signal
 import sys
 import time
@@ -11,9 +12,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import msgspec
+from msgspec.structs import replace
 
 from reprise.events.errors import RepriseError
 from reprise.events.home import Home
+from reprise.events.index import Row
 from reprise.events.log import Log
 from reprise.events.messages import NO_TOKEN, Card, Message, Reply, Tell, Watch
 from reprise.events.session import ALIVE, StopRequested
@@ -27,17 +30,7 @@ ANSWER_S = 120.0
 POLL_MS = 100
 MAX_DIAGNOSTICS_BYTES = 1_000_000
 # The daemon needs these to run. Keys and all else come with each session.
-_INHERITED = (
-    "PATH",
-    "HOME",
-    "LANG",
-    "LC_ALL",
-    "TMPDIR",
-    "PYTHONHOME",
-    "PYTHONPATH",
-    "LD_LIBRARY_PATH",
-    "DYLD_LIBRARY_PATH",
-)
+_INHERITED = re.compile("PATH|HOME|LANG|LC_ALL|TMPDIR|PYTHON(HOME|PATH)|(DY)?LD_LIBRARY_PATH")
 
 
 class DaemonGone(RepriseError):
@@ -97,6 +90,16 @@ class Client:
             return None
         return card if self.held() else None
 
+    def listing(self, where: str = "1", *values: object) -> list[Row]:
+        """Sessions as they stand: one that the log has at work is suspended while no daemon runs."""
+        rows, served = self.log.sessions(where, *values), self.held()
+        return [replace(row, status="suspended") if row.status in ALIVE and not served else row for row in rows]
+
+    def refresh(self) -> None:
+        """Once a daemon runs there is a real log to read."""
+        if "log" in vars(self) and self.log.stand_in:
+            del self.log
+
     def start(self) -> int | None:
         """Start a daemon unless one is there, and return at once, with the keeper's pid if it is new."""
         import subprocess
@@ -109,21 +112,15 @@ class Client:
             self.home.card.unlink(missing_ok=True)
             notes = self.home.diagnostics
             large = notes.exists() and notes.stat().st_size > MAX_DIAGNOSTICS_BYTES
+            tuned = msgspec.json.encode(tuning(self.home))
             with open(notes, "w" if large else "a") as diagnostics:
                 self._keeper = subprocess.Popen(
-                    [
-                        sys.executable,
-                        "-P",
-                        "-m",
-                        "reprise.actors.keeper",
-                        self.home.folder,
-                        msgspec.json.encode(tuning(self.home)),
-                    ],
+                    [sys.executable, "-P", "-m", "reprise.actors.keeper", self.home.folder, tuned],
                     stdin=subprocess.DEVNULL,
                     stdout=diagnostics,
                     stderr=diagnostics,
                     cwd="/",
-                    env={name: os.environ[name] for name in _INHERITED if name in os.environ},
+                    env={name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)},
                     pass_fds=[lock],
                     start_new_session=True,
                 )
@@ -138,8 +135,7 @@ class Client:
         while time.monotonic() < deadline:
             if card := self.card():
                 if card.version == VERSION:
-                    if "log" in vars(self) and self.log.stand_in:
-                        del self.log
+                    self.refresh()
                     return card
                 self._retire(card)
             elif started and self._keeper.poll() is not None:

@@ -1,6 +1,7 @@
-"""Taking a file, a folder or piped input into a tree's store, as the kernel's `context`."""
+"""Taking a file, a folder, piped input or a Python value into a tree's store, as the kernel's `context`."""
 
 import io
+import json
 import os
 import subprocess
 from collections.abc import Iterator
@@ -36,9 +37,7 @@ def from_stream(name: object, stream: BinaryIO, store: Store) -> Context:
     try:
         digest = store.put(chunks())
     except UnicodeDecodeError:
-        raise UsageError(
-            f"{name} is not UTF-8 text: convert it, or leave it in the workspace for the agent to open"
-        ) from None
+        raise UsageError(f"{name} is not UTF-8 text: convert it, or leave it for the agent to open") from None
     return Context(digest, "text", describe_text(head, chars, lines))
 
 
@@ -51,6 +50,20 @@ def from_path(path: Path, store: Store) -> Context:
             return from_stream(path, file, store)
     except OSError as error:
         raise UsageError(f"cannot read {error.filename}: {error.strerror}") from None
+
+
+def from_value(value: object, store: Store) -> Context | None:
+    if value is None:
+        return None
+    if isinstance(value, os.PathLike):
+        return from_path(Path(value), store)
+    if isinstance(value, str):
+        return from_stream("context", io.BytesIO(encodable(value).encode()), store)
+    try:
+        data = json.dumps(value, allow_nan=False).encode()  # unlike msgspec, it refuses NaN and bytes
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"context must be a str, a Path or JSON data: {error}") from None
+    return Context(store.put([data]), "json", describe(json.loads(data)))
 
 
 def _from_folder(folder: Path, store: Store) -> Context:

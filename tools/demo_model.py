@@ -11,14 +11,10 @@ TEST = "!{sys.executable} -m unittest 2>&1 | tail -n 12"
 def reply(request: Request) -> Reply:
     seen = request.last_text
     if request.purpose == "review":
-        supported = "unittest" in seen.partition('"evidence"')[2]
-        return say(
-            json.dumps({"verdict": "accept" if supported else "reject", "reason": "scripted: checked the evidence"})
-        )
+        verdict = "accept" if "unittest" in seen.partition('"evidence"')[2] else "reject"
+        return say(json.dumps({"verdict": verdict, "reason": "scripted: checked the evidence"}))
     if learned := re.search(r"created memory .*?(\d+) tests", seen, re.DOTALL):
-        return say(
-            f"median() took the upper middle of an even-length list. It now averages the two. {learned[1]} tests pass."
-        )
+        return say(f"median() took the upper of two middle values. It now averages them. {learned[1]} tests pass.")
     if request.step == 0:
         return cell(f"import sys\n{TEST}")
     if failed := re.search(r"AssertionError: (.+)", seen):

@@ -116,8 +116,7 @@ class Embedded(Client):
         self.failure, self._thread = None, threading.Thread(target=main, name="reprise", daemon=True)
         self._thread.start()
         self._result(ready)
-        if "log" in vars(self) and self.log.stand_in:
-            del self.log
+        self.refresh()
 
     async def _serve(self, ready: "Future[None]") -> None:
         context = zmq.Context()

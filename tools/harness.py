@@ -1,5 +1,6 @@
 """One project's H, for commands, the UI and the Python API. It reads the log, and changes H through the refiner."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -13,8 +14,10 @@ from reprise.events.harness import STREAM, Edit, HarnessChanged, HarnessJudged, 
 from reprise.events.harness_folder import read_folder, write_folder
 from reprise.events.messages import Amend
 from reprise.events.text import encodable
+from reprise.projections import briefing
 from reprise.projections.harness import NOW, USER, Change, Entry, Harness, Key, Step, Viewpoint
 from reprise.tools.client import Client
+from reprise.tools.progress import describe
 from reprise.tools.project import Project
 
 Outcome = dict[str, Any]  # the change's id, status and report
@@ -46,12 +49,9 @@ class ProjectHarness:
             return NOW
         if event > self.client.log.last_id():
             raise UsageError(f"there is no event {event}")
-        verdicts = self.client.log.select(
-            "session = ? and id > ? and json_extract(data, '$.change') = ?", STREAM, event, event, types=[HarnessJudged]
-        )
-        return next(
-            (r.id for r in verdicts if isinstance(r.event, HarnessJudged) and r.event.status == "accepted"), event
-        )
+        accepts = "json_extract(data, '$.change') = ?2 and json_extract(data, '$.status') = 'accepted'"
+        later = self.client.log.select(f"session = ?1 and id > ?2 and {accepts}", STREAM, event, types=[HarnessJudged])
+        return next((record.id for record in later), event)
 
     def entries(self, at: int | None = None, name: str | None = None) -> list[Entry]:
         moment, harness = self.moment(at), self._about(name) if name else self.harness
@@ -89,6 +89,12 @@ class ProjectHarness:
             raise UsageError(f"{edit.kind} {edit.name!r} already exists: use `reprise harness edit`")
         return self.change(f"add {edit.kind} {edit.name}", [edit])
 
+    def edit(self, entry: Entry, **changes: Any) -> Outcome:
+        """A `content` of None removes it."""
+        new = replace(old := entry.as_edit(), **changes)
+        edits = [new] if new.scope == old.scope else [replace(old, content=None), replace(new, base=0)]
+        return self.change(f"{'remove' if new.content is None else 'edit'} {old.kind} {old.name}", edits)
+
     def judge(self, event: int, accept: bool, reason: str = "") -> Outcome:
         status: Literal["accepted", "rejected"] = "accepted" if accept else "rejected"
         return self._amend(HarnessJudged(self.change_at(event).id, status, reason or f"{status} by the user", "user"))
@@ -113,16 +119,23 @@ class ProjectHarness:
         changes.sort(key=lambda change: -change.settled)
         return [(change, step) for change in changes for step in self.harness.steps(change) if step.key == key]
 
+    def account(self, change: Change, steps: list[Step]) -> str:
+        """Who made a change, its diff, and its evidence."""
+        log = self.client.log
+        author = change.source + (f" of {row.name}" if (row := log.session(change.session)) else "")
+        head = f"change {change.id} by {author}, {change.status}: {change.summary}"
+        parts = [head + f" ({change.reason})" * bool(change.reason), briefing.diff(steps)]
+        for record in map(log.get, sorted({id for step in steps for id in step.evidence})):
+            parts += [f"evidence {record.id} ({record.event.tag()}):", describe(record, None)]
+        return "\n".join(parts)
+
     def bisect(self, good: int, bad: int | None, passes: Callable[[int], bool]) -> Change:
         first, last = self.moment(good), self.moment(bad)
         changes = [c for c in self.harness.history(self.id) if c.status == "accepted" and first < c.settled <= last]
         changes.sort(key=lambda change: change.settled)
         if not changes:
             raise UsageError(f"H has not changed since event {good}")
-        low, high = 0, len(changes) - 1
-        while low < high:
-            middle = (low + high) // 2
-            low, high = (middle + 1, high) if passes(changes[middle].settled) else (low, middle)
+        low = bisect_left(changes[:-1], True, key=lambda change: not passes(change.settled))
         # The two ends were taken on trust. Only one that the answer rests on needs a run.
         if low == len(changes) - 1 and passes(changes[low].settled):
             raise RepriseError("the command passes with every change, so none of them is to blame")
@@ -153,8 +166,5 @@ class ProjectHarness:
 
 
 def _same(entry: Entry, edit: Edit) -> bool:
-    return (entry.content.strip(), entry.description, entry.pinned) == (
-        (edit.content or "").strip(),
-        edit.description,
-        edit.pinned,
-    )
+    described_alike = (entry.description, entry.pinned) == (edit.description, edit.pinned)
+    return described_alike and entry.content.strip() == (edit.content or "").strip()

@@ -10,7 +10,10 @@ import msgspec
 
 from reprise.events.blobs import map_strings
 from reprise.events.errors import UsageError
+from reprise.events.log import Log
 from reprise.events.mcp import Server
+from reprise.events.text import read_text
+from reprise.tools.project import Project
 
 
 def parse_file(content: str, path: Path) -> dict[str, Any]:
@@ -41,3 +44,12 @@ def servers(described: Mapping[str, Any], warn: Callable[[str], None], expand: b
         except (msgspec.ValidationError, UsageError) as error:
             warn(f"leaving out the MCP server {name!r}: {error}")
     return found
+
+
+def trusted_servers(project: Project, log: Log, warn: Callable[[str], None]) -> dict[str, Server]:
+    if not (content := project.mcp.exists() and read_text(project.mcp)):
+        return {}
+    if not project.trusts(content, log):
+        warn(f"ignoring {project.mcp} until you run `reprise trust`")
+        return {}
+    return servers(parse_file(content, project.mcp), warn, expand=True)

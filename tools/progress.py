@@ -2,30 +2,11 @@
 
 from collections.abc import Iterable
 
-from reprise.events.autonomy import JobFinished, JobStarted, TimerFired
+from reprise.events import autonomy, kernel, learning, model, session
 from reprise.events.index import Row
-from reprise.events.kernel import CellFinished, CellSkipped, CellStarted, FilesSaved, McpCallStarted
-from reprise.events.learning import BriefingReceived, ChangeReported, ErrandFinished
 from reprise.events.log import Log
 from reprise.events.mcp import ENVIRONMENT
-from reprise.events.model import ModelFailed, ModelReplied, RetryScheduled
 from reprise.events.record import Record
-from reprise.events.session import (
-    BranchStarted,
-    ChildAnswered,
-    ChildSpawned,
-    CompactionFailed,
-    CompactionStarted,
-    ConfigChanged,
-    ContextOpened,
-    MessageReceived,
-    SessionCreated,
-    SessionResumed,
-    SessionSetAside,
-    SessionSuspended,
-    TextAppended,
-    TurnEnded,
-)
 from reprise.events.text import clean
 from reprise.events.units import format_duration
 
@@ -39,83 +20,79 @@ def excerpt(text: str, most: int | None, prefix: str = "") -> str:
     return "\n".join(prefix + (line if not most or len(line) <= WIDTH else line[: WIDTH - 3] + "...") for line in lines)
 
 
+def remarks(cell: kernel.CellFinished) -> list[str]:
+    """What there is to say of a cell besides its output."""
+    return [f"[{text}]" for text in (f"{len(cell.images)} image(s)" * bool(cell.images), cell.note) if text]
+
+
 def describe(record: Record, most: int | None = 8) -> str:
     """What a person wants to know of an event, in at most about `most` lines a part, or "" for bookkeeping."""
     match event := record.event:
-        case SessionCreated(parent=None):
+        case session.SessionCreated(parent=None):
             scripted = " (scripted, not a real model)" * bool(event.config.script)
             off = "; the sandbox is OFF" * (event.config.rights.sandbox == "off")
             context = f"\n{excerpt(event.context.preview, 2 if most else None)}" if event.context else ""
             return clean(f"session {event.name} on {event.config.model}{scripted}{off}{context}")
-        case MessageReceived() if event.sender != "parent" or not most:
+        case session.MessageReceived() if event.sender != "parent" or not most:
             return excerpt(f"{event.name or event.sender}: {event.text}", most)
-        case ModelReplied(purpose="turn") if event.stop == "tool_use" and event.text:
+        case model.ModelReplied(purpose="turn") if event.stop == "tool_use" and event.text:
             return excerpt(event.text, most)
-        case CellStarted():
+        case kernel.CellStarted():
             return excerpt(event.code, most, ">>> ")
-        case CellFinished():
+        case kernel.CellFinished():
             output = [excerpt(event.output, most, "    ")] * bool(event.output.strip())
-            images = [f"    [{len(event.images)} image(s)]"] * bool(event.images)
-            return "\n".join(output + images + [clean(f"    [{event.note}]")] * bool(event.note))
-        case CellSkipped():
+            return "\n".join(output + [clean(f"    {remark}") for remark in remarks(event)])
+        case kernel.CellSkipped():
             return clean(f"    [{event.reason}]")
-        case ModelFailed() if event.kind not in ("cancelled", "fatal"):
+        case model.ModelFailed() if event.kind not in ("cancelled", "fatal"):
             return clean(event.message)
-        case RetryScheduled():
+        case model.RetryScheduled() if event.at == record.time:
+            return "sending it again"
+        case model.RetryScheduled():
             wait_s = event.at - record.time
-            return (
-                f"{'parked: ' * (wait_s > 60)}retry {event.attempt} in {format_duration(wait_s)}"
-                if wait_s
-                else "sending it again"
-            )
-        case ChildSpawned():
+            return f"{'parked: ' * (wait_s > 60)}retry {event.attempt} in {format_duration(wait_s)}"
+        case session.ChildSpawned():
             return excerpt(f"started {event.name}: {event.task}", most and 2)
-        case ChildAnswered():
-            return excerpt(
-                f"{event.name} {'answered' if event.status == 'done' else event.status}: {event.text}", most and 2
-            )
-        case ChangeReported() | ErrandFinished() if event.report:
+        case session.ChildAnswered():
+            verb = "answered" if event.status == "done" else event.status
+            return excerpt(f"{event.name} {verb}: {event.text}", most and 2)
+        case learning.ChangeReported() | learning.ErrandFinished() if event.report:
             return excerpt(event.report, most and 24)
-        case FilesSaved() if event.error or event.skipped:
+        case kernel.FilesSaved() if event.error or event.skipped:
             skipped = "".join(f"\n  {path}: {why}" for path, why in (event.skipped or {}).items())
             return excerpt(f"not in the checkpoint, so a rewind will not restore it: {event.error}{skipped}", most)
-        case BranchStarted():
+        case session.BranchStarted():
             return excerpt(event.notice, most)
-        case JobStarted():
+        case autonomy.JobStarted():
             return excerpt(f"{'gate' if event.gate else f'job {record.id}'}: {event.command}", most and 2)
-        case JobFinished():
-            how = (
-                "not run again: no file has changed"
-                if event.unchanged
-                else "ended"
-                if event.code is None
-                else f"exit {event.code}"
-            )
+        case autonomy.JobFinished():
+            how = "ended" if event.code is None else f"exit {event.code}"
+            how = "not run again: no file has changed" if event.unchanged else how
             return excerpt(f"{how} (job {event.job})\n{event.output}", most, "    ")
-        case TimerFired():
+        case autonomy.TimerFired():
             return excerpt(event.text, most)
-        case TextAppended(nudge="goal" | "repeat" | "cut" | "empty" | "schema"):
+        case session.TextAppended(nudge="goal" | "repeat" | "cut" | "empty" | "schema"):
             return excerpt(event.text.removeprefix("<notice>").removesuffix("</notice>"), most)
-        case BriefingReceived() if event.skipped:
+        case learning.BriefingReceived() if event.skipped:
             return clean("\n".join(event.skipped))
-        case McpCallStarted() if event.call.tool:
+        case kernel.McpCallStarted() if event.call.tool:
             owner = "env" if event.call.server == ENVIRONMENT else f"mcp.{event.call.server}"
             return clean(f"    [{owner}.{event.call.tool}]")
-        case CompactionStarted():
+        case session.CompactionStarted():
             return "compacting the conversation"
-        case CompactionFailed():
+        case session.CompactionFailed():
             return clean(f"could not compact: {event.reason}")
-        case ContextOpened():
+        case session.ContextOpened():
             return "compacted" if most else excerpt(f"compacted:\n{event.text}", most)
-        case ConfigChanged() if not most:
+        case session.ConfigChanged() if not most:
             return "the settings changed"
-        case SessionResumed():
+        case session.SessionResumed():
             return "carrying on after a restart"
-        case SessionSuspended():
+        case session.SessionSuspended():
             return "suspended, because the daemon stopped"
-        case SessionSetAside():
+        case session.SessionSetAside():
             return clean(event.reason)
-        case TurnEnded() if not most:
+        case session.TurnEnded() if not most:
             return excerpt(f"{event.status}: {event.text}", most)
     return ""
 
@@ -139,7 +116,5 @@ def spend(rows: Iterable[Row]) -> str:
     rows = list(rows)
     steps, tokens, cost = (sum(getattr(row, name) for row in rows) for name in ("steps", "tokens", "cost"))
     agents = f"{len(rows)} agents, " * (len(rows) > 1)
-    return (
-        f"{agents}{steps:,} step{'s' * (steps != 1)}, {tokens:,} tokens"
-        + f", ${cost:.{2 if cost >= 0.1 else 4}f}" * bool(cost)
-    )
+    dollars = f", ${cost:.{2 if cost >= 0.1 else 4}f}" * bool(cost)
+    return f"{agents}{steps:,} step{'s' * (steps != 1)}, {tokens:,} tokens{dollars}"

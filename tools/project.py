@@ -4,9 +4,8 @@ import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from reprise.events import home as home_events
 from reprise.events.errors import UsageError
-from reprise.events.home import Home, ProjectTrusted
+from reprise.events.home import STREAM, Home, ProjectTrusted
 from reprise.events.log import Log
 from reprise.events.text import read_text
 from reprise.tools import settings
@@ -28,9 +27,8 @@ class Project:
         if workspace in refused or refused[0].is_relative_to(workspace):
             raise UsageError(f"{workspace} is too wide to be a workspace: change to a project's folder first")
         main = str(_main_checkout(workspace))
-        known = log.db.execute(
-            "select project from sessions where workspace = ? order by first desc limit 1", (main,)
-        ).fetchone()
+        latest = "select project from sessions where workspace = ? order by first desc limit 1"
+        known = log.db.execute(latest, (main,)).fetchone()
         return cls(known[0] if known else hashlib.sha256(main.encode(errors="replace")).hexdigest()[:12], workspace)
 
     @property
@@ -45,9 +43,7 @@ class Project:
         return ProjectTrusted(self.id, hashlib.sha256(content.encode()).hexdigest())
 
     def trusts(self, content: str, log: Log) -> bool:
-        return any(
-            record.event == self.trust(content) for record in log.stream(home_events.STREAM, types=[ProjectTrusted])
-        )
+        return self.trust(content) in (record.event for record in log.stream(STREAM, types=[ProjectTrusted]))
 
     def settings(self, home: Home, log: Log) -> tuple[Values, Values]:
         """The settings that count here, and those of the project's file that wait for `reprise trust`."""
@@ -56,9 +52,20 @@ class Project:
             return values, {}
         content = read_text(self.config)
         own = settings.from_toml(content, self.config, self.workspace)
+        if stray := sorted(own.keys() & settings.DAEMON_DEFAULTS.keys()):
+            raise UsageError(f"{self.config}: {stray[0]} holds for all projects, so move it to {home.config}")
         held = {name: value for name, value in own.items() if settings.SETTINGS[name].widens(values[name], value)}
         held = {} if self.trusts(content, log) else held
-        return values | {k: settings.merged(values[k], value) for k, value in own.items() if k not in held}, held
+        return settings.layered(values, {name: value for name, value in own.items() if name not in held}), held
+
+
+def settings_here(home: Home, log: Log) -> tuple[Values, Values]:
+    """As `Project.settings`, for the working folder, which may be too wide to be in a project."""
+    try:
+        project = Project.at(Path.cwd(), log)
+    except UsageError:
+        return settings.home_settings(home), {}
+    return project.settings(home, log)
 
 
 def _main_checkout(workspace: Path) -> Path:

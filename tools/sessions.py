@@ -1,5 +1,7 @@
 """Starting, steering and following sessions. Commands, the UI and the Python API all go through here."""
 
+import contextlib
+import itertools
 import os
 import re
 import time
@@ -12,7 +14,6 @@ import msgspec
 from msgspec.structs import replace
 
 from reprise.actors.prompt import SYSTEM, TOOL
-from reprise.events import mcp
 from reprise.events.autonomy import GoalSet, Timer, TimerRequested, TimerSet
 from reprise.events.base import Event
 from reprise.events.config import Config, Context, Refining, Schema
@@ -22,7 +23,7 @@ from reprise.events.index import Row
 from reprise.events.kernel import UserCellRequested
 from reprise.events.lineage import lineage
 from reprise.events.log import Log
-from reprise.events.mcp import Server
+from reprise.events.mcp import ENVIRONMENT, VARIABLE, Server
 from reprise.events.messages import Live, Note, Tell, WantLive, Watch
 from reprise.events.model import Usage
 from reprise.events.record import Record
@@ -39,18 +40,18 @@ from reprise.events.session import (
     TurnEnded,
 )
 from reprise.events.store import Store
-from reprise.events.text import encodable, read_text
+from reprise.events.text import encodable
 from reprise.events.values import Rights
 from reprise.events.version import VERSION
+from reprise.tools import mcp
 from reprise.tools.client import Client, DaemonGone
 from reprise.tools.project import Project
-from reprise.tools.settings import Values, configure, connected
+from reprise.tools.settings import Values, configure, connected, layered
 
 if TYPE_CHECKING:
     from reprise.projections.autonomy import Goal
 
 MAX_PROMPT_CHARS = 2_000_000
-EXIT_CODES = {"done": 0, "failed": 1, "stopped": 1, "blocked": 1, "limit": 3}
 
 
 @dataclass
@@ -66,42 +67,36 @@ class Order:
     timers: tuple[Timer, ...] = ()
     mcp: dict[str, dict[str, Any]] = field(default_factory=dict)  # more servers, as in `.mcp.json`
     environment: bool = False  # an eval attaches one, for the kernel's `env` to call
-    detached: bool = False
+    detached: bool | None = None  # it waits out a long rate limit; None leaves a resumed session as it is
     hidden: tuple[str, ...] = ()  # real paths to keep from cells
     harness: Path | None = None  # an exported H to use, frozen
     warn: Callable[[str], None] = lambda warning: None
 
 
+def stored_keys(home: Home) -> dict[str, str]:
+    try:
+        return msgspec.json.decode(home.keys.read_bytes(), type=dict[str, str]) if home.keys.exists() else {}
+    except msgspec.DecodeError as error:
+        raise UsageError(f"{home.keys} is damaged ({error}): delete it, and run `reprise login`") from None
+
+
 def environment(home: Home) -> dict[str, str]:
     """This command's environment, over the keys from `reprise login`."""
-    keys = msgspec.json.decode(home.keys.read_bytes(), type=dict[str, str]) if home.keys.exists() else {}
+    keys = stored_keys(home)
     return keys | {encodable(k): encodable(v) for k, v in os.environ.items() if v or k not in keys}
 
 
 def tell(
-    client: Client, session: str, *events: Event, adopt: bool = False, servers: dict[str, Server] | None = None
+    client: Client, session: str, *inputs: Event, adopt: bool = False, servers: dict[str, Server] | None = None
 ) -> None:
     if servers is None and (row := client.log.session(session)) and row.workspace:
-        servers = mcp_servers(client, Project(row.project, Path(row.workspace)), Order())
-    environ = environment(client.home) | ({mcp.VARIABLE: msgspec.json.encode(servers).decode()} if servers else {})
-    client.ask(Tell(session, list(events), environ, adopt))
+        servers = _servers(client, Project(row.project, Path(row.workspace)), Order())
+    environ = environment(client.home) | ({VARIABLE: msgspec.json.encode(servers).decode()} if servers else {})
+    client.ask(Tell(session, list(inputs), environ, adopt))
 
 
-def mcp_servers(client: Client, project: Project, order: Order) -> dict[str, Server]:
-    if not (order.mcp or project.mcp.exists()):
-        return {}
-    from reprise.tools.mcp import parse_file, servers
-
-    content = read_text(project.mcp) if project.mcp.exists() else ""
-    if content and not project.trusts(content, client.log):
-        order.warn(f"ignoring {project.mcp} until you run `reprise trust`")
-        content = ""
-    own = servers(parse_file(content, project.mcp), order.warn, expand=True) if content else {}
-    return own | servers(order.mcp, order.warn, expand=False)
-
-
-def _callable(servers: Iterable[str], environment: bool) -> tuple[str, ...]:
-    return (*servers, mcp.ENVIRONMENT) if environment else tuple(servers)
+def _servers(client: Client, project: Project, order: Order) -> dict[str, Server]:
+    return mcp.trusted_servers(project, client.log, order.warn) | mcp.servers(order.mcp, order.warn, expand=False)
 
 
 def prompt(text: str, follow_up: bool = False) -> MessageReceived:
@@ -152,44 +147,35 @@ def _name_for(log: Log, text: str, id: str) -> str:
     return f"{stem}-{id[:4]}" if not log.sessions("name = ?", f"{stem}-{id[:4]}") else f"{stem}-{id}"
 
 
-def _install(home: Home, config: Config, order: Order) -> None:
-    """Here and not in the daemon, so that it can take its time and Ctrl-C ends it."""
+def _equipped(home: Home, config: Config, order: Order, servers: Iterable[str]) -> Config:
+    """Packages are installed here and not in the daemon, so that it can take its time and Ctrl-C ends it."""
+    if unset := [name for name in config.rights.env if name not in os.environ]:
+        order.warn(f"{', '.join(unset)}: not set here, so cells will not have it either")
     if config.rights.packages:
         from reprise.kernel_bridge.packages import install
 
         install(home, config.rights.packages, environment(home), order.warn)
+    attached = [ENVIRONMENT] * (order.environment or ENVIRONMENT in config.rights.mcp)
+    return replace(config, rights=replace(config.rights, mcp=(*servers, *attached)))
 
 
 def start(client: Client, folder: Path, order: Order) -> str:
-    id, first = os.urandom(6).hex(), _asked(order)
-    log = client.log
+    id, first, home, log = os.urandom(6).hex(), _asked(order), client.home, client.log
     project = Project.at(folder, log)
     name = check_name(log, order.name) if order.name else _name_for(log, order.prompt or "", id)
-    values, held = project.settings(client.home, log)
-    if held := {name: value for name, value in held.items() if name not in order.flags}:
-        order.warn(f"ignoring {', '.join(held)} in {project.config} until you run `reprise trust`")
-    if "model" in order.flags:
-        values.pop("model")
-    config = Config(
-        "", Rights(str(project.workspace)), str(folder.resolve()), schema=order.schema, detached=order.detached
-    )
-    config = connected(configure(configure(config, values), order.flags), environment(client.home))
-    servers = mcp_servers(client, project, order)
-    config = replace(
-        config, rights=replace(config.rights, hidden=order.hidden, mcp=_callable(servers, order.environment))
-    )
-    if unset := [name for name in config.rights.env if name not in os.environ]:
-        order.warn(f"{', '.join(unset)}: not set here, so cells will not have it either")
-    client.home.create()
+    values, held = project.settings(home, log)
+    if ignored := [key for key in held if key not in order.flags]:
+        order.warn(f"ignoring {', '.join(ignored)} in {project.config} until you run `reprise trust`")
+    rights, servers = Rights(str(project.workspace), hidden=order.hidden), _servers(client, project, order)
+    config = Config("", rights, str(folder.resolve()), schema=order.schema, detached=bool(order.detached))
+    config = connected(configure(config, layered(values, order.flags)), environment(home))
+    home.create()
+    config, store = _equipped(home, config, order, servers), home.store(id)
     if frozen := order.harness or os.environ.get("REPRISE_HARNESS"):
         from reprise.events.harness_folder import read_folder
 
-        config = replace(
-            config, frozen_harness=client.home.store(id).put([msgspec.json.encode(read_folder(Path(frozen)))])
-        )
-    _install(client.home, config, order)
-    context = order.context(client.home.store(id))
-    created = SessionCreated(name, project.id, id, config, SYSTEM, TOOL, VERSION, context=context)
+        config = replace(config, frozen_harness=store.put([msgspec.json.encode(read_folder(Path(frozen)))]))
+    created = SessionCreated(name, project.id, id, config, SYSTEM, TOOL, VERSION, context=order.context(store))
     tell(client, id, created, *first, adopt=True, servers=servers)
     return id
 
@@ -207,25 +193,42 @@ def with_present_gate(client: Client, config: Config) -> Config:
     return connected(configure(replace(config, refine=Refining(), endpoints={}), present), environment(client.home))
 
 
-def resume(client: Client, row: Row, order: Order) -> None:
+def resume(client: Client, row: Row, order: Order, go_on: bool = True) -> None:
+    """With no prompt, a halted turn goes on only if `go_on`."""
     if row.parent and (order.flags or order.schema):
         raise UsageError(f"{row.name} is a sub-agent, so its limits and rights come from its root: resume {row.tree}")
-    old = config_of(client.log, row.id)
-    new = replace(configure(old, order.flags), detached=order.detached, schema=order.schema or old.schema)
-    if not Path(new.cwd).is_dir():
-        raise UsageError(f"the session's folder {new.cwd} is gone")
-    servers = mcp_servers(client, Project(row.project, Path(row.workspace)), order)
-    names = _callable(servers, mcp.ENVIRONMENT in old.rights.mcp)
-    new = replace(with_present_gate(client, new), rights=replace(new.rights, mcp=names))
-    _install(client.home, new, order)
-    events: list[Event] = [ConfigChanged(new)] if new != old and not row.parent else []
+    asked, old = _asked(order), config_of(client.log, row.id)
+    if not Path(old.cwd).is_dir():
+        raise UsageError(f"the session's folder {old.cwd} is gone")
+    detached = old.detached if order.detached is None else order.detached
+    new = replace(configure(old, order.flags), detached=detached, schema=order.schema or old.schema)
+    servers = _servers(client, Project(row.project, Path(row.workspace)), order)
+    new = _equipped(client.home, with_present_gate(client, new), order, servers)
+    changes: list[Event] = [ConfigChanged(new)] if new != old and not row.parent else []
     if context := order.context(client.home.store(row.tree)):
-        events.append(ContextReplaced(context))
-    events += _asked(order)
+        changes.append(ContextReplaced(context))
     halted = not row.busy and row.status != "suspended" and outcome(client.log, row.id).status != "done"
-    if order.prompt is None and (halted or (row.status == "idle" and client.log.last(row.id, BranchStarted))):
-        events.append(ContinueRequested())
-    tell(client, row.id, *events, adopt=True, servers=servers)
+    branched = row.status == "idle" and client.log.last(row.id, BranchStarted)
+    if go_on and order.prompt is None and (halted or branched):
+        asked.append(ContinueRequested())
+    tell(client, row.id, *changes, *asked, adopt=True, servers=servers)
+
+
+def begin(client: Client, folder: Path, session: str | None, order: Order, go_on: bool = True) -> Row:
+    """Resume that session, or with none start one in `folder`."""
+    if not session:
+        id = start(client, folder, order)
+        return client.log.find(id)
+    if order.name:
+        raise UsageError("a name is for a new session, and this one is resumed: `reprise rename` changes its name")
+    resume(client, row := client.log.find(session), order, go_on)
+    return row
+
+
+def wake(client: Client, row: Row) -> None:
+    """Before a wait: what a shutdown left unfinished goes on."""
+    if row.status in ("suspended", "scheduled") or not client.log.quiet(row.tree):
+        tell(client, row.id)
 
 
 def latest(log: Log, folder: Path) -> Row:
@@ -256,6 +259,17 @@ def halt(client: Client, row: Row) -> None:
             return
 
 
+@contextlib.contextmanager
+def halted_on_error(client: Client, row: Row) -> Iterator[None]:
+    """Work does not outlive a caller that has given up on it."""
+    try:
+        yield
+    except BaseException:
+        if client.held():
+            halt(client, row)
+        raise
+
+
 def rename(client: Client, row: Row, name: str) -> None:
     client.ask(Note(SessionRenamed(check_name(client.log, name)), row.id))
 
@@ -264,11 +278,17 @@ def follow(
     client: Client, tree: str, after: int, read: bool = True, timeout_s: float | None = None
 ) -> Iterator[Record]:
     """The tree's events as they are committed, until it is quiet. They come from the log, so none can be missed."""
+    return itertools.chain.from_iterable(batches(client, tree, after, read, timeout_s))
+
+
+def batches(
+    client: Client, tree: str, after: int, read: bool = True, timeout_s: float | None = None
+) -> Iterator[list[Record]]:
     log, deadline, revived = client.log, time.monotonic() + (timeout_s or float("inf")), False
     while True:
         quiet, last = log.quiet(tree), log.last_id()
         if read:
-            yield from list(log.tree(tree, after, last))
+            yield list(log.tree(tree, after, last))
         after = last
         if quiet:
             return

@@ -1,6 +1,7 @@
 """When a schedule fires, as people write it."""
 
 import re
+import time
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -62,11 +63,11 @@ def _time(when: str, now: datetime) -> datetime:
     return moment if moment > now else moment + timedelta(days=1)
 
 
+def heartbeat(every: str | float, text: str) -> Timer:
+    return parse_timer(f"every {every}", text, time.time())
+
+
 def describe(timer: Timer) -> str:
-    return (
-        f"every {format_duration(timer.every_s)}"
-        if timer.every_s
-        else f"{timer.cron} ({timer.zone})"
-        if timer.cron
-        else "once"
-    )
+    if timer.every_s:
+        return f"every {format_duration(timer.every_s)}"
+    return f"{timer.cron} ({timer.zone})" if timer.cron else "once"

@@ -280,7 +280,7 @@ async def test_the_harness_view_shows_evidence_and_judges(user, opened):
         await screen.press("ctrl+g")
         await screen.shows("Waiting for you (2)")
         await screen.press("escape", "ctrl+l")
-        await screen.shows("Proposed (2)", "+a lesson", "evidence: event", "harness.memory.create('second'")
+        await screen.shows("Proposed (2)", "+a lesson", "evidence ", "harness.memory.create('second'")
         await screen.press("x")
         await screen.enter("no", "Proposed (1)")
         await screen.press("home", "a")

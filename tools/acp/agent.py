@@ -31,6 +31,7 @@ from reprise.tools.settings import Values
 T = TypeVar("T")
 POLL_S = 0.04
 INVALID_PARAMS, INTERNAL_ERROR = -32602, -32603
+LINK_INSTEAD = "save it in the workspace, and link to it"
 
 
 @dataclass
@@ -41,12 +42,10 @@ class Thread:
     order: sessions.Order
     seen: int = 0  # the editor has the events up to this one
     updates: Updates = field(default_factory=Updates)
-    warnings: dict[str, bool] = field(default_factory=dict)  # whether each has been shown
+    warnings: list[str] = field(default_factory=list)  # each is shown once, with the next turn
+    warned: set[str] = field(default_factory=set)
     busy: bool = False
     cancelled: bool = False
-
-    def warn(self, line: str) -> None:
-        self.warnings.setdefault(line, False)
 
 
 class Agent:
@@ -67,13 +66,9 @@ class Agent:
 
     async def new_session(self, cwd: str, mcp_servers: list[Any] | None = None, **_: Any) -> schema.NewSessionResponse:
         order, warnings = self._order(mcp_servers), list[str]()
-
-        def start(client: Client) -> Row:
-            id = sessions.start(client, folder(cwd), replace(order, warn=warnings.append))
-            return client.log.find(id)
-
-        row = await self._work(start)
-        self.threads[row.id] = Thread(row, order, warnings=dict.fromkeys(warnings, False))
+        first = replace(order, warn=warnings.append)
+        row = await self._work(lambda client: sessions.begin(client, folder(cwd), None, first))
+        self.threads[row.id] = Thread(row, order, warnings=warnings)
         return schema.NewSessionResponse(session_id=row.id)
 
     async def load_session(
@@ -116,7 +111,7 @@ class Agent:
         for server in described.values():
             for key in server.keys() & {"env", "headers"}:
                 server[key] = {pair["name"]: pair["value"] for pair in server[key]}
-        return sessions.Order(flags=self.flags, mcp=described)
+        return sessions.Order(flags=self.flags, mcp=described, detached=False)
 
     async def _work(self, job: Callable[[Client], T]) -> T:
         def work() -> T:
@@ -126,9 +121,8 @@ class Agent:
         try:
             return await call(work)
         except RepriseError as error:
-            raise RequestError(
-                INVALID_PARAMS if isinstance(error, UsageError) else INTERNAL_ERROR, str(error)
-            ) from None
+            code = INVALID_PARAMS if isinstance(error, UsageError) else INTERNAL_ERROR
+            raise RequestError(code, str(error)) from None
 
     def _send(self, client: Client, id: str, updates: Iterable[Any]) -> None:
         for update in updates:
@@ -139,18 +133,13 @@ class Agent:
 
     def _turn(self, client: Client, id: str, thread: Thread, blocks: list[Any]) -> schema.PromptResponse:
         text = thread.updates.prompt = "".join(map(_text, blocks))
-        sessions.resume(
-            client, row := client.log.find(thread.row.id), replace(thread.order, prompt=text, warn=thread.warn)
-        )
-        try:
-            news = [line for line, shown in thread.warnings.items() if not shown]
+        order = replace(thread.order, prompt=text, warn=thread.warnings.append)
+        sessions.resume(client, row := client.log.find(thread.row.id), order)
+        with sessions.halted_on_error(client, row):  # the editor may go, or withdraw the request
+            news = [line for line in dict.fromkeys(thread.warnings) if line not in thread.warned]
             self._send(client, id, (chunk("text", f"Reprise: {line}\n\n", f"warning-{thread.seen}") for line in news))
-            thread.warnings |= dict.fromkeys(news, True)
+            thread.warnings, thread.warned = [], thread.warned.union(news)
             self._follow(client, id, thread)
-        except BaseException:  # the editor has gone, or has withdrawn the request
-            if client.held():
-                sessions.halt(client, row)
-            raise
         return schema.PromptResponse(stop_reason="cancelled" if thread.cancelled else _stop_reason(client.log, row.id))
 
     def _follow(self, client: Client, id: str, thread: Thread) -> None:
@@ -181,16 +170,17 @@ def _text(block: Any) -> str:
             return block.text
         case schema.ResourceContentBlock():
             return f"[{block.name}]({_place(block.uri)})"
-        case schema.EmbeddedResourceContentBlock(resource=schema.TextResourceContents() as resource):
-            return f"\n\n{_place(resource.uri)}:\n{fenced(resource.text)}\n\n"
-        case schema.EmbeddedResourceContentBlock(resource=schema.BlobResourceContents() as resource):
+        case schema.EmbeddedResourceContentBlock(resource=resource):
             try:
-                return f"\n\n{_place(resource.uri)}:\n{fenced(base64.b64decode(resource.blob).decode('utf-8-sig'))}\n\n"
+                text = resource.text if isinstance(resource, schema.TextResourceContents) else _decoded(resource.blob)
             except ValueError:
-                raise UsageError(
-                    f"{resource.uri} is not UTF-8 text: save it in the workspace, and link to it"
-                ) from None
-    raise UsageError(f"a prompt cannot hold {block.type}: save it in the workspace, and link to it")
+                raise UsageError(f"{resource.uri} is not UTF-8 text: {LINK_INSTEAD}") from None
+            return f"\n\n{_place(resource.uri)}:\n{fenced(text)}\n\n"
+    raise UsageError(f"a prompt cannot hold {block.type}: {LINK_INSTEAD}")
+
+
+def _decoded(blob: str) -> str:
+    return base64.b64decode(blob).decode("utf-8-sig")
 
 
 def _place(uri: str) -> str:

@@ -11,9 +11,9 @@ from reprise.events.messages import Live
 from reprise.events.model import ModelFailed, ModelReplied, ModelRequested
 from reprise.events.record import Record
 from reprise.events.session import MessageReceived, SessionCreated, TurnEnded
-from reprise.tools.progress import describe, excerpt
+from reprise.tools.progress import describe, excerpt, remarks
 
-CHUNKS = {"thinking": schema.AgentThoughtChunk, "text": schema.AgentMessageChunk}
+CHUNKS = {"thinking": schema.AgentThoughtChunk, "text": schema.AgentMessageChunk, "user": schema.UserMessageChunk}
 
 
 def chunk(kind: str, text: str, message: object) -> Any:
@@ -34,7 +34,7 @@ class Updates:
 
     def live(self, live: Live) -> Iterator[Any]:
         if live.event and live.event == self.request:
-            yield from self._more(thinking=live.thinking, text=live.text)
+            yield from (*self._more("thinking", live.thinking), *self._more("text", live.text))
         elif live.event and live.event == self.cell and live.output != self.output:
             self.output = live.output
             yield schema.ToolCallProgress(tool_call_id=f"cell-{self.cell}", content=self._content(live.output))
@@ -44,13 +44,12 @@ class Updates:
             case MessageReceived(sender="user") if event.text == self.prompt:
                 self.prompt = None
             case MessageReceived(sender="user"):
-                yield schema.UserMessageChunk(
-                    content=schema.TextContentBlock(text=event.text), message_id=f"user-{record.id}"
-                )
+                yield chunk("user", event.text, record.id)
             case ModelRequested(purpose="turn"):
                 self.request, self.shown = record.id, {}
             case ModelReplied(purpose="turn"):
-                yield from self._more(**{k: "".join(b[k] for b in event.blocks if b["type"] == k) for k in CHUNKS})
+                for kind in ("thinking", "text"):
+                    yield from self._more(kind, "".join(block[kind] for block in event.blocks if block["type"] == kind))
                 self.request, self.shown = 0, {}
             case ModelFailed() if self.shown and event.kind != "cancelled":  # the protocol cannot take text back
                 self.request, self.shown = 0, {}
@@ -67,24 +66,19 @@ class Updates:
                     raw_input={"code": event.code},
                 )
             case CellFinished():
-                images = f"[{len(event.images)} image(s)]" * bool(event.images)
-                output = "\n".join(filter(None, (event.output.rstrip(), images, event.note)))
-                yield schema.ToolCallProgress(
-                    tool_call_id=f"cell-{event.cell}",
-                    status="completed" if event.status == "ok" else "failed",
-                    content=self._content(output),
-                )
+                content = self._content("\n".join([event.output.rstrip(), *remarks(event)]).strip("\n"))
+                status: Any = "completed" if event.status == "ok" else "failed"
+                yield schema.ToolCallProgress(tool_call_id=f"cell-{event.cell}", status=status, content=content)
                 self.cell = 0
             case TurnEnded(status="limit" | "blocked"):  # a stop reason cannot say which limit, or why
                 yield chunk("text", f"\n\nStopped: {event.text}", record.id)
             case _ if not isinstance(event, SessionCreated) and (line := describe(record)):
                 yield chunk("thinking", f"\n[{line.strip()}]\n", record.id)
 
-    def _more(self, **texts: str) -> Iterator[Any]:
-        for kind, text in texts.items():
-            if more := text.removeprefix(self.shown.get(kind, "")):
-                self.shown[kind] = text
-                yield chunk(kind, more, self.request)
+    def _more(self, kind: str, text: str) -> Iterator[Any]:
+        if more := text.removeprefix(self.shown.get(kind, "")):
+            self.shown[kind] = text
+            yield chunk(kind, more, self.request)
 
     def _content(self, output: str) -> list[Any]:
         parts = [fenced(self.code, "python"), *[fenced(output)] * bool(output)]

@@ -4,8 +4,6 @@ import contextlib
 from collections.abc import Iterator
 from typing import get_args
 
-from msgspec.structs import replace
-
 from reprise.events.errors import UsageError
 from reprise.events.harness import Edit, Kind, Scope
 from reprise.events.home import Home
@@ -51,8 +49,7 @@ class Harness:
     def update(self, kind: Kind, name: str, content: str | None) -> int:
         """Replace an entry's content. None removes the entry."""
         with self._open() as project:
-            edit = replace(project.find(kind, name).as_edit(), content=content)
-            return int(project.change(f"{'remove' if content is None else 'edit'} {kind} {name}", [edit])["id"])
+            return int(project.edit(project.find(kind, name), content=content)["id"])
 
     def judge(self, change: int, *, accept: bool, reason: str = "") -> int:
         """Approve or reject a change that an agent proposed."""

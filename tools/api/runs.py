@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,15 +20,9 @@ from reprise.tools.travel.replay import Replay, replay_tree
 
 
 def _begin(client: Client, cwd: StrPath, resume: str | Session | None, asked: steering.Order) -> Row:
-    if resume is None:
-        if asked.prompt is None:
-            raise UsageError("give a prompt, or a session to resume")
-        id = steering.start(client, folder(cwd), asked)
-        return client.log.find(id)
-    if asked.name:
-        raise UsageError("name and resume each choose a session: give one of them")
-    steering.resume(client, row := client.log.find(resume if isinstance(resume, str) else resume.id), asked)
-    return row
+    if not resume and asked.prompt is None:
+        raise UsageError("give a prompt, or a session to resume")
+    return steering.begin(client, folder(cwd), resume.id if isinstance(resume, Session) else resume, asked)
 
 
 def run(
@@ -44,18 +39,13 @@ def run(
     `options` are `name`, `context`, `schema`, `goal`, `heartbeat`, `mcp` and every setting, such as `max_cost=2`.
     With `daemon=False` the work is done in this process. A run that fails or hits a limit says so in `status`.
     """
-    asked = order(prompt, **options)
+    asked = replace(order(prompt, **options), detached=False)
     with connect(Home.find(), daemon) as client:
         after = client.log.last_id()
-        row = _begin(client, cwd, resume, asked)
-        try:
+        with steering.halted_on_error(client, row := _begin(client, cwd, resume, asked)):
             for record in steering.follow(client, row.tree, after, read=on_event is not None):
                 assert on_event
                 on_event(record)
-        except BaseException:
-            if client.held():
-                steering.halt(client, row)
-            raise
         steering.report_spend(client.log.sessions("tree = ?", row.tree))
         return Result.of(client, row)
 
@@ -69,8 +59,7 @@ def start(
     prompt: str | None = None, *, cwd: StrPath = ".", resume: str | Session | None = None, **options: Any
 ) -> Session:
     """Begin as `run` does, and return at once. In the daemon, the work goes on after this program has ended."""
-    asked = order(prompt, **options)
-    asked.detached = True
+    asked = replace(order(prompt, **options), detached=True)
     with connect(Home.find()) as client:
         return Session(_begin(client, cwd, resume, asked).id)
 
@@ -78,7 +67,7 @@ def start(
 def sessions() -> list[Row]:
     """Every session of the home, sub-agents included, oldest first."""
     with connect(Home.find()) as client:
-        return client.log.sessions()
+        return client.listing()
 
 
 def replay(source: StrPath | Session, *, to: int = END) -> Replay:

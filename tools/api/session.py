@@ -54,7 +54,7 @@ class Session:
     def info(self) -> Row:
         """Its present name, parent, status, workspace, tokens and cost."""
         with connect(self._home) as client:
-            return client.log.find(self.id)
+            return client.listing("id = ?", client.log.find(self.id).id)[0]
 
     def send(self, text: str, *, follow_up: bool = False) -> None:
         """Steer it at its next step, or with `follow_up` after its turn, or wake it. Returns once that is logged."""
@@ -65,9 +65,7 @@ class Session:
         """Wait until its tree is quiet. A suspended session goes on. A timeout or an interrupt leaves it running."""
         timeout_s = None if timeout is None else parse_duration(timeout)
         with connect(self._home) as client:
-            row = client.log.find(self.id)
-            if row.status in ("suspended", "scheduled") or not client.log.quiet(row.tree):
-                sessions.tell(client, row.id)
+            sessions.wake(client, row := client.log.find(self.id))
             list(sessions.follow(client, row.tree, client.log.last_id(), read=False, timeout_s=timeout_s))
             return Result.of(client, row)
 
@@ -100,10 +98,9 @@ class Session:
         """A new session as of that event (default: the latest), with its files in the new folder `into`."""
         from reprise.tools.travel.fork import fork
 
+        folder, flags = Path(into).expanduser(), orders.flags(settings)
         with connect(self._home) as client:
-            row, notes = fork(
-                client, client.log.find(self.id), at, Path(into).expanduser(), name, orders.flags(settings)
-            )
+            row, notes = fork(client, client.log.find(self.id), at, folder, name, flags)
         for note in notes:
             warnings.warn(note, stacklevel=2)
         forked = copy.copy(self)

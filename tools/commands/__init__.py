@@ -1,5 +1,6 @@
 """The subcommands, and the few things that they share."""
 
+import re
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -7,11 +8,19 @@ from typing import Any
 import click
 import msgspec
 
+from reprise.events.errors import UsageError
 from reprise.events.home import Home
 from reprise.events.text import clean
 from reprise.tools.client import Client
 
 json_option = click.option("--json", "as_json", is_flag=True, help="One JSON object a line.")
+
+
+def event_id(text: str) -> int:
+    """As the log has it, or as `#ID`, which is how the model sees it."""
+    if not re.fullmatch("#?[0-9]{1,18}", text):
+        raise UsageError(f"{text!r} is not an event id: `reprise log SESSION` lists a session's events")
+    return int(text.removeprefix("#"))
 
 
 def connect() -> Client:

@@ -10,7 +10,7 @@ from reprise.tools.commands import options
 @click.command()
 @options.setting_options
 def acp(**flags: Any) -> None:
-    """Serve an editor over the Agent Client Protocol, on standard input and output. Flags apply to each session."""
+    """Serve an editor over the Agent Client Protocol. It uses standard input and output. Flags apply to each session."""
     values = options.given(flags)
     import asyncio
 

@@ -42,27 +42,18 @@ def add(session: str, when: str, text: str) -> None:
 def list_(session: str | None, as_json: bool) -> None:
     """List schedules and heartbeats."""
     client = connect()
-    found = []
+    found, rows = [], []
     setters = f"select 1 from events where session = sessions.id and type in {TimerSet.tag(), BranchStarted.tag()}"
     candidates = f"not imported and status != 'abandoned' and exists ({setters})"
     for row in [client.log.find(session)] if session else client.log.sessions(candidates):
-        active = (row.busy or row.status == "scheduled") and client.held()
+        paused = not ((row.busy or row.status == "scheduled") and client.held())
         for id, timer in sessions.timers_of(client.log, row.id).items():
-            fields = {"id": id, "session": row.id, "name": row.name, "when": describe(timer), "next": _local(timer.at)}
-            found.append(fields | {"owner": timer.owner, "paused": not active, "text": timer.text})
+            when, due, text = describe(timer), _local(timer.at), " ".join(timer.text.split())[:60]
+            fields = {"id": id, "session": row.id, "name": row.name, "when": when, "next": due}
+            found.append(fields | {"owner": timer.owner, "paused": paused, "text": timer.text})
+            rows.append([str(id), row.name, when, "paused until resumed" if paused else due, timer.owner, text])
     if as_json:
         return emit(*found)
-    rows = [
-        [
-            str(f["id"]),
-            str(f["name"]),
-            str(f["when"]),
-            "paused until resumed" if f["paused"] else str(f["next"]),
-            str(f["owner"]),
-            " ".join(str(f["text"]).split())[:60],
-        ]
-        for f in found
-    ]
     table([["ID", "SESSION", "WHEN", "NEXT", "BY", "TEXT"], *rows]) if rows else note("nothing is scheduled")
 
 

@@ -5,6 +5,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
@@ -37,66 +38,42 @@ class Median(unittest.TestCase):
 }
 
 
-class Tour:
-    def __init__(self, folder: Path) -> None:
-        self.client, self.workspace = Client(Home(folder / "home")), folder / "project"
-        self.workspace.mkdir()
-        for name, content in FILES.items():
-            (self.workspace / name).write_text(content)
-        self.client.home.create()
-        (folder / "home" / "model.py").write_text("from reprise.tools.demo_model import reply\n")
-        self.client.home.config.write_text('model = "script:model.py"\n')
+def stops(client: Client) -> Iterator[tuple[str, str]]:
+    """Each is run before the next is asked for."""
+    yield "A test fails. The agent works in a sandboxed IPython kernel.", "run 'Fix the failing test' --name fix"
+    yield "Every step is in the log, with what it used.", "ls"
+    yield "What it learned was reviewed, and is now part of this project's harness.", "harness blame memory run-tests"
+    yield "Anything learned can be taken back: here, to before the run.", "harness rollback 0"
+    yield "The run replays from the log alone, with no model and no kernel.", "replay fix"
+    at = next(client.log.stream(client.log.find("fix").id, types=[CellFinished])).id
+    yield "Any event can be forked: here, to before the fix.", f"fork fix --at {at} --into ../before --name before"
+    yield "And any two can be compared.", "diff before fix"
 
-    def step(self, explanation: str, *arguments: object) -> None:
-        words = [str(argument) for argument in arguments]
+
+def tour(client: Client, workspace: Path) -> None:
+    workspace.mkdir()
+    for name, content in FILES.items():
+        (workspace / name).write_text(content)
+    client.home.create()
+    (client.home.folder / "model.py").write_text("from reprise.tools.demo_model import reply\n")
+    client.home.config.write_text('model = "script:model.py"\n')
+    environ = os.environ | {"REPRISE_HOME": str(client.home.folder)}
+    for explanation, line in stops(client):
         click.secho(f"\n# {explanation}", fg="cyan")
-        click.secho(f"$ reprise {shlex.join(words)}", bold=True)
-        environ = os.environ | {"REPRISE_HOME": str(self.client.home.folder)}
-        command = [sys.executable, "-P", "-m", "reprise", *words]
-        if code := subprocess.call(command, cwd=self.workspace, env=environ, stdin=subprocess.DEVNULL):
+        click.secho(f"$ reprise {line}", bold=True)
+        command = [sys.executable, "-P", "-m", "reprise", *shlex.split(line)]
+        if code := subprocess.call(command, cwd=workspace, env=environ, stdin=subprocess.DEVNULL):
             raise RepriseError(f"the tour ends here, because that command exited with {code}")
-
-    def walk(self) -> None:
-        self.step(
-            "A test fails. The agent works in a sandboxed IPython kernel.",
-            "run",
-            "Fix the failing test",
-            "--name",
-            "fix",
-        )
-        self.step("Every step is in the log, with what it used.", "ls")
-        self.step(
-            "What it learned was reviewed, and is now part of this project's harness.",
-            "harness",
-            "blame",
-            "memory",
-            "run-tests",
-        )
-        self.step("Anything learned can be taken back: here, to before the run.", "harness", "rollback", 0)
-        self.step("The run replays from the log alone, with no model and no kernel.", "replay", "fix")
-        first_result = next(self.client.log.stream(self.client.log.find("fix").id, types=[CellFinished])).id
-        self.step(
-            "Any event can be forked: here, to before the fix, into a new folder.",
-            "fork",
-            "fix",
-            "--at",
-            first_result,
-            "--into",
-            "../before",
-            "--name",
-            "before",
-        )
-        self.step("And any two can be compared.", "diff", "before", "fix")
 
 
 @click.command()
 def demo() -> None:
     """Take a tour on a scripted model. It needs no key, and leaves nothing behind."""
     click.echo("The model in this tour is SCRIPTED. The daemon, kernel, sandbox and log are the real ones.")
-    with tempfile.TemporaryDirectory(prefix="reprise-demo-") as folder:
-        tour = Tour(Path(folder).resolve())
+    with tempfile.TemporaryDirectory(prefix="reprise-demo-") as name:
+        client = Client(Home((folder := Path(name).resolve()) / "home"))
         try:
-            tour.walk()
+            tour(client, folder / "project")
         finally:
-            tour.client.shut_down()
+            client.shut_down()
     click.secho('\nNow try a real model, in your own repository: reprise login, then reprise run "..."', fg="cyan")

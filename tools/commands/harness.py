@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from textwrap import indent
 from typing import Any, get_args
 
 import click
@@ -16,18 +17,16 @@ from reprise.events.errors import RepriseError, UsageError
 from reprise.events.harness import Edit, Kind, Scope
 from reprise.events.text import read_text
 from reprise.projections import briefing
-from reprise.projections.harness import NOW, Step, written
-from reprise.tools.commands import connect, emit, json_option, note, say, table
+from reprise.projections.harness import Entry, Step, written
+from reprise.tools.commands import connect, emit, event_id, json_option, note, say, table
 from reprise.tools.harness import ProjectHarness
 
 DASHES_ALLOWED = {"ignore_unknown_options": True}  # content may start with a list or a header
-event_type = click.IntRange(0, NOW - 1)
-kind_argument = click.argument("kind", type=click.Choice(get_args(Kind), case_sensitive=False))
-scope_option = click.option(
-    "--scope", type=click.Choice(get_args(Scope), case_sensitive=False), help="[default: project]"
-)
+KINDS, SCOPES = (click.Choice(get_args(names), case_sensitive=False) for names in (Kind, Scope))
+kind_argument, event_argument = click.argument("kind", type=KINDS), click.argument("event", type=event_id)
+scope_option = click.option("--scope", type=SCOPES, default="project", show_default=True)
 file_option = click.option("--file", type=Path, help="Take the content from this file.")
-at_option = click.option("--at", type=event_type, metavar="EVENT", help="As it was just after this event.")
+at_option = click.option("--at", type=event_id, metavar="EVENT", help="As it was just after this event.")
 
 
 def here() -> ProjectHarness:
@@ -50,11 +49,11 @@ def content_from(content: str | None, file: Path | None) -> str | None:
 
 @click.group()
 def harness() -> None:
-    """What agents have learned in this project: prompts, sub-agent specs, skills and memory."""
+    """What agents have learned in this project. That is H: prompts, sub-agent specs, skills and memory."""
 
 
 @harness.command()
-@click.argument("kind", type=click.Choice(get_args(Kind), case_sensitive=False), required=False)
+@click.argument("kind", type=KINDS, required=False)
 @click.argument("name", required=False)
 @at_option
 @json_option
@@ -73,16 +72,12 @@ def show(kind: Kind | None, name: str | None, at: int | None, as_json: bool) -> 
         return emit(*entries)
     if not entries:
         return note("the harness is empty")
-    parts = []
-    for entry in entries:
-        marks = ", ".join(filter(None, ("pinned" * entry.pinned, "user" * (entry.scope == "user"), entry.description)))
-        parts.append(
-            f"{entry.kind} {entry.name}"
-            + f" ({marks})" * bool(marks)
-            + "\n    "
-            + entry.content.rstrip().replace("\n", "\n    ")
-        )
-    say(entries[0].content if name else "\n".join(parts))
+    say(entries[0].content if name else "\n".join(map(_listed, entries)))
+
+
+def _listed(entry: Entry) -> str:
+    marks = ", ".join(filter(None, ("pinned" * entry.pinned, "user" * (entry.scope == "user"), entry.description)))
+    return f"{entry.kind} {entry.name}" + f" ({marks})" * bool(marks) + f"\n{indent(entry.content.rstrip(), '    ')}"
 
 
 @harness.command(context_settings=DASHES_ALLOWED)
@@ -91,15 +86,13 @@ def show(kind: Kind | None, name: str | None, at: int | None, as_json: bool) -> 
 @click.argument("content", required=False)
 @file_option
 @click.option("--description", default="", metavar="TEXT", help="One line on when it is of use.")
-@click.option("--pin", is_flag=True, help="No agent and no rollback can change it, and reviewers enforce it.")
+@click.option("--pin", "pinned", is_flag=True, help="No agent or rollback can change it, and reviewers enforce it.")
 @scope_option
-def add(
-    kind: Kind, name: str, content: str | None, file: Path | None, description: str, pin: bool, scope: Scope | None
-) -> None:
+def add(content: str | None, file: Path | None, **fields: Any) -> None:
     """Add an entry. CONTENT may be - for standard input."""
     if (content := content_from(content, file)) is None:
         raise UsageError("give the CONTENT, or --file")
-    done(here().add(Edit(kind, name, content, description, pin, scope or "project")))
+    done(here().add(Edit(content=content, **fields)))
 
 
 @harness.command(context_settings=DASHES_ALLOWED)
@@ -108,50 +101,31 @@ def add(
 @click.argument("content", required=False)
 @file_option
 @click.option("--description", metavar="TEXT", help="One line on when it is of use.")
-@click.option("--pin/--unpin", default=None, help="Protect it from agents and rollbacks, or stop doing so.")
-@click.option("--scope", type=click.Choice(get_args(Scope), case_sensitive=False), help="Move it to this scope.")
-def edit(
-    kind: Kind,
-    name: str,
-    content: str | None,
-    file: Path | None,
-    description: str | None,
-    pin: bool | None,
-    scope: Scope | None,
-) -> None:
+@click.option("--pin/--unpin", "pinned", default=None, help="Protect it from agents and rollbacks, or stop doing so.")
+@click.option("--scope", type=SCOPES, help="Move it to this scope.")
+def edit(kind: Kind, name: str, content: str | None, file: Path | None, **fields: Any) -> None:
     """Change an entry. With nothing else given, open it in your editor."""
-    project = here()
-    old = project.find(kind, name).as_edit()
-    given: dict[str, Any] = {
-        "content": content_from(content, file),
-        "description": description,
-        "pinned": pin,
-        "scope": scope,
-    }
-    if not (changes := {field: value for field, value in given.items() if value is not None}):
+    project, fields["content"] = here(), content_from(content, file)
+    old = project.find(kind, name)
+    if not (changes := {field: value for field, value in fields.items() if value is not None}):
         if not sys.stdin.isatty():
             raise UsageError("give the new CONTENT, since there is no terminal for an editor")
-        changes = {
-            "content": click.edit(old.content or "", extension=".py" if kind == "skill" else ".md") or old.content
-        }
-    if (new := replace(old, **changes)) == old:
-        return note("nothing changed")
-    edits = [new] if new.scope == old.scope else [replace(old, content=None), replace(new, base=0)]
-    done(project.change(f"edit {kind} {name}", edits))
+        changes["content"] = click.edit(old.content, extension=".py" if kind == "skill" else ".md") or old.content
+    note("nothing changed") if replace(old, **changes) == old else done(project.edit(old, **changes))
 
 
 @harness.command()
 @kind_argument
 @click.argument("name")
-@scope_option
+@click.option("--scope", type=SCOPES, help="If both have it. [default: project]")
 def rm(kind: Kind, name: str, scope: Scope | None) -> None:
     """Remove an entry. It stays in the history."""
     project = here()
-    done(project.change(f"remove {kind} {name}", [replace(project.find(kind, name, scope).as_edit(), content=None)]))
+    done(project.edit(project.find(kind, name, scope), content=None))
 
 
 @harness.command()
-@click.argument("event", type=event_type, required=False)
+@click.argument("event", type=event_id, required=False)
 @json_option
 def history(event: int | None, as_json: bool) -> None:
     """List the changes, oldest first, or show one in full."""
@@ -162,30 +136,21 @@ def history(event: int | None, as_json: bool) -> None:
         return emit(*({field: getattr(change, field) for field in fields} for change in changes))
     if event is not None:
         return say(briefing.report(changes[0], steps := project.harness.steps(changes[0]), len(steps)))
-    rows = [
-        (
-            str(c.id),
-            time.strftime("%Y-%m-%d %H:%M", time.localtime(c.time)),
-            c.status,
-            c.source,
-            " ".join(c.summary.split())[:100],
-        )
-        for c in changes
-    ]
+    rows = []
+    for change in changes:
+        when = time.strftime("%Y-%m-%d %H:%M", time.localtime(change.time))
+        rows.append((str(change.id), when, change.status, change.source, " ".join(change.summary.split())[:100]))
     table([("ID", "TIME", "STATUS", "BY", "SUMMARY"), *rows]) if rows else note("nothing has changed yet")
 
 
 @harness.command()
-@click.argument("a", type=event_type)
-@click.argument("b", type=event_type, required=False)
+@click.argument("a", type=event_id)
+@click.argument("b", type=event_id, required=False)
 def diff(a: int, b: int | None) -> None:
     """Show how H differs between two events, or since one."""
     project = here()
-    old, new = ({(e.scope, e.kind, e.name): e for e in project.entries(at)} for at in (a, b))
-    steps = [
-        Step((kind, name), scope, old.get((scope, kind, name)), new.get((scope, kind, name)))
-        for scope, kind, name in sorted(old | new)
-    ]
+    old, new = ({(e.scope, (e.kind, e.name)): e for e in project.entries(at)} for at in (a, b))
+    steps = [Step(key, scope, old.get((scope, key)), new.get((scope, key))) for scope, key in sorted(old | new)]
     say(briefing.diff(steps) or "no difference")
 
 
@@ -194,38 +159,18 @@ def diff(a: int, b: int | None) -> None:
 @click.argument("name")
 @json_option
 def blame(kind: Kind, name: str, as_json: bool) -> None:
-    """Trace an entry to the changes that made it, and those to their evidence."""
-    from reprise.tools.progress import describe, excerpt
-
+    """Trace an entry to its changes and their evidence."""
     project = here()
     if not (trail := project.blame((kind, name))):
         raise UsageError(f"there has never been a {kind} {name!r} in this project")
-    for change, step in trail:
-        if as_json:
-            emit(
-                {
-                    "id": change.id,
-                    "source": change.source,
-                    "session": change.session,
-                    "summary": change.summary,
-                    "evidence": step.evidence,
-                }
-            )
-            continue
-        row = project.client.log.session(change.session)
-        say(
-            f"change {change.id} by {change.source}"
-            + (f" of {row.name}" if row else "")
-            + f": {change.summary}"
-            + f" ({change.reason})" * bool(change.reason)
-        )
-        say(excerpt(briefing.diff([step]), None, "    "))
-        for record in map(project.client.log.get, step.evidence):
-            say(f"  evidence {record.id} ({record.event.tag()}):\n{excerpt(describe(record), None, '    ')}")
+    if not as_json:
+        return say("\n\n".join(project.account(change, [step]) for change, step in trail))
+    fields = ("id", "source", "session", "summary")
+    emit(*({field: getattr(change, field) for field in fields} | {"evidence": step.evidence} for change, step in trail))
 
 
 @harness.command()
-@click.argument("event", type=event_type)
+@event_argument
 def approve(event: int) -> int:
     """Accept a proposed change yourself."""
     done(outcome := here().judge(event, accept=True))
@@ -233,7 +178,7 @@ def approve(event: int) -> int:
 
 
 @harness.command()
-@click.argument("event", type=event_type)
+@event_argument
 @click.argument("reason", default="")
 def reject(event: int, reason: str) -> None:
     """Withdraw a proposed change. The agent is told REASON."""
@@ -241,25 +186,23 @@ def reject(event: int, reason: str) -> None:
 
 
 @harness.command()
-@click.argument("event", type=event_type)
+@event_argument
 def rollback(event: int) -> None:
     """Make this project's H what it was just after EVENT. Pinned and user entries stay."""
     done(here().rollback(event))
 
 
 @harness.command()
-@click.argument("event", type=event_type)
+@event_argument
 def revert(event: int) -> None:
     """Take back one change, unless a later one built on it."""
     done(here().revert(event))
 
 
 @harness.command()
-@click.option("--good", type=event_type, required=True, metavar="EVENT", help="The command passed as of this event.")
-@click.option("--bad", type=event_type, metavar="EVENT", help="It fails as of this one. [default: now]")
-@click.option(
-    "--run", "command", required=True, metavar="CMD", help="Exit 0 is good. REPRISE_HARNESS names the H under test."
-)
+@click.option("--good", type=event_id, required=True, metavar="EVENT", help="The command passed as of this event.")
+@click.option("--bad", type=event_id, metavar="EVENT", help="It fails as of this one. [default: now]")
+@click.option("--run", "command", required=True, metavar="CMD", help="Exit 0 is good. It gets H in REPRISE_HARNESS.")
 def bisect(good: int, bad: int | None, command: str) -> None:
     """Find the first change that makes a command fail. The live H does not move."""
     project = here()
@@ -282,16 +225,16 @@ def bisect(good: int, bad: int | None, command: str) -> None:
 @click.argument("folder", type=Path)
 @at_option
 @scope_option
-def export(folder: Path, at: int | None, scope: Scope | None) -> None:
+def export(folder: Path, at: int | None, scope: Scope) -> None:
     """Write H as Markdown and Python files, to review in git."""
-    note(f"wrote {here().export(folder, at, scope or 'project'):,} entries to {folder}")
+    note(f"entries written to {folder}: {here().export(folder, at, scope):,}")
 
 
 @harness.command("import")
 @click.argument("folder", type=Path)
 @click.option("--prune", is_flag=True, help="Also remove the entries that the folder lacks.")
 @scope_option
-def import_(folder: Path, prune: bool, scope: Scope | None) -> None:
+def import_(folder: Path, prune: bool, scope: Scope) -> None:
     """Add and update entries from an exported folder, as one change."""
-    outcome = here().take(folder, scope or "project", prune)
+    outcome = here().take(folder, scope, prune)
     done(outcome) if outcome else note("nothing changed")

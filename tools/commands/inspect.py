@@ -5,31 +5,27 @@ import time
 from collections.abc import Iterator
 
 import click
-import msgspec
 
 from reprise.events.errors import UsageError
 from reprise.events.index import Row
 from reprise.events.kernel import CellFinished
 from reprise.events.model import ModelRequested
 from reprise.events.record import Record
-from reprise.events.session import ALIVE, SessionRewound
+from reprise.events.session import SessionRewound
 from reprise.events.units import format_duration
-from reprise.tools.commands import connect, emit, json_option, note, say, table
+from reprise.tools.commands import connect, emit, event_id, json_option, note, say, table
 
 RECENT_TREES = 30
 
 
 def _nested(rows: list[Row]) -> Iterator[tuple[int, Row]]:
-    below: dict[str | None, list[Row]] = {}
-    for row in rows:
-        below.setdefault(row.parent, []).append(row)
+    """Each row, with its depth, follows its parent."""
+    by_id = {row.id: row for row in rows}
 
-    def walk(parent: str | None, depth: int) -> Iterator[tuple[int, Row]]:
-        for row in below.get(parent, []):
-            yield depth, row
-            yield from walk(row.id, depth + 1)
+    def path(row: Row) -> list[int]:
+        return [*path(by_id[row.parent]), row.first] if row.parent in by_id else [row.first]
 
-    return walk(None, 0)
+    return ((len(path(row)) - 1, row) for row in sorted(rows, key=path))
 
 
 @click.command()
@@ -39,9 +35,7 @@ def _nested(rows: list[Row]) -> Iterator[tuple[int, Row]]:
 def ls(session: str | None, everything: bool, as_json: bool) -> None:
     """List sessions as trees, with what each agent has spent."""
     client = connect()
-    rows = client.log.sessions("tree = ?", client.log.find(session).tree) if session else client.log.sessions()
-    if not client.held():
-        rows = [msgspec.structs.replace(row, status="suspended") if row.status in ALIVE else row for row in rows]
+    rows = client.listing("tree = ?", client.log.find(session).tree) if session else client.listing()
     if as_json:
         return emit(*(row for _, row in _nested(rows)))
     if not rows:
@@ -51,9 +45,8 @@ def ls(session: str | None, everything: bool, as_json: bool) -> None:
     lines = [("ID", "NAME", "STATUS", "STEPS", "TOKENS", "COST", "ACTIVE")]
     for depth, row in _nested([row for row in rows if row.tree in shown]):
         ago = f"{format_duration(round(max(0, time.time() - row.updated)))} ago"
-        lines.append(
-            (row.id, "  " * depth + row.name, row.status, f"{row.steps:,}", f"{row.tokens:,}", f"${row.cost:.4f}", ago)
-        )
+        used = f"{row.steps:,}", f"{row.tokens:,}", f"${row.cost:.4f}"
+        lines.append((row.id, "  " * depth + row.name, row.status, *used, ago))
     table(lines)
     if len(shown) < len(roots):
         note(f"{len(roots) - len(shown):,} older sessions are left out: add --all")
@@ -95,7 +88,7 @@ def _bookmark(record: Record) -> str:
 
 
 @click.command()
-@click.argument("event", type=click.IntRange(1))
+@click.argument("event", type=event_id)
 @click.option("--request", is_flag=True, help="The exact JSON body that was sent for a model_requested event.")
 @json_option
 def show(event: int, request: bool, as_json: bool) -> None:

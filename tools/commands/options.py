@@ -4,8 +4,8 @@ import os
 import select
 import stat
 import sys
-import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,9 +16,10 @@ from reprise.events.config import Context, Schema
 from reprise.events.errors import UsageError
 from reprise.events.store import Store
 from reprise.events.text import read_text
-from reprise.tools import settings
+from reprise.tools import settings, when
+from reprise.tools.client import Client
 from reprise.tools.commands import note
-from reprise.tools.sessions import Order
+from reprise.tools.sessions import Order, latest
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -61,22 +62,18 @@ def given(flags: dict[str, Any]) -> settings.Values:
     return settings.parse({name: value for name, value in flags.items() if value not in (None, ())}, Path.cwd(), flag)
 
 
-def order(
-    prompt: str | None,
-    name: str | None,
-    context: str | None,
-    schema: Path | None,
-    goal: bool,
-    heartbeat: list[tuple[str, str]],
-    **flags: Any,
-) -> Order:
-    made = Order(prompt, name, given(flags), context=lambda store: take_context(context, store), goal=goal, warn=note)
-    made.schema = read_schema(schema) if schema else None
-    if heartbeat:
-        from reprise.tools.when import parse_timer
+def order(prompt: str | None, flags: dict[str, Any]) -> Order:
+    """From the values of `session_options`, except those that choose a session."""
+    values = given({name: value for name, value in flags.items() if name in settings.SETTINGS})
+    schema, context = flags["schema"] and read_schema(flags["schema"]), partial(take_context, flags["context"])
+    timers = tuple(when.heartbeat(*pair) for pair in flags["heartbeat"])
+    return Order(prompt, flags["name"], values, schema, context, flags["goal"], timers, warn=note)
 
-        made.timers = tuple(parse_timer(f"every {every}", text, time.time()) for every, text in heartbeat)
-    return made
+
+def resumed(client: Client, flags: dict[str, Any]) -> str | None:
+    if flags["latest"] and flags["resume"]:
+        raise UsageError("--resume and -c each choose a session: give one of them")
+    return latest(client.log, Path.cwd()).id if flags["latest"] else flags["resume"]
 
 
 def read_schema(path: Path) -> Schema:

@@ -2,35 +2,33 @@
 
 import contextlib
 import signal
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
+from reprise.events import learning
 from reprise.events.errors import RepriseError, UsageError
 from reprise.events.index import Row
-from reprise.events.learning import (
-    ChangeReported,
-    ErrandFinished,
-    RefinementRequested,
-    RefinementStarted,
-    ReviewStarted,
-)
 from reprise.events.session import CompactionFailed, CompactionRequested, ContextOpened, TurnHalted
+from reprise.events.text import clean
 from reprise.events.units import parse_duration
 from reprise.tools import sessions
 from reprise.tools.client import Client
 from reprise.tools.commands import connect, emit, note, options, say
 from reprise.tools.progress import Narrator, spend
 
+EXIT_CODES = {"done": 0, "failed": 1, "stopped": 1, "blocked": 1, "limit": 3}
+
 
 def watch(client: Client, row: Row, after: int, as_json: bool = False, timeout_s: float | None = None) -> None:
     narrator = Narrator(client.log, row.id)
-    for record in sessions.follow(client, row.tree, after, timeout_s=timeout_s):
+    for batch in sessions.batches(client, row.tree, after, timeout_s=timeout_s):
         if as_json:
-            emit(record.as_json())
-        elif line := narrator.line(record):
-            note(line, dim=not line.startswith(">>>"))
+            emit(*(record.as_json() for record in batch))
+        elif lines := list(filter(None, map(narrator.line, batch))):
+            click.echo("\n".join(click.style(clean(line), dim=not line.startswith(">>>")) for line in lines), err=True)
 
 
 def conclude(client: Client, row: Row, as_json: bool = False, daemon: bool = True) -> int:
@@ -44,20 +42,7 @@ def conclude(client: Client, row: Row, as_json: bool = False, daemon: bool = Tru
     if ended.status != "done":
         higher = " and a higher limit" * (ended.status == "limit" and "(--" in ended.text)
         note(f"reprise: {ended.text}. Go on with `reprise run --resume {row.name}`{higher}.")
-    return sessions.EXIT_CODES[ended.status]
-
-
-def begin(client: Client, resume: str | None, latest: bool, order: sessions.Order) -> tuple[Row, int]:
-    """The session, and the last event from before this command."""
-    if not (resume or latest):
-        id = sessions.start(client, Path.cwd(), order)
-        return client.log.find(id), 0
-    if order.name or (resume and latest):
-        raise UsageError("--name, --resume and -c each choose a session: give one of them")
-    row = client.log.find(resume) if resume else sessions.latest(client.log, Path.cwd())
-    after = client.log.last_id()
-    sessions.resume(client, row, order)
-    return row, after
+    return EXIT_CODES[ended.status]
 
 
 @click.command()
@@ -66,19 +51,16 @@ def begin(client: Client, resume: str | None, latest: bool, order: sessions.Orde
 @click.option("--detach", is_flag=True, help="Print the session's id and return. The work goes on.")
 @click.option("--no-daemon", is_flag=True, help="Do the work in this process, and leave nothing running.")
 @options.session_options
-def run(
-    words: tuple[str, ...], as_json: bool, detach: bool, no_daemon: bool, resume: str | None, latest: bool, **flags: Any
-) -> int:
-    """Run a task, and print the answer once the whole agent tree is quiet."""
+def run(words: tuple[str, ...], as_json: bool, detach: bool, no_daemon: bool, **flags: Any) -> int:
+    """Run a task and print the answer. It returns once the whole agent tree is quiet."""
     if len(words) > 1:
         raise UsageError(f'put the prompt in quotes: reprise run "{" ".join(words)[:60]}"')
-    prompt = words[0] if words else None
-    if prompt is None and not (resume or latest):
+    client = connect()
+    if not (resumed := options.resumed(client, flags)) and not words:
         raise UsageError('give a prompt, as in: reprise run "fix the failing test"')
     if detach and no_daemon:
         raise UsageError("--detach needs the daemon: drop it, or --no-daemon")
-    client, order = connect(), options.order(prompt, **flags)
-    order.detached = detach
+    order = replace(options.order(words[0] if words else None, flags), detached=detach)
     with contextlib.ExitStack() as stack:
         if no_daemon:
             from reprise.tools.embedded import Embedded
@@ -87,14 +69,15 @@ def run(
                 if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
                     signal.signal(number, signal.default_int_handler)
             client = stack.enter_context(Embedded(client.home))
-        return attend(client, *begin(client, resume, latest, order), as_json, detach, not no_daemon)
+        after, row = client.log.last_id(), sessions.begin(client, Path.cwd(), resumed, order)
+        if not detach:
+            return attend(client, row, after, as_json, daemon=not no_daemon)
+    emit({"id": row.id, "name": row.name}) if as_json else say(row.id)
+    note(f"{row.name} is running: `reprise wait {row.name}` gives its answer")
+    return 0
 
 
-def attend(client: Client, row: Row, after: int, as_json: bool, detach: bool, daemon: bool) -> int:
-    if detach:
-        emit({"id": row.id, "name": row.name}) if as_json else say(row.id)
-        note(f"{row.name} is running: `reprise wait {row.name}` gives its answer")
-        return 0
+def attend(client: Client, row: Row, after: int, as_json: bool, daemon: bool) -> int:
     try:
         watch(client, row, after, as_json)
     except KeyboardInterrupt:
@@ -109,14 +92,13 @@ def attend(client: Client, row: Row, after: int, as_json: bool, detach: bool, da
 
 @click.command()
 @click.argument("session")
-@click.option("--timeout", metavar="T", help="Give up after this long.")
-def wait(session: str, timeout: str | None) -> int:
+@click.option("--timeout", type=parse_duration, metavar="T", help="Give up after this long.")
+def wait(session: str, timeout: float | None) -> int:
     """Wait until a session's tree is quiet, and print its answer. A suspended session goes on."""
     client = connect()
     row, after = client.log.find(session), client.log.last_id()
-    if row.status in ("suspended", "scheduled") or not client.log.quiet(row.tree):
-        sessions.tell(client, row.id)
-    watch(client, row, after, timeout_s=parse_duration(timeout) if timeout else None)
+    sessions.wake(client, row)
+    watch(client, row, after, timeout_s=timeout)
     return conclude(client, row)
 
 
@@ -160,22 +142,24 @@ def compact(session: str, text: str) -> None:
 @click.argument("text", default="")
 @click.option("--dry-run", is_flag=True, help="Show the edits, and change nothing.")
 def refine(session: str, text: str, dry_run: bool) -> int:
-    """Have the refiner study a session and propose changes to the harness. TEXT says what to look for."""
+    """Learn from a session. The refiner proposes changes to the harness, and TEXT says what to look for."""
     client = connect()
     row, after = client.log.find(session), client.log.last_id()
-    sessions.tell(client, row.id, RefinementRequested(text, dry_run))
+    sessions.tell(client, row.id, learning.RefinementRequested(text, dry_run))
     errands, awaited, failed = dict[int, int](), set[int](), False  # errand: its change, or 0 for the refinement
     for record in sessions.follow(client, row.tree, after):
         match record.event if record.session == row.id else None:
-            case RefinementStarted() as started if not errands and started == RefinementStarted(text, dry_run):
+            case learning.RefinementStarted() as started if not errands and started == learning.RefinementStarted(
+                text, dry_run
+            ):
                 errands[record.id] = 0
                 awaited.add(0)
-            case ChangeReported(source="refiner") as news if errands:
+            case learning.ChangeReported(source="refiner") as news if errands:
                 say(news.report)
                 awaited.add(news.change)
-            case ReviewStarted(change=change) if change in awaited:
+            case learning.ReviewStarted(change=change) if change in awaited:
                 errands[record.id] = change
-            case ErrandFinished() as finished if finished.errand in errands:
+            case learning.ErrandFinished() as finished if finished.errand in errands:
                 failed |= finished.failed
                 if finished.report:
                     (note if finished.failed else say)(finished.report)

@@ -3,6 +3,7 @@
 import gc
 import os
 import termios
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -42,21 +43,15 @@ def show(order: sessions.Order, session: str = "", first: str = "") -> None:
 @click.command()
 @click.argument("words", nargs=-1, metavar="[PROMPT]")
 @options.session_options
-def chat(words: tuple[str, ...], resume: str | None, latest: bool, **flags: Any) -> None:
+def chat(words: tuple[str, ...], **flags: Any) -> None:
     """Open the chat. `reprise [PROMPT]` does the same."""
     need_terminal("run PROMPT")
-    client, order = connect(), options.order(" ".join(words) or None, **flags)
-    if not (resume or latest):
+    client, order = connect(), replace(options.order(" ".join(words) or None, flags), detached=True)
+    if not (session := options.resumed(client, flags)):
         return show(order, first=order.prompt or "")
-    from reprise.tools.commands.run import begin
-    from reprise.tools.ui.slash import reconfigure
-
-    order.detached, row = True, client.log.find(resume) if resume else sessions.latest(client.log, Path.cwd())
-    if words or any(flags[name] for name in ("name", "context", "schema", "goal", "heartbeat")):
-        begin(client, resume, latest, order)
-    elif order.flags:
-        reconfigure(client, row.id, order.flags)
-    show(sessions.Order(), row.id)
+    if words or order.flags or any(flags[name] for name in ("name", "context", "schema", "goal", "heartbeat")):
+        sessions.begin(client, Path.cwd(), session, order, go_on=False)
+    show(sessions.Order(), client.log.find(session).id)
 
 
 @click.command()

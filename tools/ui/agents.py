@@ -3,13 +3,11 @@
 import time
 from collections.abc import Iterator
 
-from msgspec.structs import replace
 from rich.text import Text
 from textual.binding import Binding
 
 from reprise.events.harness import STREAM
 from reprise.events.index import Row
-from reprise.events.session import ALIVE
 from reprise.events.units import format_duration
 from reprise.projections.harness import Harness
 from reprise.tools.client import Client
@@ -35,6 +33,7 @@ def lines(tree: list[Row], row: Row, depth: int, colour: str) -> Iterator[tuple[
 
 
 class Agents(Browser):
+    NAME, EMPTY = "Agents", "No sessions. Press n to start one."
     BINDINGS = [
         Binding("slash", "search", "search"),
         Binding("m", "run('send', 'Your message')", "message"),
@@ -45,14 +44,13 @@ class Agents(Browser):
 
     folded, proposing = 0, set[str]()  # the last event of H that is known, and the trees with a change to judge
 
-    def items(self, client: Client) -> tuple[Text, Items]:
+    def items(self, client: Client) -> tuple[str, Items]:
         if (last := client.log.last(STREAM)) and last.id != self.folded:
             changes = Harness(client.log.stream(STREAM)).changes.values()
             self.folded, self.proposing = last.id, {change.tree for change in changes if change.status == "proposed"}
-        rows, served, items = client.log.sessions("status != 'abandoned'"), client.held(), Items()
+        rows, items = client.listing("status != 'abandoned'"), Items()
         trees, groups = dict[str, list[Row]](), {name: list[list[Row]]() for name in COLOURS}
         for row in rows:
-            row = replace(row, status="suspended") if row.status in ALIVE and not served else row
             trees.setdefault(row.tree, []).append(row)
         for tree in sorted(trees.values(), key=lambda tree: -(tree[0].first if tree[0].busy else tree[0].updated)):
             if any(self.search in f"{row.name} {row.id}".lower() for row in tree):
@@ -62,10 +60,7 @@ class Agents(Browser):
             items += [(None, Text.styled(f"{name} ({len(found):,})", f"bold {COLOURS[name]}"))] * bool(found)
             for tree in found:
                 items += lines(tree, tree[0], 0, COLOURS[name]) if len(items) < MAX_ROWS else ()
-        title = Text.assemble(
-            ("Agents  ", "bold"), one_line(f"/{self.search}" if self.search else f"{spend(rows)} · enter opens")
-        )
-        return title, items or [(None, Text("No sessions. Press n to start one.", "dim"))]
+        return f"{spend(rows)} · enter opens", items
 
     def detail(self, client: Client, id: str) -> Text:
         latest = [describe(record, None) for record in client.log.select("session = ?", id, order="id desc limit 80")]

@@ -29,8 +29,8 @@ class Lane:
         self.client, self.thread = Client(home), ThreadPoolExecutor(1)
 
     def _run(self, job: Callable[[Client], Result]) -> Result:
-        if self.client.log.stand_in and self.client.card():  # by now there is a real log
-            del self.client.log
+        if self.client.log.stand_in and self.client.card():
+            self.client.refresh()
         return job(self.client)
 
     async def __call__(self, job: Callable[[Client], Result]) -> Result:

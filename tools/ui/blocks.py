@@ -18,7 +18,7 @@ from reprise.events.model import ModelFailed, ModelReplied
 from reprise.events.record import Record
 from reprise.events.session import ChildAnswered, ChildSpawned, MessageReceived, SessionSetAside, TurnEnded
 from reprise.events.text import clean, shorten
-from reprise.tools.progress import describe
+from reprise.tools.progress import describe, remarks
 
 MAX_CHARS = 60_000
 THEME = Theme({"markdown.code": "cyan", "markdown.code_block": "none"})
@@ -85,8 +85,7 @@ def of(record: Record) -> Block | None:
         case CellStarted(code=code):
             return block("»", "blue" if event.tool_use else "bold cyan", lambda: python(code), 24)
         case CellFinished():
-            parts = event.output.strip("\n"), event.note, f"[{len(event.images)} image(s)]" * bool(event.images)
-            text = "\n".join(filter(None, parts)) or "(no output)"
+            text = "\n".join([event.output.strip("\n"), *remarks(event)]).strip("\n") or "(no output)"
             if event.status != "ok":
                 return block("✗", "red", lambda: plain(text, "red"))
             return block("└", "dim", lambda: plain(text, "dim"), 40 if "\n@@ -" in text else 8)
@@ -97,9 +96,8 @@ def of(record: Record) -> Block | None:
         case ChangeReported(source="refiner", status="accepted" | "rejected"):  # its diff came with the proposal
             return notice(f"change {event.change} {event.status} ({event.reason})", mark="◆")
     style = "red" if isinstance(event, ModelFailed | SessionSetAside) else "dim"
-    return (
-        notice(text, style) if (text := describe(record).replace("with: reprise harness", "with: /harness")) else None
-    )
+    text = describe(record).replace("with: reprise harness", "with: /harness")
+    return notice(text, style) if text else None
 
 
 def of_live(live: Live) -> list[Block]:

@@ -13,7 +13,7 @@ from textual.widgets.option_list import Option
 
 from reprise.tools.client import Client
 from reprise.tools.ui.app import Ui
-from reprise.tools.ui.blocks import plain
+from reprise.tools.ui.blocks import one_line, plain
 
 Items = list[tuple[str | None, Text]]  # an item with no id is a heading
 
@@ -36,6 +36,7 @@ class Ask(ModalScreen[str | None]):
 
 
 class Browser(Screen[None]):
+    NAME, EMPTY = "", ""  # its title, and what it says when it has no items
     AUTO_FOCUS = "OptionList"
     BINDINGS = [Binding("escape,q,ctrl+c", "app.pop_screen", "back", key_display="esc")]
 
@@ -44,8 +45,8 @@ class Browser(Screen[None]):
         self.ui, self.search, self.shown, self.wanted = ui, "", Items(), ""  # wanted: the item to go to next
         self.list, self.heading, self.details = OptionList(id="list"), Static(id="title"), Static()
 
-    def items(self, client: Client) -> tuple[Text, Items]:
-        """The title and the list. This and `detail` run on the reading thread."""
+    def items(self, client: Client) -> tuple[str, Items]:
+        """A remark for the title, and the list. This and `detail` run on the reading thread."""
         raise NotImplementedError
 
     def detail(self, client: Client, id: str) -> Text:
@@ -67,8 +68,9 @@ class Browser(Screen[None]):
 
     async def watch_items(self) -> None:
         while self.is_attached:
-            title, items = await self.ui.read(self.items)
-            self.heading.update(title, layout=False)
+            remark, items = await self.ui.read(self.items)
+            remark, items = f"/{self.search}" if self.search else remark, items or [(None, Text(self.EMPTY, "dim"))]
+            self.heading.update(Text.assemble((f"{self.NAME}  ", "bold"), one_line(remark)), layout=False)
             if items != self.shown or self.wanted:
                 self.shown, top, chosen, self.wanted = items, self.list.scroll_y, self.chosen, ""
                 self.list.set_options(Option(text, id, disabled=id is None) for id, text in items)

@@ -13,7 +13,6 @@ from textual.widgets import Static
 from reprise.events.config import Config
 from reprise.events.errors import RepriseError
 from reprise.events.session import MessageReceived
-from reprise.events.values import Rights
 from reprise.tools import sessions, settings
 from reprise.tools.client import Client
 from reprise.tools.project import Project
@@ -59,12 +58,9 @@ class Chat(Screen[None]):
 
     async def warm(self) -> None:
         where = "session in (select id from sessions where parent is null order by updated desc limit 50)"
-        sent = await self.ui.act(
-            lambda c: list(c.log.select(where, types=[MessageReceived], order="+id desc limit 200"))
-        )
-        self.prompt.earlier += [
-            m.text for r in sent if isinstance(m := r.event, MessageReceived) and m.sender == "user"
-        ]
+        sent = await self.ui.act(lambda c: [*c.log.select(where, types=[MessageReceived], order="+id desc limit 200")])
+        messages = (record.event for record in sent if isinstance(record.event, MessageReceived))
+        self.prompt.earlier += [m.text for m in messages if m.sender == "user"]
         await self.ui.act(Client.start)
 
     def open(self, session: str, remark: str = "") -> None:
@@ -77,11 +73,16 @@ class Chat(Screen[None]):
         self.transcript.blocks, self.transcript.live, self.prompt.folder = [], [], str(Path.cwd())
         self.note(WELCOME, "dim")
         self.doing.update("new session")
-        values, _ = await self.ui.read(lambda c: Project.at(Path.cwd(), c.log).settings(c.home, c.log))
-        config = settings.configure(Config("", Rights(""), ""), values | self.order.flags)
-        self.status.update(setup_line(config, f"$0.00 of ${config.limits.cost:g}"))
+        config = await self.show_setup(self.order.flags)
         keys = map(sessions.environment(self.ui.read.client.home).get, ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"))
         return None if any(keys) or ":" in config.model else NO_KEY
+
+    async def show_setup(self, flags: settings.Values) -> Config:
+        """Of the session that the first prompt will start."""
+        values, _ = await self.ui.read(lambda c: Project.at(Path.cwd(), c.log).settings(c.home, c.log))
+        config = settings.connected(settings.configure(settings.DEFAULT_CONFIG, settings.layered(values, flags)), {})
+        self.status.update(setup_line(config, f"$0.00 of ${config.limits.cost:g}"))
+        return config
 
     async def follow(self, remark: str) -> None:
         """It polls, as streaming text needs anyway, and so needs no daemon."""
@@ -110,10 +111,8 @@ class Chat(Screen[None]):
     def send(self, client: Client, text: str | None = None, goal: bool = False) -> None:
         """A prompt. With none, a new session starts idle, and a halted one goes on."""
         if self.session:
-            detached = sessions.config_of(client.log, self.session).detached
-            return sessions.resume(
-                client, client.log.find(self.session), sessions.Order(text, goal=goal, detached=detached)
-            )
+            order = sessions.Order(text, goal=goal)
+            return sessions.resume(client, client.log.find(self.session), order)
         order = replace(self.order, prompt=text, goal=bool(text) and (goal or self.order.goal))
         self.session = sessions.start(client, Path.cwd(), order)
         self.order = sessions.Order(flags=order.flags, warn=order.warn, detached=True)

@@ -46,9 +46,8 @@ class Feed:
     def _backwards(self) -> Iterator[Record]:
         """No query stays open between pages."""
         for log, session, after, last in reversed(spans(self.log, self.row.id, self.after)):
-            while page := list(
-                log.select("session = ? and id > ? and id <= ?", session, after, last, order="id desc limit 200")
-            ):
+            within = "session = ? and id > ? and id <= ?"
+            while page := list(log.select(within, session, after, last, order="id desc limit 200")):
                 yield from page
                 last = page[-1].id - 1
 
@@ -63,9 +62,8 @@ class Feed:
         records = list(self.log.stream(self.row.id, last, self.after))
         self.rewound = any(isinstance(record.event, BranchStarted) for record in records)
         ended = self.log.last(self.row.id, CellFinished, ModelFailed, ModelReplied, upto=self.after)
-        if (not live.output and ended and ended.id > live.event) or any(
-            isinstance(r.event, CellFinished) for r in records
-        ):
+        replied = not live.output and ended and ended.id > live.event
+        if replied or any(isinstance(record.event, CellFinished) for record in records):
             live = Live()  # the log has it by now
         if live != self.streaming:
             self.streaming, self.live = live, blocks.of_live(live)

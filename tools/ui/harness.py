@@ -1,17 +1,13 @@
 """The harness view: a project's entries and the changes to them, with their evidence."""
 
-import textwrap
 from pathlib import Path
 
 from rich.text import Text
 from textual.binding import Binding
 
 from reprise.events.harness import STREAM
-from reprise.projections import briefing
-from reprise.projections.harness import Change, Step
 from reprise.tools.client import Client
 from reprise.tools.harness import ProjectHarness
-from reprise.tools.progress import describe
 from reprise.tools.ui.blocks import one_line, plain
 from reprise.tools.ui.browser import Browser, Items
 
@@ -19,15 +15,8 @@ MAX_ROWS = 300
 COLOURS = {"proposed": "yellow", "accepted": "green", "rejected": "red", "refused": "red", "withdrawn": "dim"}
 
 
-def account(client: Client, change: Change, steps: list[Step]) -> Text:
-    head = one_line(f"change {change.id} by {change.source}, {change.status}: {change.summary}", "bold")
-    parts = [head, *[plain(change.reason, "italic")] * bool(change.reason), plain(briefing.diff(steps))]
-    for record in map(client.log.get, sorted({id for step in steps for id in step.evidence})[:20]):
-        parts += [Text(f"\nevidence: event {record.id}", "cyan"), plain(textwrap.dedent(describe(record, 12)), "dim")]
-    return Text("\n").join(parts)
-
-
 class HarnessView(Browser):
+    NAME, EMPTY = "Harness", "Nothing here. /refine learns from a session."
     BINDINGS = [
         Binding("a", "amend('approve')", "approve"),
         Binding("x", "amend('reject', 'Why? The agent is told.')", "reject"),
@@ -37,7 +26,7 @@ class HarnessView(Browser):
     ]
     folded = -1  # the last event of H that `project` knows
 
-    def items(self, client: Client) -> tuple[Text, Items]:
+    def items(self, client: Client) -> tuple[str, Items]:
         folder, last, items = Path(self.ui.chat.prompt.folder), client.log.last(STREAM), Items()
         if (latest := last.id if last else 0) != self.folded:
             self.project, self.folded = ProjectHarness(client, folder), latest
@@ -50,16 +39,18 @@ class HarnessView(Browser):
             items += [(None, Text(f"{name} ({len(found):,})", "bold"))] * bool(found)
             for id, tag, text in found[:MAX_ROWS]:
                 items.append((id, Text.assemble((f"  {tag:<10}", COLOURS.get(tag, "blue")), one_line(text))))
-        title = Text.assemble(("Harness  ", "bold"), one_line(f"/{self.search}" if self.search else folder.name))
-        return title, items or [(None, Text("Nothing here. /refine learns from a session.", "dim"))]
+        return folder.name, items
 
     def detail(self, client: Client, id: str) -> Text:
+        project, parts = self.project, []
         if id.isdigit():
-            return account(client, change := self.project.change_at(int(id)), self.project.harness.steps(change))
-        if not (entry := self.entries.get(id)):
-            return Text()
-        trail = [account(client, change, [step]) for change, step in self.project.blame((entry.kind, entry.name))[:10]]
-        return Text("\n\n").join([plain(entry.content), *trail])
+            parts = [project.account(change := project.change_at(int(id)), project.harness.steps(change))]
+        elif entry := self.entries.get(id):
+            trail = project.blame((entry.kind, entry.name))[:10]
+            parts = [entry.content, *(project.account(change, [step]) for change, step in trail)]
+        shown = Text("\n\n").join(map(plain, parts))
+        shown.highlight_regex(r"(?m)^(change|evidence) \d+ .*", "bold")
+        return shown
 
     def action_amend(self, verb: str, question: str = "") -> None:
         if self.chosen.isdigit():

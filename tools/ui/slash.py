@@ -10,10 +10,9 @@ import click
 
 from reprise.events.errors import UsageError
 from reprise.events.learning import RefinementRequested
-from reprise.events.session import CompactionRequested, ConfigChanged
+from reprise.events.session import CompactionRequested
 from reprise.tools import sessions, settings
-from reprise.tools.client import Client
-from reprise.tools.commands import options
+from reprise.tools.commands import event_id, options
 
 if TYPE_CHECKING:
     from reprise.tools.ui.chat import Chat
@@ -51,14 +50,6 @@ KEYS = """enter sends, or steers a run · ctrl+j new line · esc stops · ↑ �
 ctrl+g agents · ctrl+t timeline · ctrl+l harness · ctrl+q leaves"""
 
 
-def reconfigure(client: Client, session: str, flags: settings.Values) -> None:
-    """Unlike `sessions.resume`, this leaves a halted turn halted."""
-    if client.log.find(session).parent:
-        raise UsageError("a sub-agent's settings come from its root")
-    config = sessions.with_present_gate(client, settings.configure(sessions.config_of(client.log, session), flags))
-    sessions.tell(client, session, ConfigChanged(config), adopt=True)
-
-
 def split(text: str) -> list[str]:
     try:
         return shlex.split(text)
@@ -73,13 +64,14 @@ async def configure(chat: "Chat", text: str) -> str:
     except click.ClickException as error:
         raise UsageError(error.format_message()) from None
     for path in (*flags.get("allow_read", ()), *flags.get("allow_write", ())):
-        if not os.path.exists(path):
+        if not os.path.exists(path):  # before the first prompt, no sandbox is there to refuse it
             raise UsageError(f"cannot allow {path}, which does not exist")
     if chat.session:
-        await chat.ui.act(lambda client: reconfigure(client, chat.session, flags))
+        order = sessions.Order(flags=flags, warn=chat.order.warn)
+        await chat.ui.act(lambda client: sessions.resume(client, client.log.find(chat.session), order, go_on=False))
     else:
-        chat.order.flags |= {name: settings.merged(chat.order.flags.get(name, ()), new) for name, new in flags.items()}
-        await chat.welcome()
+        await chat.show_setup(flags := settings.layered(chat.order.flags, flags))
+        chat.order.flags = flags
     return f"set {text}"
 
 
@@ -144,7 +136,7 @@ async def obey(chat: "Chat", name: str, text: str) -> str | None:
             file = os.path.expanduser(" ".join(split(text)) or f"{session}.html")
             return await ui.command("export", session, f"--output={file}")
         case "fork" | "rewind" if text or name == "fork":
-            await timeline.travel(ui, name, settings.COUNT(text) if text else 0)
+            await timeline.travel(ui, name, event_id(text) if text else 0)
         case _:
-            ui.push_screen(timeline.Timeline(ui, settings.COUNT(text) if text else 0))
+            ui.push_screen(timeline.Timeline(ui, event_id(text) if text else 0))
     return None

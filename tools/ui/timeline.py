@@ -56,9 +56,8 @@ def state(client: Client, record: Record, tab: str) -> list[Text]:
         entries = sorted(Moment.of(log, record.id).harness().items())
         lines = [one_line(f"{' '.join(key)}: {entry.content}") for key, entry in entries[:500]]
         return [Text(f"{len(entries):,} in the harness at this event", "bold"), *lines]
-    if not (
-        (sent := log.last(record.session, ModelRequested, upto=record.id)) and isinstance(sent.event, ModelRequested)
-    ):
+    sent = log.last(record.session, ModelRequested, upto=record.id)
+    if not (sent and isinstance(sent.event, ModelRequested)):
         return [Text("No request had been sent yet.", "dim")]
     request = Moment.of(log, sent.id).state().request(sent.event)
     messages = request.messages[: request.count] + request.tail  # as logged: a body's shape depends on its API
@@ -71,6 +70,7 @@ def state(client: Client, record: Record, tab: str) -> list[Text]:
 
 
 class Timeline(Browser):
+    NAME = "Timeline"
     BINDINGS = [
         Binding("left", "turn(-1)", show=False, priority=True),
         Binding("right", "turn(1)", "details", key_display="←→", priority=True),
@@ -84,7 +84,7 @@ class Timeline(Browser):
         super().__init__(ui)
         self.tab, self.centre, self.wanted = 0, at or END, str(at or END)
 
-    def items(self, client: Client) -> tuple[Text, Items]:
+    def items(self, client: Client) -> tuple[str, Items]:
         log, row, items = client.log, client.log.find(self.ui.chat.session), Items()
         if self.chosen in [id for id, _ in self.shown[:20] + self.shown[-20:]]:
             self.centre = int(self.chosen)
@@ -97,7 +97,7 @@ class Timeline(Browser):
                 style = "red" if failed else STYLES.get(record.event.tag(), "")
                 style = style if any(span.after < record.id <= span.upto for span in kept) else "dim strike"
                 items.append((str(record.id), Text.assemble((f"{record.id:>5}  ", "dim"), one_line(text, style))))
-        return Text.assemble(("Timeline  ", "bold"), one_line(row.name)), items
+        return row.name, items
 
     def place(self, ids: list[str | None], wanted: str) -> int | None:
         return max(0, sum(int(id or 0) <= int(wanted or END) for id in ids) - 1)
