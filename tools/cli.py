@@ -3,6 +3,7 @@
 import gc
 import importlib
 import os
+import re
 import sys
 
 import click
@@ -70,6 +71,8 @@ def _run() -> int:
     try:
         return int(reprise.main(prog_name="reprise", standalone_mode=False) or 0)
     except click.ClickException as error:
+        if isinstance(error, click.NoSuchOption) and any(re.match(r"-[^=]*\s", word) for word in sys.argv):
+            error = click.UsageError("text that starts with a dash goes last, after `--`", error.ctx)
         error.show()
         return error.exit_code
     except (click.Abort, KeyboardInterrupt):

@@ -23,14 +23,15 @@ def _check_size(name: object, size: int) -> None:
 
 
 def from_stream(name: object, stream: BinaryIO, store: Store) -> Context:
-    head, chars, lines = "", 0, 1
+    head, chars, breaks, unended = "", 0, 0, False
 
     def chunks() -> Iterator[bytes]:
-        nonlocal head, chars, lines
+        nonlocal head, chars, breaks, unended
         reader, size = io.TextIOWrapper(stream, "utf-8-sig", newline=""), 0
         while chunk := reader.read(1 << 20):
             chunk = (chunk + reader.read(chunk.endswith("\r"))).replace("\r\n", "\n")
-            head, chars, lines = head or chunk[:HEAD_CHARS], chars + len(chunk), lines + chunk.count("\n")
+            head, chars, breaks = head or chunk[:HEAD_CHARS], chars + len(chunk), breaks + chunk.count("\n")
+            unended = not chunk.endswith("\n")
             _check_size(name, size := size + len(data := chunk.encode()))
             yield data
 
@@ -38,7 +39,7 @@ def from_stream(name: object, stream: BinaryIO, store: Store) -> Context:
         digest = store.put(chunks())
     except UnicodeDecodeError:
         raise UsageError(f"{name} is not UTF-8 text: convert it, or leave it for the agent to open") from None
-    return Context(digest, "text", describe_text(head, chars, lines))
+    return Context(digest, "text", describe_text(head, chars, breaks + unended))
 
 
 def from_path(path: Path, store: Store) -> Context:

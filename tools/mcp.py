@@ -16,10 +16,14 @@ from reprise.events.text import read_text
 from reprise.tools.project import Project
 
 
+class File(msgspec.Struct):
+    servers: dict[str, Any] = msgspec.field(name="mcpServers")
+
+
 def parse_file(content: str, path: Path) -> dict[str, Any]:
     try:
-        return dict(msgspec.json.decode(content, type=dict[str, Any]).get("mcpServers", {}))
-    except (msgspec.DecodeError, TypeError, ValueError) as error:
+        return msgspec.json.decode(content, type=File).servers
+    except msgspec.DecodeError as error:
         raise UsageError(f"{path} is not a JSON object with `mcpServers`: {error}") from None
 
 
@@ -47,9 +51,12 @@ def servers(described: Mapping[str, Any], warn: Callable[[str], None], expand: b
 
 
 def trusted_servers(project: Project, log: Log, warn: Callable[[str], None]) -> dict[str, Server]:
-    if not (content := project.mcp.exists() and read_text(project.mcp)):
-        return {}
-    if not project.trusts(content, log):
-        warn(f"ignoring {project.mcp} until you run `reprise trust`")
-        return {}
-    return servers(parse_file(content, project.mcp), warn, expand=True)
+    """A cell can write this file, so nothing in it may keep a command, such as `stop`, from reaching the session."""
+    try:
+        if content := project.mcp.is_file() and read_text(project.mcp):
+            if project.trusts(content, log):
+                return servers(parse_file(content, project.mcp), warn, expand=True)
+            warn(f"ignoring {project.mcp} until you run `reprise trust`")
+    except UsageError as error:
+        warn(f"ignoring the project's MCP servers: {error}")
+    return {}

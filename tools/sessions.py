@@ -216,7 +216,7 @@ def resume(client: Client, row: Row, order: Order, go_on: bool = True) -> None:
 
 def begin(client: Client, folder: Path, session: str | None, order: Order, go_on: bool = True) -> Row:
     """Resume that session, or with none start one in `folder`."""
-    if not session:
+    if session is None:
         id = start(client, folder, order)
         return client.log.find(id)
     if order.name:

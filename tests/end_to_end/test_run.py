@@ -63,6 +63,21 @@ def test_detach_wait_and_stop(user):
     assert user("run", "--resume", id).stdout == "back\n"
 
 
+def test_a_cell_that_spoils_the_mcp_file_can_still_be_stopped(user):
+    user.play(steps("import time; open('.mcp.json', 'wb', 0).write(b'\\xff'); open('started', 'w'); time.sleep(100)"))
+    user("run", "go", "--detach", "--name", "s")
+    until((user.workspace / "started").exists)
+    assert user("stop", "s").stderr == "s is stopped\n"
+
+
+def test_piped_input_is_the_context_unless_the_prompt_is_a_dash(user):
+    user("run", "go", input="a,b\r\n1,2\r\n")
+    user("run", "-", input="my task")
+    piped, dashed = (request.first_text for request in user.api.requests)
+    assert "8 characters in 2 lines" in piped
+    assert dashed.endswith("\nmy task") and "`context` is" not in dashed
+
+
 def test_ctrl_c_between_a_call_and_its_result_leaves_a_valid_conversation(user):
     sleep = "import time; kept = 5; open('started', 'w').close(); time.sleep(100)"
     user.play(steps(cell(sleep, "open('second', 'w')"), "print(kept)"))

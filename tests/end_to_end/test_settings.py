@@ -51,6 +51,7 @@ def test_a_worktree_is_the_same_project(user):
         ("max_cots = 1", "Did you mean max_cost?"),
         ("max_cost = 'a lot'", "not a number"),
         ("max_cost =", "not valid TOML"),
+        ("idle_exit = 5", "holds for all projects"),
     ],
 )
 def test_a_bad_file_names_the_cause(user, content, said):
@@ -68,6 +69,10 @@ def test_a_bad_file_names_the_cause(user, content, said):
         (["run", "go", "--max-time", "soon"], "not a duration"),
         (["run", "go", "--max-cost", "nan"], "not a number"),
         (["run", "go", "--model", "script:missing.py"], "cannot read"),
+        (["run", "go", "--gate", ""], "--gate: it is empty"),
+        (["run", "go", "--resume", ""], "no session"),
+        (["run", "- a list"], "after `--`"),
+        (["log", "\udcff"], "not utf-8 text"),
         (["run", "-c"], "no earlier session"),
         (["log", "nobody"], "no session"),
         (["show", "99"], "no event"),
@@ -76,6 +81,17 @@ def test_a_bad_file_names_the_cause(user, content, said):
 def test_bad_usage_exits_2_and_starts_nothing(user, arguments, said):
     assert said in user(*arguments, code=2).stderr
     assert not user.pid
+
+
+def test_damaged_keys_name_the_file(user):
+    user.configure("")
+    user.home.keys.write_text("{")
+    assert "keys.json is damaged" in user("run", "go", code=2).stderr
+
+
+def test_an_entry_may_start_with_a_dash(user):
+    user("harness", "add", "memory", "list", "- the first thing")
+    assert user.entries() == {"list": "- the first thing"}
 
 
 def test_the_users_home_is_no_workspace(user):

@@ -65,7 +65,7 @@ def test_a_result_counts_the_whole_tree_and_says_why_it_ended(user):
 def test_bad_arguments_are_refused_before_anything_starts(user):
     source = """
         for options in ({'max_cots': 1}, {'max_cost': -1}, {'cwd': 'nowhere'}, {'schema': int}, {'context': object()},
-                        {'heartbeat': '5m'}):
+                        {'heartbeat': '5m'}, {'name': 3}):
             try:
                 reprise.run('go', **options)
             except reprise.UsageError as error:
@@ -78,6 +78,7 @@ def test_bad_arguments_are_refused_before_anything_starts(user):
         "not a dict",
         "JSON data",
         "a period",
+        "name is not a str",
     ]
     for line, words in zip(program(user, source).splitlines(), expected, strict=True):
         assert words in line

@@ -95,6 +95,7 @@ async def test_escape_stops_and_settings_change_without_going_on(user, opened):
         await screen.enter("/allow write ../data", "sandboxed +paths")
         await screen.enter("/effort hard", "'hard' is not one of")
         await screen.enter("/model nope:x", "no known endpoint")
+        await screen.enter("/set --with ./here", "name a package in an index")
         await screen.enter("/modle x", "Did you mean /model?")
         await screen.press("ctrl+u")  # A mistyped command stays in the box, to be corrected.
         assert not user.events("main", "continue_requested")

@@ -43,9 +43,11 @@ def order(
     mcp: dict[str, dict[str, Any]] | None = None,
     **given: Any,
 ) -> Order:
-    if not isinstance(prompt, str | None):
-        raise UsageError(f"the prompt must be a str, not {type(prompt).__name__}: pass data as context=")
-    if schema is not None and (fault := schema_fault(schema) if isinstance(schema, dict) else "it is not a dict"):
+    expected = {"prompt": (prompt, str), "name": (name, str), "schema": (schema, dict), "mcp": (mcp, dict)}
+    for label, (value, kind) in expected.items():
+        if value is not None and not isinstance(value, kind):
+            raise UsageError(f"{label} is not a {kind.__name__}" + ": pass data as context=" * (label == "prompt"))
+    if schema and (fault := schema_fault(schema)):
         raise UsageError(f"schema: {fault}")
     if heartbeat and not (isinstance(heartbeat, tuple | list) and len(heartbeat) == 2):
         raise UsageError('heartbeat: give a period and a message, as in ("5m", "check the build")')

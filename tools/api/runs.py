@@ -20,7 +20,7 @@ from reprise.tools.travel.replay import Replay, replay_tree
 
 
 def _begin(client: Client, cwd: StrPath, resume: str | Session | None, asked: steering.Order) -> Row:
-    if not resume and asked.prompt is None:
+    if resume is None and asked.prompt is None:
         raise UsageError("give a prompt, or a session to resume")
     return steering.begin(client, folder(cwd), resume.id if isinstance(resume, Session) else resume, asked)
 

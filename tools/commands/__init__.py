@@ -1,5 +1,6 @@
 """The subcommands, and the few things that they share."""
 
+import os
 import re
 import sys
 from collections.abc import Sequence
@@ -27,13 +28,18 @@ def connect() -> Client:
     return Client(Home.find())
 
 
+def typed(text: str) -> str:
+    """An argument, or for `-` what standard input holds."""
+    return sys.stdin.buffer.read().decode("utf-8-sig", "replace").replace("\r\n", "\n") if text == "-" else text
+
+
 def emit(*values: Any) -> None:
     click.echo(msgspec.json.Encoder().encode_lines(values), nl=False)
 
 
 def say(text: str) -> None:
     """A result. A pipe gets it exactly; a terminal gets no control characters."""
-    click.echo(clean(text) if sys.stdout.isatty() else text, color=True)
+    click.echo(clean(text) if os.isatty(1) else text, color=True)
 
 
 def note(text: str, **style: Any) -> None:

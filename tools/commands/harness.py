@@ -18,10 +18,11 @@ from reprise.events.harness import Edit, Kind, Scope
 from reprise.events.text import read_text
 from reprise.projections import briefing
 from reprise.projections.harness import Entry, Step, written
-from reprise.tools.commands import connect, emit, event_id, json_option, note, say, table
+from reprise.tools.commands import connect, emit, event_id, json_option, note, say, table, typed
 from reprise.tools.harness import ProjectHarness
 
-DASHES_ALLOWED = {"ignore_unknown_options": True}  # content may start with a list or a header
+# Content may start with a list or a header. With `-h` on, click would find that flag in any such text with an h in it.
+DASHES_ALLOWED = {"ignore_unknown_options": True, "help_option_names": ["--help"]}
 KINDS, SCOPES = (click.Choice(get_args(names), case_sensitive=False) for names in (Kind, Scope))
 kind_argument, event_argument = click.argument("kind", type=KINDS), click.argument("event", type=event_id)
 scope_option = click.option("--scope", type=SCOPES, default="project", show_default=True)
@@ -42,9 +43,7 @@ def content_from(content: str | None, file: Path | None) -> str | None:
         raise UsageError(f"there is no option {content}")
     if file and content is not None:
         raise UsageError("give CONTENT or --file, not both")
-    if content == "-":
-        return sys.stdin.buffer.read().decode("utf-8-sig", "replace").replace("\r\n", "\n")
-    return read_text(file) if file else content
+    return read_text(file) if file else content and typed(content)
 
 
 @click.group()

@@ -71,7 +71,7 @@ def order(prompt: str | None, flags: dict[str, Any]) -> Order:
 
 
 def resumed(client: Client, flags: dict[str, Any]) -> str | None:
-    if flags["latest"] and flags["resume"]:
+    if flags["latest"] and flags["resume"] is not None:
         raise UsageError("--resume and -c each choose a session: give one of them")
     return latest(client.log, Path.cwd()).id if flags["latest"] else flags["resume"]
 

@@ -16,7 +16,7 @@ from reprise.events.text import clean
 from reprise.events.units import parse_duration
 from reprise.tools import sessions
 from reprise.tools.client import Client
-from reprise.tools.commands import connect, emit, note, options, say
+from reprise.tools.commands import connect, emit, note, options, say, typed
 from reprise.tools.progress import Narrator, spend
 
 EXIT_CODES = {"done": 0, "failed": 1, "stopped": 1, "blocked": 1, "limit": 3}
@@ -52,15 +52,15 @@ def conclude(client: Client, row: Row, as_json: bool = False, daemon: bool = Tru
 @click.option("--no-daemon", is_flag=True, help="Do the work in this process, and leave nothing running.")
 @options.session_options
 def run(words: tuple[str, ...], as_json: bool, detach: bool, no_daemon: bool, **flags: Any) -> int:
-    """Run a task and print the answer. It returns once the whole agent tree is quiet."""
+    """Run a task and print the answer. It returns once the whole agent tree is quiet. PROMPT may be - for stdin."""
     if len(words) > 1:
         raise UsageError(f'put the prompt in quotes: reprise run "{" ".join(words)[:60]}"')
     client = connect()
-    if not (resumed := options.resumed(client, flags)) and not words:
+    if (resumed := options.resumed(client, flags)) is None and not words:
         raise UsageError('give a prompt, as in: reprise run "fix the failing test"')
     if detach and no_daemon:
         raise UsageError("--detach needs the daemon: drop it, or --no-daemon")
-    order = replace(options.order(words[0] if words else None, flags), detached=detach)
+    order = replace(options.order(typed(words[0]) if words else None, flags), detached=detach)
     with contextlib.ExitStack() as stack:
         if no_daemon:
             from reprise.tools.embedded import Embedded

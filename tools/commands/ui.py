@@ -47,7 +47,7 @@ def chat(words: tuple[str, ...], **flags: Any) -> None:
     """Open the chat. `reprise [PROMPT]` does the same."""
     need_terminal("run PROMPT")
     client, order = connect(), replace(options.order(" ".join(words) or None, flags), detached=True)
-    if not (session := options.resumed(client, flags)):
+    if (session := options.resumed(client, flags)) is None:
         return show(order, first=order.prompt or "")
     if words or order.flags or any(flags[name] for name in ("name", "context", "schema", "goal", "heartbeat")):
         sessions.begin(client, Path.cwd(), session, order, go_on=False)
