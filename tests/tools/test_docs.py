@@ -19,6 +19,7 @@ HEAD = """\
 This page is generated from the commands themselves.
 
 SESSION is a name or a unique id prefix, EVENT an event id, and T a duration such as `90`, `90s`, `5m` or `1h30m`.
+Text that starts with a dash goes last, after `--`.
 Results go to standard output, progress and errors to standard error. The first command that needs the daemon starts it.
 
 | Exit code | Meaning |

@@ -16,7 +16,7 @@ from reprise.events.config import Context, Schema
 from reprise.events.errors import UsageError
 from reprise.events.store import Store
 from reprise.events.text import read_text
-from reprise.tools import settings, when
+from reprise.tools import settings
 from reprise.tools.client import Client
 from reprise.tools.commands import note
 from reprise.tools.sessions import Order, latest
@@ -66,8 +66,12 @@ def order(prompt: str | None, flags: dict[str, Any]) -> Order:
     """From the values of `session_options`, except those that choose a session."""
     values = given({name: value for name, value in flags.items() if name in settings.SETTINGS})
     schema, context = flags["schema"] and read_schema(flags["schema"]), partial(take_context, flags["context"])
-    timers = tuple(when.heartbeat(*pair) for pair in flags["heartbeat"])
-    return Order(prompt, flags["name"], values, schema, context, flags["goal"], timers, warn=note)
+    made = Order(prompt, flags["name"], values, schema, context, flags["goal"], warn=note)
+    if flags["heartbeat"]:
+        from reprise.tools.when import heartbeat
+
+        made.timers = tuple(heartbeat(*pair) for pair in flags["heartbeat"])
+    return made
 
 
 def resumed(client: Client, flags: dict[str, Any]) -> str | None:
