@@ -1,6 +1,7 @@
-"""Taking a file, a folder or piped input into a tree's store, as the kernel's `context`."""
+"""Taking a file, a folder, piped input or a Python value into a tree's store, as the kernel's `context`."""
 
 import io
+import json
 import os
 import subprocess
 from collections.abc import Iterator
@@ -22,24 +23,23 @@ def _check_size(name: object, size: int) -> None:
 
 
 def from_stream(name: object, stream: BinaryIO, store: Store) -> Context:
-    head, chars, lines = "", 0, 1
+    head, chars, breaks, unended = "", 0, 0, False
 
     def chunks() -> Iterator[bytes]:
-        nonlocal head, chars, lines
+        nonlocal head, chars, breaks, unended
         reader, size = io.TextIOWrapper(stream, "utf-8-sig", newline=""), 0
         while chunk := reader.read(1 << 20):
             chunk = (chunk + reader.read(chunk.endswith("\r"))).replace("\r\n", "\n")
-            head, chars, lines = head or chunk[:HEAD_CHARS], chars + len(chunk), lines + chunk.count("\n")
+            head, chars, breaks = head or chunk[:HEAD_CHARS], chars + len(chunk), breaks + chunk.count("\n")
+            unended = not chunk.endswith("\n")
             _check_size(name, size := size + len(data := chunk.encode()))
             yield data
 
     try:
         digest = store.put(chunks())
     except UnicodeDecodeError:
-        raise UsageError(
-            f"{name} is not UTF-8 text: convert it, or leave it in the workspace for the agent to open"
-        ) from None
-    return Context(digest, "text", describe_text(head, chars, lines))
+        raise UsageError(f"{name} is not UTF-8 text: convert it, or leave it for the agent to open") from None
+    return Context(digest, "text", describe_text(head, chars, breaks + unended))
 
 
 def from_path(path: Path, store: Store) -> Context:
@@ -51,6 +51,20 @@ def from_path(path: Path, store: Store) -> Context:
             return from_stream(path, file, store)
     except OSError as error:
         raise UsageError(f"cannot read {error.filename}: {error.strerror}") from None
+
+
+def from_value(value: object, store: Store) -> Context | None:
+    if value is None:
+        return None
+    if isinstance(value, os.PathLike):
+        return from_path(Path(value), store)
+    if isinstance(value, str):
+        return from_stream("context", io.BytesIO(encodable(value).encode()), store)
+    try:
+        data = json.dumps(value, allow_nan=False).encode()  # unlike msgspec, it refuses NaN and bytes
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"context must be a str, a Path or JSON data: {error}") from None
+    return Context(store.put([data]), "json", describe(json.loads(data)))
 
 
 def _from_folder(folder: Path, store: Store) -> Context:

@@ -10,13 +10,20 @@ import msgspec
 
 from reprise.events.blobs import map_strings
 from reprise.events.errors import UsageError
+from reprise.events.log import Log
 from reprise.events.mcp import Server
+from reprise.events.text import read_text
+from reprise.tools.project import Project
+
+
+class File(msgspec.Struct):
+    servers: dict[str, Any] = msgspec.field(name="mcpServers")
 
 
 def parse_file(content: str, path: Path) -> dict[str, Any]:
     try:
-        return dict(msgspec.json.decode(content, type=dict[str, Any]).get("mcpServers", {}))
-    except (msgspec.DecodeError, TypeError, ValueError) as error:
+        return msgspec.json.decode(content, type=File).servers
+    except msgspec.DecodeError as error:
         raise UsageError(f"{path} is not a JSON object with `mcpServers`: {error}") from None
 
 
@@ -41,3 +48,15 @@ def servers(described: Mapping[str, Any], warn: Callable[[str], None], expand: b
         except (msgspec.ValidationError, UsageError) as error:
             warn(f"leaving out the MCP server {name!r}: {error}")
     return found
+
+
+def trusted_servers(project: Project, log: Log, warn: Callable[[str], None]) -> dict[str, Server]:
+    """A cell can write this file, so nothing in it may keep a command, such as `stop`, from reaching the session."""
+    try:
+        if content := project.mcp.is_file() and read_text(project.mcp):
+            if project.trusts(content, log):
+                return servers(parse_file(content, project.mcp), warn, expand=True)
+            warn(f"ignoring {project.mcp} until you run `reprise trust`")
+    except UsageError as error:
+        warn(f"ignoring the project's MCP servers: {error}")
+    return {}

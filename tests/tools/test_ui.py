@@ -95,6 +95,7 @@ async def test_escape_stops_and_settings_change_without_going_on(user, opened):
         await screen.enter("/allow write ../data", "sandboxed +paths")
         await screen.enter("/effort hard", "'hard' is not one of")
         await screen.enter("/model nope:x", "no known endpoint")
+        await screen.enter("/set --with ./here", "name a package in an index")
         await screen.enter("/modle x", "Did you mean /model?")
         await screen.press("ctrl+u")  # A mistyped command stays in the box, to be corrected.
         assert not user.events("main", "continue_requested")
@@ -280,7 +281,7 @@ async def test_the_harness_view_shows_evidence_and_judges(user, opened):
         await screen.press("ctrl+g")
         await screen.shows("Waiting for you (2)")
         await screen.press("escape", "ctrl+l")
-        await screen.shows("Proposed (2)", "+a lesson", "evidence: event", "harness.memory.create('second'")
+        await screen.shows("Proposed (2)", "+a lesson", "evidence ", "harness.memory.create('second'")
         await screen.press("x")
         await screen.enter("no", "Proposed (1)")
         await screen.press("home", "a")

@@ -1,5 +1,7 @@
 """The subcommands, and the few things that they share."""
 
+import os
+import re
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -7,6 +9,7 @@ from typing import Any
 import click
 import msgspec
 
+from reprise.events.errors import UsageError
 from reprise.events.home import Home
 from reprise.events.text import clean
 from reprise.tools.client import Client
@@ -14,8 +17,20 @@ from reprise.tools.client import Client
 json_option = click.option("--json", "as_json", is_flag=True, help="One JSON object a line.")
 
 
+def event_id(text: str) -> int:
+    """As the log has it, or as `#ID`, which is how the model sees it."""
+    if not re.fullmatch("#?[0-9]{1,18}", text):
+        raise UsageError(f"{text!r} is not an event id: `reprise log SESSION` lists a session's events")
+    return int(text.removeprefix("#"))
+
+
 def connect() -> Client:
     return Client(Home.find())
+
+
+def typed(text: str) -> str:
+    """An argument, or for `-` what standard input holds."""
+    return sys.stdin.buffer.read().decode("utf-8-sig", "replace").replace("\r\n", "\n") if text == "-" else text
 
 
 def emit(*values: Any) -> None:
@@ -24,7 +39,7 @@ def emit(*values: Any) -> None:
 
 def say(text: str) -> None:
     """A result. A pipe gets it exactly; a terminal gets no control characters."""
-    click.echo(clean(text) if sys.stdout.isatty() else text, color=True)
+    click.echo(clean(text) if os.isatty(1) else text, color=True)
 
 
 def note(text: str, **style: Any) -> None:
