@@ -28,6 +28,7 @@ from traitlets.config import Config
 
 from reprise.events.values import Image
 from reprise.kernel_bridge.guest import api
+from reprise.kernel_bridge.guest.expansion import expand
 from reprise.kernel_bridge.guest.files import edit, view
 from reprise.kernel_bridge.images import shrink
 from reprise.kernel_bridge.protocol import FRESH_LINE, MAX_IMAGES
@@ -121,12 +122,15 @@ class Shell(InteractiveShell):
     def showindentationerror(self) -> None:
         self.showtraceback()
 
+    def var_expand(self, cmd: str, depth: int = 0, formatter: Any = None) -> str:
+        return expand(cmd, self.user_ns | dict(sys._getframe(depth + 1).f_locals))
+
     def system(self, cmd: str) -> None:
-        self.bash(self.var_expand(cmd, depth=1))  # type: ignore[no-untyped-call]
+        self.bash(self.var_expand(cmd, depth=1))
 
     def getoutput(self, cmd: str, split: bool = True, depth: int = 0) -> Any:
         with tempfile.TemporaryFile() as file:  # a pipe would stay open for as long as `cmd &` runs
-            self.bash(self.var_expand(cmd, depth=depth + 1), output=file)  # type: ignore[no-untyped-call]
+            self.bash(self.var_expand(cmd, depth=depth + 1), output=file)
             file.seek(0)
             text = file.read().decode(errors="replace")
         return SList(text.splitlines()) if split else LSString(text)
