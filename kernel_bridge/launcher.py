@@ -99,12 +99,11 @@ class Launcher:
     async def _launch(self, launch: Launch, fds: Sequence[int] = ()) -> Process:
         request = msgspec.json.encode(launch) + b"\n"
         ours, theirs = socket.socketpair()
-        reader, writer = os.pipe()
         warden = trio.SocketStream(trio.socket.from_stdlib_socket(ours))
-        process = Process(warden, reader)
+        process = Process(warden)
         try:
-            with theirs, open(writer, "wb"):
-                await self._entrust(launch, [theirs.fileno(), writer, *fds])
+            with theirs:
+                await self._entrust(launch, [theirs.fileno(), process.output.writer, *fds])
             with contextlib.suppress(trio.BrokenResourceError):  # `process.wait` tells of the end
                 await warden.send_all(request)
         except BaseException:
@@ -143,11 +142,18 @@ class Launcher:
         return kernel
 
     async def command(
-        self, sandbox: Sandbox, command: str, *, cwd: str, timeout_s: float | None, environ: Mapping[str, str] = {}
+        self,
+        sandbox: Sandbox,
+        command: str,
+        *,
+        cwd: str,
+        timeout_s: float | None,
+        environ: Mapping[str, str | None] = {},
     ) -> CommandResult:
         """Run a bash command in the sandbox. Nothing that it starts outlives this call."""
+        variables = {name: value for name, value in {**sandbox.environ, **environ}.items() if value is not None}
         try:
-            process = await self._launch(Launch(sandbox.ticket, cwd, {**sandbox.environ, **environ}, command))
+            process = await self._launch(Launch(sandbox.ticket, cwd, variables, command))
         except (OSError, UnicodeError) as error:
             raise RepriseError(f"Cannot start a command: {error}") from error
         with contextlib.closing(process):

@@ -19,18 +19,17 @@ _MID_LINE = re.compile(f"{FRESH_LINE}(?<=[^\n{FRESH_LINE}]{FRESH_LINE})")
 class Output:
     """Keeps the head and the tail of what arrives between two calls of `take`."""
 
-    def __init__(self, fd: int) -> None:
-        os.set_blocking(fd, False)
-        self.fd = fd
+    def __init__(self) -> None:
+        self.fd, self.writer = os.pipe()
+        os.set_blocking(self.fd, False)
         self.listener: Callable[[str], None] | None = None  # hears the head as it arrives
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._head: list[str] = []
         self._tail: deque[str] = deque()
         self._count = self._tail_count = 0
-        self._ended = False
 
     async def pump(self) -> None:
-        while not self._ended:
+        while True:
             await trio.lowlevel.wait_readable(self.fd)
             # Pausing gathers small writes, and keeps a flood from taking the daemon's whole time.
             if self.read() < 16_384 or self._count % 1_000_000 < 65_536:
@@ -42,8 +41,9 @@ class Output:
             data = os.read(self.fd, _READ_BYTES)
         except BlockingIOError:
             return 0
-        self._ended = not data
-        text = self._decoder.decode(data, final=self._ended)
+        # Node makes its output non-blocking. All writers share that flag, and the others would fail when the pipe is full.
+        os.set_blocking(self.writer, True)
+        text = self._decoder.decode(data)
         if self.listener and self._count < MAX_CHARS // 2 and (shown := clean(text)):
             self.listener(shown)
         self._add(text)
@@ -68,3 +68,7 @@ class Output:
         parts = [text[: limit // 2], text[-(limit // 2) :]] if omitted else [text]
         marker = f"\n[... {omitted:,} characters left out ...]\n"
         return marker.join(clean(_MID_LINE.sub("\n", part)) for part in parts), omitted
+
+    def close(self) -> None:
+        os.close(self.fd)
+        os.close(self.writer)

@@ -1,7 +1,6 @@
 """The host's hold on one sandboxed process: the connection to its warden, and its output."""
 
 import contextlib
-import os
 import signal
 
 import msgspec
@@ -15,8 +14,8 @@ _CLOSE_TIMEOUT_S = 5
 
 
 class Process:
-    def __init__(self, warden: trio.SocketStream, output_fd: int) -> None:
-        self.output = Output(output_fd)
+    def __init__(self, warden: trio.SocketStream) -> None:
+        self.output = Output()
         self._warden, self._turn = warden, trio.Lock()
         self._answer, self._ended = Pending[bool](), False
 
@@ -67,7 +66,7 @@ class Process:
 
     def close(self) -> None:
         self._warden.socket.close()
-        os.close(self.output.fd)
+        self.output.close()
 
 
 def describe(code: int | None) -> str:

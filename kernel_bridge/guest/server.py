@@ -124,7 +124,13 @@ class Server:
         os.set_blocking(1, True)  # some programs leave the shared pipe non-blocking, which would drop output
         sys.stdout = _stream(1) if getattr(sys.stdout, "closed", False) else sys.stdout
         sys.stderr = _stream(2) if getattr(sys.stderr, "closed", False) else sys.stderr
+        streams = sys.stdout, sys.stderr
         error = self._cells.run(code)
+        for stream in sys.stdout, sys.stderr:  # the cell may have put buffered ones in their place
+            with contextlib.suppress(Exception):
+                stream.flush()
+        if error is not None:  # it did not get as far as putting them back
+            sys.stdout, sys.stderr = streams
         if os.getpid() != host.link.pid:  # the cell forked, and this is the child
             os._exit(error is not None)
         images, self._shell.images = self._shell.images, []

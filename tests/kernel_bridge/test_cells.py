@@ -39,6 +39,11 @@ async def test_outputs(rig, kernel):
         ("import asyncio\nawait asyncio.sleep(0, 'awaited')", "'awaited'\n"),
         ("asyncio.get_event_loop().close()", ""),
         ("%cd -q .", ""),
+        ("!for x in a; do echo $x ${x} {x}; done; echo b | awk '{print}'", "a a 1\nb\n"),
+        ("%env A={x}", "env: A=1\n"),
+        ("old = sys.stdout; sys.stdout = os.fdopen(1, 'w', closefd=False); print('buffered')", "buffered\n"),
+        ("sys.stdout = old; os.set_blocking(1, False); print()\n!sleep 0.2; seq 200000 || touch failed", None),
+        ("os.path.exists('failed')", "False\n"),
         ("import threading; threading.current_thread().native_id == threading.get_native_id()", "True\n"),
         ("%%writefile a.txt\nhi", "Writing a.txt\n"),
         ("%%capture\nprint(1)", ""),
@@ -78,6 +83,7 @@ async def test_code_runs_as_edited_within_the_same_second(rig, kernel):
 
 
 async def test_errors(rig, kernel):
+    await kernel.run("import io, sys; sys.stdout = io.StringIO(); 1 / 0", timeout_s=60)
     result = await kernel.run("def f():\n    return 1 / 0\nprint('before')\nf()", timeout_s=60)
     assert result.status == "error"
     assert result.output.startswith('before\nTraceback (most recent call last):\n  File "<cell ')
