@@ -18,7 +18,7 @@ from reprise.events.lineage import lineage
 from reprise.events.log import Log
 from reprise.events.messages import Caller, WantWithheld
 from reprise.events.record import Record
-from reprise.events.session import ConfigChanged, SessionCreated
+from reprise.events.session import ChildSpawned, ConfigChanged, SessionCreated
 from reprise.events.text import shorten
 from reprise.events.values import Rights
 from reprise.projections.history import TYPES, Entry, entry
@@ -141,4 +141,8 @@ def _find(log: Log, state: Session, name: str) -> Row:
             return nearest[0]
         if nearest:
             raise RepriseError(f"several agents are named {name!r}: use an id from agents.list()")
+    if any(getattr(spawn.event, "name", "") == name for spawn in log.stream(setup.parent or "", types=[ChildSpawned])):
+        raise RepriseError(
+            f"{name} has not started yet: try again once agents.list() has it, or go through your parent"
+        )
     raise RepriseError(f"this project has no agent named {name!r}: see agents.list()")

@@ -10,7 +10,7 @@ HEAD_CHARS = 500
 
 def describe(value: object) -> str:
     if isinstance(value, str):
-        return describe_text(value[:HEAD_CHARS], len(value), value.count("\n") + 1)
+        return describe_text(value[:HEAD_CHARS], len(value), value.count("\n") + (value[-1:] not in "\n"))
     if isinstance(value, dict) and value and all(isinstance(item, str) for item in value.values()):
         keys = reprlib.Repr()
         keys.maxlist, keys.maxstring = 12, 60

@@ -40,6 +40,7 @@ class Family(msgspec.Struct):
     ready: dict[str, None] = {}  # awaited children that have nothing left to do
     paused: bool = False
     owes_answer: bool = False
+    answered: bool = False  # and nothing has been asked of it since, so a stop is no news to its parent
 
     @property
     def busy(self) -> bool:
@@ -52,7 +53,7 @@ class Family(msgspec.Struct):
     def on_message_sent(self, event: MessageSent, record: Record) -> None:
         body = event.body
         if isinstance(body, ChildAnswered):
-            self.owes_answer = False
+            self.owes_answer, self.answered = False, bool(body.upto)
         elif name := self.names.get(event.to):
             child = self.children[name]
             if isinstance(body, SessionCreated):
@@ -107,7 +108,7 @@ class Family(msgspec.Struct):
                 self.ready.pop(name, None)
 
     def on_text_appended(self, event: TextAppended, record: Record) -> None:
-        self.paused = False
+        self.paused = self.answered = False
         for id in event.delivered:
             self.unheard.pop(id, None)
 
@@ -122,4 +123,7 @@ class Family(msgspec.Struct):
             self.children[name].spawn = replace(self.children[name].spawn, id=id)
 
     def on_turn_ended(self, event: TurnEnded, record: Record) -> None:
-        self.owes_answer = True
+        self.owes_answer = not self.answered
+
+    def on_message_received(self, event: MessageReceived, record: Record) -> None:
+        self.answered &= event.sender != "parent"

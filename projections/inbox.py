@@ -72,7 +72,8 @@ class Inbox(msgspec.Struct):
         self.waiting[record.id] = MessageReceived("harness", text if event.text else "The user has dropped your goal.")
 
     def on_continue_requested(self, event: ContinueRequested, record: Record) -> None:
-        self.waiting[record.id] = MessageReceived("harness", "The user asks you to carry on from where you stopped.")
+        text = "The user asks you to carry on from where you stopped. If a limit stopped you, there is now room again."
+        self.waiting[record.id] = MessageReceived("harness", text)
         self.orders.add(record.id)
 
     def on_text_appended(self, event: TextAppended, record: Record) -> None:

@@ -60,3 +60,10 @@ def test_siblings_back_off_together(user):
     (user.workspace / "go").touch()
     user("wait", "root")
     assert user.events("b", "model_requested")[0]["time"] >= retry["data"]["at"]
+
+
+def test_a_child_that_a_limit_ends_is_heard_of_once(user):
+    root = steps("await asyncio.gather(*(rlm('KID', name=f'k{n}') for n in range(4)))", say("over"))
+    user.play(by_task(ROOT=root, KID=lambda request: cell(f"x = {request.step}; x")))
+    user("run", "ROOT", "--name", "s", "--max-steps", "10", code=3)
+    assert sorted(event["data"]["name"] for event in user.events("s", "child_answered")) == ["k0", "k1", "k2", "k3"]

@@ -37,6 +37,9 @@ class Child:
         """Stop it and all that it started. `send` starts it again."""
         host.call("stop_child", name=self.name)
 
+    def add_done_callback(self, *_: object) -> None:
+        raise TypeError("asyncio.wait takes tasks: pass asyncio.ensure_future(child), or use asyncio.as_completed")
+
     def __repr__(self) -> str:
         return f"<child {self.name!r}>"
 
