@@ -2,7 +2,9 @@
 
 import contextlib
 import time
+from pathlib import Path
 
+import msgspec
 import trio
 
 from reprise.actors.files import file_clock
@@ -10,7 +12,22 @@ from reprise.actors.runtime import REFINER, Runtime
 from reprise.events.autonomy import JobFinished, JobStarted
 from reprise.events.errors import RepriseError
 from reprise.events.messages import Caller, InspectFiles, SaveFiles, Working
+from reprise.events.store import Store
 from reprise.events.units import format_duration
+from reprise.kernel_bridge.files import uncaptured
+
+MAX_ENVIRON_BYTES = 2_000_000
+
+
+def changed_environ(store: Store, job: JobStarted) -> dict[str, str | None]:
+    """A cell chose the digest, so it may name anything or nothing."""
+    if not job.environ:
+        return {}
+    try:
+        with store.path(job.environ).open("rb") as file:
+            return msgspec.json.decode(file.read(MAX_ENVIRON_BYTES), type=dict[str, str | None])
+    except (OSError, ValueError, msgspec.DecodeError) as error:
+        raise RepriseError(f"Cannot read the job's environment: {error}") from error
 
 
 async def run_job(runtime: Runtime, caller: Caller, id: int, job: JobStarted, scope: trio.CancelScope) -> JobFinished:
@@ -23,7 +40,13 @@ async def run_job(runtime: Runtime, caller: Caller, id: int, job: JobStarted, sc
             )
         return ""
 
-    if job.unless and await checkpoint() == job.unless:
+    async def rest(tree: str) -> str:
+        if not (job.gate and tree):
+            return ""
+        workspace, home = Path(config.rights.workspace), runtime.home.folder
+        return str(await runtime.blocking(uncaptured.digest, runtime.checkpoints, tree, workspace, home))
+
+    if job.unless and (tree := await checkpoint()) + await rest(tree) == job.unless:
         return JobFinished(id, None, "", unchanged=True)
     code, output = None, "It was stopped."
     runtime.post.send(files, Working(worker, since=file_clock(), unattended=not job.wait))
@@ -35,8 +58,9 @@ async def run_job(runtime: Runtime, caller: Caller, id: int, job: JobStarted, sc
                 place.enter(worker)
                 try:
                     timeout_s = config.gate_timeout_s if job.gate else None
+                    environ = changed_environ(runtime.home.store(caller.tree), job)
                     result = await runtime.launcher.command(
-                        place.sandbox, job.command, cwd=job.cwd, timeout_s=timeout_s
+                        place.sandbox, job.command, cwd=job.cwd, timeout_s=timeout_s, environ=environ
                     )
                 finally:
                     undone = place.leave(worker)
@@ -51,4 +75,4 @@ async def run_job(runtime: Runtime, caller: Caller, id: int, job: JobStarted, sc
         await runtime.post.ask(REFINER, InspectFiles(caller))
     runtime.unattended.pop(worker, None)
     shown, whole = await runtime.keep_output(caller.tree, config, output)
-    return JobFinished(id, code, shown, whole, await checkpoint())
+    return JobFinished(id, code, shown, whole, tree := await checkpoint(), rest=await rest(tree))

@@ -55,8 +55,9 @@ class JobStarted(Decision, frozen=True):
     cwd: str
     wait: bool = True  # the session is not done until it ends
     gate: bool = False
-    unless: str = ""  # a gate does not run again on this checkpoint
+    unless: str = ""  # a gate does not run again on these `files` and `rest`
     ticket: int = 0  # of the host call that is to be answered with this event's id
+    environ: str = ""  # where the store has the variables that cells have changed, which may be secret
 
 
 class JobKilled(Decision, frozen=True):
@@ -70,3 +71,4 @@ class JobFinished(Input, frozen=True):
     whole: str = ""  # where the store has the output, if it was shortened
     files: str = ""  # the checkpoint after a gate
     unchanged: bool = False
+    rest: str = ""  # after a gate, a digest of what the checkpoint leaves out

@@ -87,6 +87,7 @@ class StartJob(Call, frozen=True):
     command: Annotated[str, Meta(pattern=r"\S", max_length=100_000)]
     cwd: str
     wait: bool = True
+    environ: Annotated[str, Meta(pattern=r"^([0-9a-f]{64})?\Z")] = ""
 
 
 class AwaitJob(Call, frozen=True):

@@ -15,7 +15,7 @@ from reprise.events.autonomy import (
     TimerFired,
     TimerSet,
 )
-from reprise.events.host_calls import AwaitJob, EndGoal
+from reprise.events.host_calls import AwaitJob, EndGoal, StopJob
 from reprise.events.kernel import CellFinished, CellSkipped, CellStarted, HostAnswered, HostCallCancelled, HostCalled
 from reprise.events.model import ModelReplied
 from reprise.events.record import Record
@@ -88,6 +88,7 @@ class Timers(msgspec.Struct):
 class Jobs(msgspec.Struct):
     running: dict[int, JobStarted] = {}
     killed: set[int] = set()
+    unwanted: set[int] = set()  # those that the agent itself stopped
     ended: dict[int, tuple[int, JobFinished]] = {}  # job: its result, with that event's id
     unheard: dict[int, JobStarted] = {}  # ended jobs that neither a cell nor the model has seen
     unnamed: dict[int, int] = {}  # ticket: the job or heartbeat that it started
@@ -111,13 +112,16 @@ class Jobs(msgspec.Struct):
     def on_job_finished(self, event: JobFinished, record: Record) -> None:
         if not (job := self.running.pop(event.job)).gate:
             self.ended[event.job] = record.id, event
-            if event.job not in self.killed:
+            if event.job not in self.unwanted:
                 self.unheard[event.job] = job
         self.killed.discard(event.job)
+        self.unwanted.discard(event.job)
 
     def on_host_called(self, event: HostCalled, record: Record) -> None:
         if isinstance(event.call, AwaitJob):
             self.awaited[event.ticket] = event.call.job, record.cause
+        elif isinstance(event.call, StopJob) and event.call.job in self.running:
+            self.unwanted.add(event.call.job)
 
     def on_host_answered(self, event: HostAnswered | HostCallCancelled, record: Record) -> None:
         self.unnamed.pop(event.ticket, None)
@@ -142,12 +146,15 @@ class Jobs(msgspec.Struct):
 class Gates(msgspec.Struct):
     running: tuple[int, str] | None = None  # the job, and its command
     verdicts: dict[str, JobFinished] = {}  # by command: the last time that it really ran
+    outdated: set[str] = set()  # a job has started since their verdicts, and may be the server that they need
     checked: list[str] = []  # for the present answer
     unchanged: int = 0  # answers in a row on a workspace that had already failed
 
     def on_job_started(self, event: JobStarted, record: Record) -> None:
         if event.gate:
             self.running = record.id, event.command
+        else:
+            self.outdated = set(self.verdicts)
 
     def on_job_finished(self, event: JobFinished, record: Record) -> None:
         if not self.running or self.running[0] != event.job:
@@ -155,6 +162,7 @@ class Gates(msgspec.Struct):
         command, self.running = self.running[1], None
         if event.code is not None:
             self.verdicts[command] = event
+            self.outdated.discard(command)
             self.unchanged *= event.code == 0
         if event.code is not None or event.unchanged:
             self.checked.append(command)

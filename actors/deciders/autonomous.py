@@ -38,7 +38,7 @@ def answer(state: Session, call: host_calls.Autonomous, ticket: int) -> list[Dec
         case host_calls.StartJob() if len(jobs.running) >= MAX_JOBS:
             raise Refusal(f"{MAX_JOBS} jobs are already running: await one first")
         case host_calls.StartJob():
-            return [JobStarted(call.command, call.cwd, call.wait, ticket=ticket)]
+            return [JobStarted(call.command, call.cwd, call.wait, ticket=ticket, environ=call.environ)]
         case _ if call.job not in jobs.ended and (call.job not in jobs.running or jobs.running[call.job].gate):
             raise Refusal(f"there is no job {call.job}")
         case host_calls.StopJob():

@@ -35,7 +35,7 @@ def check_gates(state: Session) -> list[Decision]:
     """Nothing, once every gate has passed for this answer."""
     gates = state.gates
     if gates.checked and (verdict := gates.verdicts[command := gates.checked[-1]]).code:
-        if gates.unchanged >= 2:
+        if max(gates.unchanged, state.turn.nudges.count("gate") - 1) >= 2:  # a server may change files by itself
             return halt(
                 state, "limit", f"the gate `{command}` still fails, and the agent has stopped changing the workspace"
             )
@@ -44,8 +44,9 @@ def check_gates(state: Session) -> list[Decision]:
         return [TextAppended(inbox.notice(text + "\nYour goal is open again." * bool(state.goal.text)), nudge="gate")]
     for command in state.config.gates:
         if command not in gates.checked:
-            earlier = gates.verdicts.get(command)
-            return [JobStarted(command, state.config.cwd, gate=True, unless=earlier.files if earlier else "")]
+            earlier = None if command in gates.outdated else gates.verdicts.get(command)
+            unless = earlier.files + earlier.rest if earlier else ""
+            return [JobStarted(command, state.config.cwd, gate=True, unless=unless)]
     return []
 
 

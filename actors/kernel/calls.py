@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable
+from typing import cast
 
 import msgspec
 
@@ -9,6 +10,16 @@ from reprise.events.host_calls import AnyCall, AwaitChild, Llm
 from reprise.events.kernel import HostCallCancelled
 from reprise.events.messages import Answer, Deliver, KernelCalled, Message
 from reprise.kernel_bridge.kernel import HostCall, Kernel
+
+
+def checked(kernel: Kernel, call: HostCall) -> AnyCall | None:
+    """None if its arguments are bad, which the kernel has then been told."""
+    try:
+        return cast(AnyCall, msgspec.convert({**call.arguments, "type": call.name}, AnyCall))
+    except msgspec.ValidationError as error:
+        reason = str(error).replace("matching regex '\\\\S'", "that is not blank")
+        kernel.answer(call.id, error=f"bad argument: {reason}")
+        return None
 
 
 class Calls:
@@ -23,11 +34,8 @@ class Calls:
         assert self.kernel
         if call.name == "cancel":
             return self._cancel(self._tickets_by_id.get(call.id, 0))
-        try:
-            request = msgspec.convert({**call.arguments, "type": call.name}, AnyCall)
-        except msgspec.ValidationError as error:
-            reason = str(error).replace("matching regex '\\\\S'", "that is not blank")
-            return self.kernel.answer(call.id, error=f"bad argument: {reason}")
+        if not (request := checked(self.kernel, call)):
+            return
         ticket = self._tickets_by_id[call.id] = next(self._tickets)
         self._ids[ticket] = call.id
         if isinstance(request, AwaitChild | Llm):

@@ -17,6 +17,7 @@ class HostError(Exception):
 
 
 link = Link()
+first_environ: dict[str, str] = {}
 _setup: Setup
 _ids = itertools.count(1)
 _waiting: dict[int, concurrent.futures.Future[Any]] = {}
@@ -75,6 +76,7 @@ def staged(name: str) -> Path:
 def attach(setup: Setup) -> None:
     global _setup
     _setup = setup
+    first_environ.update(os.environ)
 
 
 def settle(id: int, value: Any, error: str) -> None:

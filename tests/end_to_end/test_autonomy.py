@@ -116,3 +116,40 @@ def test_a_goal_whose_timer_is_cancelled_does_not_pass_for_done(user):
     until(lambda: status(user, "s") == "waiting")
     user("schedule", "cancel", user.rows("schedule", "list")[0]["id"])
     assert user("wait", "s").stdout == "done\n"
+
+
+@pytest.mark.parametrize(
+    ("gate", "cure"),
+    [
+        (
+            'test -z "$(git status --porcelain)"',
+            "!git add -A; git -c user.name=a -c user.email=a@example.com commit -qm x",
+        ),
+        ("test -e build/ok", "!mkdir build; touch build/ok"),
+        ("test -e $TMPDIR/up", "await background('touch $TMPDIR/up')"),
+    ],
+    ids=["commit", "ignored file", "job"],
+)
+def test_a_gate_runs_again_after_a_change_that_no_checkpoint_holds(user, gate, cure):
+    user.git("init", "-q")
+    (user.workspace / ".gitignore").write_text("build\n")
+    user.play(steps(say("done"), "print('nothing')", say("really"), cure, say("now")))
+    assert user("run", "go", "--gate", gate).stdout == "now\n"
+    assert "not run again" in user.api.requests[3].last_text
+
+
+def test_a_job_has_the_kernels_environment_and_the_log_does_not(user):
+    change = "import os; os.environ['A'] = 'sec' + 'ret'; del os.environ['PAGER']"
+    seen = user.cells(change, "(await background('echo ${#A} ${PAGER-none}')).output", flags=["--name", "s"])
+    assert seen[1].endswith("'6 none\\n'") and "secret" not in user("log", "s", "--json").stdout
+    user("gc")
+    user("replay", "s", "--execute")
+
+
+def test_the_model_hears_of_jobs_that_a_stop_ended_but_not_of_those_it_stopped(user):
+    user.play(steps("background('sleep 1000').stop(); background('sleep 2000')", say("waiting")))
+    user("run", "go", "--name", "s", "--detach")
+    until(lambda: status(user, "s") == "waiting")
+    user("stop", "s")
+    told = user("run", "--resume", "s").stdout
+    assert "(`sleep 2000`) ended.\nIt was stopped." in told and "sleep 1000" not in told

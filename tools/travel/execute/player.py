@@ -10,10 +10,12 @@ import msgspec
 import trio
 from msgspec.structs import replace
 
+from reprise.actors.jobs import changed_environ
+from reprise.actors.kernel.calls import checked
 from reprise.actors.reads import page_of
 from reprise.actors.secrets import redact, secret_values
 from reprise.events.autonomy import JobStarted
-from reprise.events.host_calls import AnyCall, Call, ReadHistory, Send, Spawn
+from reprise.events.host_calls import Call, ReadHistory, Send, Spawn, StartJob
 from reprise.events.kernel import CellFinished, VariablesSaved
 from reprise.events.lineage import lineage
 from reprise.events.log import Log
@@ -83,9 +85,12 @@ class Player:
         for log in () if started.wait else re.findall(r">\s*([^\s&;|>]+)", started.command):
             stage.scratch.volatile.add(os.path.relpath(os.path.join(started.cwd, log), stage.workspace))
 
+        command, changed = stage.text(started.command), changed_environ(stage.store, started)
+        environ = {name: value and stage.text(value) for name, value in changed.items()}
+
         async def run() -> None:
             with job.scope:
-                ran = await stage.launcher.command(sandbox, stage.text(started.command), cwd=cwd, timeout_s=None)
+                ran = await stage.launcher.command(sandbox, command, cwd=cwd, timeout_s=None, environ=environ)
                 job.code = ran.code
             job.ended.set()
 
@@ -96,11 +101,8 @@ class Player:
         assert self.kernel
         if call.name == "cancel":
             return  # the record may hold this call too, so it stays to be matched
-        try:
-            request = msgspec.convert({**call.arguments, "type": call.name}, AnyCall)
-        except msgspec.ValidationError as error:
-            text = f"bad argument: {error}".replace("matching regex '\\\\S'", "that is not blank")
-            return self.kernel.answer(call.id, error=text)
+        if not (request := checked(self.kernel, call)):
+            return
         if isinstance(request, ReadHistory):
             return self.kernel.answer(call.id, msgspec.to_builtins(self.history(request)))
         self.asked[call.id] = request
@@ -124,6 +126,8 @@ class Player:
                 call = replace(call, to="", asleep=False)
             if isinstance(call, Spawn) and call.context:  # equal values need not have equal pickles
                 call = replace(call, context=replace(call.context, digest=""))
+            if isinstance(call, StartJob):  # its variables may hold scratch paths
+                call = replace(call, environ="")
             return "\n".join(f"{name}: {value}" for name, value in msgspec.to_builtins(call).items())
 
         return self.noise.diff("call", text(recorded), self.redacted(text(made)))
