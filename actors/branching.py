@@ -94,7 +94,7 @@ async def _restore_files(runtime: Runtime, request: Branch) -> None:
     workspace, files = Path(runtime.log.find(request.tree).workspace), f"files/{request.tree}"
     runtime.post.send(files, Working("rewind", since=file_clock()))
     try:
-        await runtime.blocking(runtime.checkpoints.apply, workspace, changes)
+        await runtime.blocking(runtime.checkpoints.apply, workspace, changes, set(map(path_of, request.private)))
     finally:
         runtime.post.send(files, Working("rewind", until=time.time()))
         await runtime.post.ask(files, SaveFiles(runtime.log.last_id() + 1, request.tree, str(workspace)))

@@ -18,9 +18,8 @@ import zmq
 
 from reprise.actors.control import Control
 from reprise.actors.runtime import Runtime
-from reprise.actors.supervisor import first_cause
 from reprise.actors.system import open_system
-from reprise.events.errors import RepriseError
+from reprise.events.errors import RepriseError, first_cause
 from reprise.events.home import Home, write_private
 from reprise.events.messages import NO_TOKEN, Card, Reply, Tuning
 from reprise.events.version import VERSION

@@ -107,16 +107,20 @@ class Effects:
         workspace = self.state.config.rights.workspace
         return partial(self.post.send, self.mcp, McpCall(self.state.id, event.ticket, workspace, event.call))
 
-    def on_host_call_cancelled(
-        self, event: kernel.HostCallCancelled | session.StopRequested, record: Record
-    ) -> Effect | None:
-        tickets = [ticket for ticket in self.state.kernel.mcp_calls if ticket == getattr(event, "ticket", ticket)]
+    def on_host_call_cancelled(self, event: kernel.HostCallCancelled, record: Record) -> Effect | None:
+        if event.ticket not in self.state.kernel.mcp_calls:
+            return None
+        return partial(self.post.offer, self.mcp, McpCall(self.state.id, event.ticket))
 
-        def cancel() -> None:
+    def on_stop_requested(self, event: session.StopRequested, record: Record) -> Effect:
+        tickets = list(self.state.kernel.mcp_calls)
+
+        def stop() -> None:
             for ticket in tickets:
                 self.post.offer(self.mcp, McpCall(self.state.id, ticket))
+            self.post.offer(self.kernel, messages.Clear())
 
-        return cancel if tickets else None
+        return stop
 
     def on_briefing_requested(self, event: learning.BriefingRequested, record: Record) -> None:
         self.post.send(REFINER, Errand(self.caller(), record))
@@ -139,7 +143,7 @@ class Effects:
             return self._to_kernel(messages.Warm(record.cause or 0))
         return None if self.state.turn.busy else lambda: None  # a command may be waiting for this commit
 
-    on_host_read, on_context_replaced, on_stop_requested = on_host_answered, on_config_changed, on_host_call_cancelled
+    on_host_read, on_context_replaced = on_host_answered, on_config_changed
     on_review_started = on_question_answered = on_refinement_started
 
 

@@ -14,6 +14,7 @@ from reprise.actors.runtime import Runtime
 from reprise.events.errors import RepriseError
 from reprise.events.kernel import FilesSaved
 from reprise.events.messages import Reply, SaveFiles, Working
+from reprise.kernel_bridge.files import disk
 from reprise.projections.files import Files
 
 IDLE_S = 60.0
@@ -114,10 +115,30 @@ class FilesActor:
         changed = (
             checkpoints.changes(base, found.tree) if base not in ("", found.tree) and checkpoints.has(base) else {}
         )
-        saved = FilesSaved(found.tree, request.moment, base, head=found.head, refs=found.refs, skipped=found.skipped)
-        return saved, {path: _changed_at(workspace / path) for path in changed}
+        saved = FilesSaved(
+            found.tree,
+            request.moment,
+            base,
+            head=found.head,
+            refs=found.refs,
+            skipped=found.skipped,
+            private=found.private,
+        )
+        return saved, {
+            path: _changed_at(workspace, path, bool(after), self.files.time) for path, (_, after) in changed.items()
+        }
 
 
-def _changed_at(path: Path) -> float:
-    """A file that is gone has left its time on the nearest folder that is not."""
-    return next(os.lstat(place).st_ctime for place in (path, *path.parents) if os.path.lexists(place))
+def _changed_at(workspace: Path, name: str, captured: bool, since: float) -> float:
+    """A file that is gone has left its time on the nearest folder that is not.
+
+    One with a time from before the last checkpoint came with a renamed folder, or has left by being ignored.
+    """
+    path = workspace / name
+    folders = [workspace / folder for folder in Path(name).parents]
+    own = next(os.lstat(place).st_ctime for place in (path, *path.parents) if os.path.lexists(place))
+    if own >= since:
+        return own
+    causes = folders[:-1] if captured else [*folders[:-1], *(folder / ".gitignore" for folder in folders)]
+    times = (os.lstat(place).st_ctime for place in causes if os.path.lexists(place))
+    return next((at for at in times if at > max(own, since - disk.TICK_S)), own)

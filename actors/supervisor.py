@@ -11,7 +11,7 @@ from reprise.actors.mcp import McpActor
 from reprise.actors.post import Mailbox
 from reprise.actors.runtime import Runtime
 from reprise.actors.session import run_session
-from reprise.events.errors import first_cause as first_cause
+from reprise.events.errors import first_cause
 from reprise.events.messages import Deliver, Reply
 from reprise.events.session import ChildAnswered, SessionSetAside, StopRequested
 

@@ -4,7 +4,7 @@ They are written in the same transaction as the events. If they are missing they
 """
 
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from reprise.events.base import Event
 from reprise.events.model import ModelFailed, ModelReplied, SpendCharged
@@ -75,6 +75,16 @@ class Row(Value, frozen=True):
     @property
     def busy(self) -> bool:
         return self.status in BUSY
+
+
+def nested(rows: list[Row]) -> Iterator[tuple[int, Row]]:
+    """Each row, with its depth, follows its parent."""
+    by_id = {row.id: row for row in rows}
+
+    def path(row: Row) -> list[int]:
+        return [*path(by_id[row.parent]), row.first] if row.parent in by_id else [row.first]
+
+    return ((len(path(row)) - 1, row) for row in sorted(rows, key=path))
 
 
 def missing(db: sqlite3.Connection) -> bool:

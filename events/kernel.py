@@ -66,6 +66,7 @@ class FilesSaved(Event, frozen=True):
     refs: dict[str, str] | None = None  # None: as before
     skipped: dict[str, str] | None = None
     error: str = ""
+    private: tuple[str, ...] | None = None  # the files that only their owner may read, which git has no mode for
 
 
 class HostCalled(Input, frozen=True):

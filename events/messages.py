@@ -128,6 +128,10 @@ class Answer(Message, frozen=True):
     error: str = ""
 
 
+class Clear(Message, frozen=True):
+    """The session was stopped, so the processes that its cells left running end too."""
+
+
 class Rest(Message, frozen=True):
     """The session is idle. The reply says whether the kernel is now put away."""
 
@@ -258,6 +262,7 @@ class Branch(Message, frozen=True):
     amendments: list[Amendment]
     since: int = 0  # the tree's last event when this was planned
     files: dict[str, tuple[int, str] | None] = {}
+    private: tuple[str, ...] = ()
 
 
 class Import(Message, frozen=True):

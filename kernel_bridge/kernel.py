@@ -238,6 +238,16 @@ class Kernel:
             return reply is not None and (reply.busy or await self._process.order(Order("census")))
         return self.alive
 
+    async def clear(self) -> bool:
+        """Kill the processes that cells left running. Tells whether there were any."""
+        rounds = 0
+        with trio.move_on_after(_BUSY_TIMEOUT_S):
+            while await self._process.order(Order("census")):
+                rounds += 1
+                await self._process.order(Order("clear"))
+                await trio.sleep(0.005)
+        return bool(rounds)
+
     async def aclose(self) -> None:
         """Kill the kernel and all that it started. Pending snapshots fail."""
         self._kill("was closed")

@@ -25,6 +25,8 @@ class Files:
         self.tree = self.head = self.error = ""
         self.refs: dict[str, str] = {}
         self.skipped: dict[str, str] = {}
+        self.private: tuple[str, ...] = ()
+        self.time = 0.0  # when `tree` was logged
         self.later: list[FilesSaved] = []
         for record in records:
             if isinstance(saved := record.event, FilesSaved):
@@ -38,9 +40,10 @@ class Files:
         assert isinstance(saved, FilesSaved)
         self.error = saved.error
         if saved.tree:
-            self.tree, self.head = saved.tree, saved.head
+            self.tree, self.head, self.time = saved.tree, saved.head, record.time
             self.refs = self.refs if saved.refs is None else saved.refs
             self.skipped = self.skipped if saved.skipped is None else saved.skipped
+            self.private = self.private if saved.private is None else saved.private
 
     def news(self, saved: FilesSaved, foreign: dict[str, float]) -> FilesSaved | None:
         """The event to log for a checkpoint, with only what has changed, or None if nothing has."""
@@ -48,18 +51,14 @@ class Files:
             return None if saved.error == self.error else saved
         refs = {encodable(name): id for name, id in (saved.refs or {}).items()}
         skipped = {path_key(path): why for path, why in (saved.skipped or {}).items()}
-        if (saved.tree, encodable(saved.head), refs, skipped, "") == (
-            self.tree,
-            self.head,
-            self.refs,
-            self.skipped,
-            self.error,
-        ):
-            return None
-        return replace(
+        private = tuple(map(path_key, saved.private or ()))
+        news = replace(
             saved,
             head=encodable(saved.head),
             foreign={path_key(path): at for path, at in foreign.items()},
             refs=None if refs == self.refs else refs,
             skipped=None if skipped == self.skipped else skipped,
+            private=None if private == self.private else private,
         )
+        now = news.tree, news.head, "", news.refs, news.skipped, news.private
+        return None if now == (self.tree, self.head, self.error, None, None, None) else news

@@ -21,15 +21,17 @@ from reprise.events.session import (
     SessionCreated,
     SessionResumed,
 )
-from reprise.projections.autonomy import Gates, Goal, Jobs, Progress, Timers
 from reprise.projections.calls import Calls
 from reprise.projections.clock import Stopwatch
 from reprise.projections.compaction import Compaction
 from reprise.projections.conversation import Conversation, Request
 from reprise.projections.family import Family
+from reprise.projections.goals import Gates, Goal, Progress
 from reprise.projections.inbox import Inbox
+from reprise.projections.jobs import Jobs
 from reprise.projections.kernel import Kernel
 from reprise.projections.learning import Briefing, Learning
+from reprise.projections.timers import Timers
 from reprise.projections.turn import Turn
 
 Part = TypeVar("Part")

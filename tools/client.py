@@ -30,7 +30,9 @@ ANSWER_S = 120.0
 POLL_MS = 100
 MAX_DIAGNOSTICS_BYTES = 1_000_000
 # The daemon needs these to run. Keys and all else come with each session.
-_INHERITED = re.compile("PATH|HOME|LANG|LC_ALL|TMPDIR|PYTHON(HOME|PATH)|(DY)?LD_LIBRARY_PATH")
+_INHERITED = re.compile(
+    "PATH|HOME|XDG_CONFIG_HOME|GIT_CONFIG_GLOBAL|LANG|LC_ALL|TMPDIR|PYTHON(HOME|PATH)|(DY)?LD_LIBRARY_PATH"
+)
 
 
 class DaemonGone(RepriseError):

@@ -20,9 +20,8 @@ import zmq
 from reprise.actors.control import Control
 from reprise.actors.daemon import OPEN_FILES, Door, raise_file_limit, socket_folder
 from reprise.actors.post import decode, encode
-from reprise.actors.supervisor import first_cause
 from reprise.actors.system import open_system
-from reprise.events.errors import RepriseError
+from reprise.events.errors import RepriseError, first_cause
 from reprise.events.home import Home, write_private
 from reprise.events.messages import Card, Reply, Tell
 from reprise.events.session import ALIVE

@@ -49,7 +49,7 @@ from reprise.tools.project import Project
 from reprise.tools.settings import Values, configure, connected, layered
 
 if TYPE_CHECKING:
-    from reprise.projections.autonomy import Goal
+    from reprise.projections.goals import Goal
 
 MAX_PROMPT_CHARS = 2_000_000
 
@@ -119,8 +119,8 @@ def _asked(order: Order) -> list[Event]:
 
 
 def timers_of(log: Log, session: str) -> dict[int, Timer]:
-    from reprise.projections.autonomy import Timers
     from reprise.projections.session import fold_part
+    from reprise.projections.timers import Timers
 
     if not log.last(session, TimerSet, BranchStarted):
         return {}
@@ -128,7 +128,7 @@ def timers_of(log: Log, session: str) -> dict[int, Timer]:
 
 
 def goal_of(log: Log, session: str) -> "Goal":
-    from reprise.projections.autonomy import Goal
+    from reprise.projections.goals import Goal
     from reprise.projections.session import fold_part
 
     return fold_part(Goal(), lambda types: lineage(log, session, types=types))
@@ -201,7 +201,8 @@ def resume(client: Client, row: Row, order: Order, go_on: bool = True) -> None:
     if not Path(old.cwd).is_dir():
         raise UsageError(f"the session's folder {old.cwd} is gone")
     detached = old.detached if order.detached is None else order.detached
-    new = replace(configure(old, order.flags), detached=detached, schema=order.schema or old.schema)
+    kept = replace(old, gates=()) if "gate" in order.flags else old  # or a wrong gate could never be taken off
+    new = replace(configure(kept, order.flags), detached=detached, schema=order.schema or old.schema)
     servers = _servers(client, Project(row.project, Path(row.workspace)), order)
     new = _equipped(client.home, with_present_gate(client, new), order, servers)
     changes: list[Event] = [ConfigChanged(new)] if new != old and not row.parent else []

@@ -23,6 +23,7 @@ from reprise.events.errors import RepriseError
 from reprise.events.kernel import CellFinished, KernelStarted, VariablesSaved
 from reprise.events.messages import (
     Answer,
+    Clear,
     Deliver,
     InspectFiles,
     Interrupt,
@@ -122,6 +123,14 @@ class KernelActor:
         if self.running and (message.force or not self.would_lose) and not await self.running[0].busy():
             await self.close()
         self.runtime.post.offer(message.reply_to, Reply(self.running is None))
+
+    async def on_clear(self, message: Clear) -> None:
+        await self.saved.wait()  # by a process of its own
+        if self.running and await self.running[0].clear():
+            self.notes.append("The stop ended the processes that earlier cells had left running.")
+            await self.inspect_files()
+            if not await self.running[0].busy():
+                self.leave(self.running[1])
 
     async def on_run_cell(self, message: RunCell) -> None:
         try:

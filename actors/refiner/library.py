@@ -66,6 +66,7 @@ class Library:
         ):
             return text
         why = f"an agent wrote it, and change {change.id} is {change.status}"
+        why += f": `reprise harness approve {change.id}` lets it through" if change.status == "proposed" else ""
         if name not in harness.last_cleared:
             raise UsageError(why)
         skipped.append(f"using an earlier version of {path}: {why}")

@@ -8,7 +8,7 @@ import re
 import shutil
 import stat
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -36,6 +36,7 @@ class Capture(NamedTuple):
     skipped: dict[str, str]
     head: str
     refs: dict[str, str]
+    private: tuple[str, ...]
 
 
 class Checkpoints:
@@ -65,7 +66,8 @@ class Checkpoints:
         if scan.memory != scan.before:
             with disk.enter(file.parent) as fd:
                 disk.replace(fd, file.name, FILE, tree.encode() + marshal.dumps(scan.memory))
-        return Capture(tree, scan.skipped, *scan.memory[".git"][1:3])
+        _, head, refs, _ = scan.memory[".git"]
+        return Capture(tree, scan.skipped, head, refs, scan.private())
 
     def changes(self, a: str, b: str) -> dict[str, tuple[Blob | None, Blob | None]]:
         """Each path that differs, before and after. "" is the empty tree."""
@@ -91,7 +93,9 @@ class Checkpoints:
         return git(self.folder, "cat-file", "blob", checked(blob.id))
 
     @disk.reporting("restore files")
-    def apply(self, workspace: Path, changes: Mapping[str, Blob | None], in_place: bool = True) -> None:
+    def apply(
+        self, workspace: Path, changes: Mapping[str, Blob | None], private: Container[str] = (), in_place: bool = True
+    ) -> None:
         """Write or delete exactly these paths, or refuse at the start. Only `checkout`, with nothing to lose, is not `in_place`."""
         writes = {path: blob for path, blob in sorted(changes.items()) if blob}
         ids, deletions = [blob.id for blob in writes.values()], changes.keys() - writes.keys()
@@ -111,7 +115,8 @@ class Checkpoints:
         for folder, paths in itertools.groupby(writes, key=os.path.dirname):
             with disk.enter(workspace, folder, create=True) as fd:
                 for path in paths:
-                    write(fd, os.path.basename(path), writes[path].mode, next(data))
+                    mode = writes[path].mode & ~(0o077 if path in private else 0)
+                    write(fd, os.path.basename(path), mode, next(data))
                 if in_place:
                     os.fsync(fd)
         for folder in sorted({folder for path in deletions for folder in disk.parents(path)}, reverse=True):
@@ -119,11 +124,11 @@ class Checkpoints:
                 os.rmdir(os.path.basename(folder), dir_fd=fd)
 
     @disk.reporting("restore files")
-    def checkout(self, tree: str, into: Path) -> None:
+    def checkout(self, tree: str, into: Path, private: Container[str] = ()) -> None:
         into.mkdir(parents=True, exist_ok=True)
         if any(into.iterdir()):
             raise RepriseError(f"{into} is not empty. Choose a new folder.")
-        self.apply(into, self.files(tree), in_place=False)
+        self.apply(into, self.files(tree), private, in_place=False)
 
     @disk.reporting("merge a file")
     def merge(self, base: Blob, ours: Blob, theirs: Blob) -> Blob | None:

@@ -110,8 +110,9 @@ def create(folder: int, name: str, mode: int, data: bytes, before: int | None = 
     """`before` is the mode of what the file replaces. A private file stays private."""
     if stat.S_ISLNK(mode):
         return os.symlink(data, name, dir_fd=folder)
-    with open(name, "xb", opener=lambda path, flags: os.open(path, flags, mode & 0o111 | 0o666, dir_fd=folder)) as file:
-        if before and stat.S_ISREG(before):
+    rights = mode & 0o111 | (0o666 if mode & 0o077 else 0o600)
+    with open(name, "xb", opener=lambda path, flags: os.open(path, flags, rights, dir_fd=folder)) as file:
+        if before and stat.S_ISREG(before) and mode & 0o077:
             os.fchmod(file.fileno(), before & 0o666 | ((before & 0o044) >> 2 | 0o100 if mode & 0o100 else 0))
         file.write(data)
         if before is not None:

@@ -4,6 +4,7 @@ import bisect
 import errno
 import functools
 import hashlib
+import heapq
 import io
 import marshal
 import os
@@ -19,10 +20,12 @@ from dulwich.objects import parse_tree
 
 from reprise.events.errors import RepriseError
 from reprise.kernel_bridge.files import disk
+from reprise.kernel_bridge.files.excludes import users_excludes
 from reprise.kernel_bridge.files.objects import EMPTY_TREE, EXECUTABLE, FILE, SYMLINK, TREE, Batch, contents, git
 from reprise.kernel_bridge.sandbox import repository
 
 MAX_FILES, MAX_BYTES, MAX_DEPTH, MAX_SKIPPED = 200_000, 5_000_000_000, 100, 100
+MAX_PRIVATE = 1000
 MAX_TREE_BYTES = 2_000_000_000  # of the folder listings in one bundle
 MAX_WILDCARDS = 4  # the time to match a pattern is exponential in them
 CACHES = {"__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".hypothesis", ".ipynb_checkpoints", ".tox"}
@@ -70,6 +73,12 @@ class Scan:
         with disk.enter(workspace) as fd:
             self._list(fd, "", Rules(), False)
 
+    def private(self) -> tuple[str, ...]:
+        """Past the limit, it is the user's umask that makes them so, and that will do so again."""
+        listed = self.folders.items()
+        paths = (path + name for path, (files, _) in listed for name, seen in files.items() if not seen[0] & 0o077)
+        return tuple(heapq.nsmallest(MAX_PRIVATE, paths))
+
     def _skip(self, path: str, reason: str | OSError) -> None:
         if isinstance(reason, OSError) and reason.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
             raise reason
@@ -94,7 +103,8 @@ class Scan:
             rows = os.fsdecode(ask("for-each-ref", "--format=%(refname) %(objectname)", *REFS)).split("\n")[:-1]
             state = stamps if settled else None, head, dict(row.split(" ") for row in rows), ask("ls-files", "-z")
         self.memory[f"{path}.git"] = state
-        return Rules(path, state[3].split(b"\0")[:-1], ((path, disk.read_optional(shared, "info/exclude")),))
+        texts = disk.read_optional(shared, "info/exclude"), users_excludes(os.environ)
+        return Rules(path, state[3].split(b"\0")[:-1], tuple((path, text) for text in texts))
 
     def _list(self, fd: int, path: str, rules: Rules, hidden: bool) -> None:
         """`path` is empty or ends with a slash. In a `hidden` folder only tracked files count."""

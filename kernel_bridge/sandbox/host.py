@@ -163,7 +163,7 @@ async def _ticket(policy: Policy, environ: Mapping[str, str]) -> Ticket:
         abi=linux.landlock_abi() if sys.platform == "linux" else 0,
         folders=(home, f"{policy.scratch}/tmp"),
         links={f"{home}/{name}": target for name, target in links.items()},
-        files={} if "HOME" in policy.rights.env else {f"{home}/.gitconfig": await identity.gitconfig(policy, environ)},
+        files={} if "HOME" in policy.rights.env else await identity.git_files(home, policy, environ),
     )
 
 

@@ -1,4 +1,4 @@
-"""The user's git identity, for the cells' home. Their own settings file stays hidden, as it can hold tokens."""
+"""The user's git identity and ignores, for the cells' home. Their own settings file stays hidden, as it can hold tokens."""
 
 import json
 import re
@@ -7,13 +7,20 @@ from collections.abc import Mapping
 import trio
 
 from reprise.events.errors import RepriseError
+from reprise.kernel_bridge.files.excludes import users_excludes
 from reprise.kernel_bridge.sandbox.policy import Policy, find_program
 
 SETTINGS = r"^(user\.(name|email)|init\.defaultbranch|core\.(autocrlf|eol)|safe\.directory)$"
 TIMEOUT_S = 5
 
 
-async def gitconfig(policy: Policy, environ: Mapping[str, str]) -> str:
+async def git_files(home: str, policy: Policy, environ: Mapping[str, str]) -> dict[str, str]:
+    excludes = f"{home}/.gitignore-everywhere"
+    settings = await _settings(policy, environ) + _setting(f"core.excludesFile\n{excludes}")
+    return {f"{home}/.gitconfig": settings, excludes: users_excludes(environ).decode(errors="replace")}
+
+
+async def _settings(policy: Policy, environ: Mapping[str, str]) -> str:
     if not (git := find_program("git", environ, policy.tainted)):
         return ""
     located_by = {name: value for name, value in environ.items() if re.match("HOME$|XDG_CONFIG_|GIT_CONFIG_", name)}

@@ -14,7 +14,7 @@ IN_HOME = (
     ".pyenv", ".rustup", ".cargo/bin", ".nvm", ".volta", ".rbenv", ".asdf", ".tool-versions", ".sdkman/candidates",
     ".bun/bin", ".deno/bin", ".elan", ".ghcup", ".opam", ".juliaup", ".conda/envs", ".local/lib", ".local/pipx/venvs",
     ".local/share/uv/python", ".local/share/uv/tools", ".local/share/pipx/venvs", ".local/share/mise/installs",
-    ".cache/ms-playwright", ".config/git/ignore",
+    ".cache/ms-playwright",
 )
 # Shown read-only while offline. With the network, tools must add to them, so they start empty in the cells' home.
 DOWNLOADS = (".cargo/registry", ".cargo/git", "go/pkg/mod", ".m2/repository", ".cache/huggingface/hub")

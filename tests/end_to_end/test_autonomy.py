@@ -153,3 +153,17 @@ def test_the_model_hears_of_jobs_that_a_stop_ended_but_not_of_those_it_stopped(u
     user("stop", "s")
     told = user("run", "--resume", "s").stdout
     assert "(`sleep 2000`) ended.\nIt was stopped." in told and "sleep 1000" not in told
+
+
+def test_a_stop_ends_what_cells_left_running_and_keeps_the_variables(user):
+    user.cells("import subprocess; p = subprocess.Popen(['sleep', '1000'])", flags=["--name", "s"])
+    user("stop", "s")
+    user.play(in_order(cell("p.wait(60)"), say("done")))
+    user("run", "--resume", "s", "again")
+    assert "-9\n[The stop ended the processes" in user.api.requests[-1].last_text
+
+
+def test_a_gate_given_on_resume_replaces_the_old_one(user):
+    user.play(in_order(say("done")))
+    user("run", "go", "--gate", "false", "--name", "s", code=3)
+    assert user("run", "--resume", "s", "--gate", "true").stdout == "done\n"

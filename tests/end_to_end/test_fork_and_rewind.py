@@ -6,6 +6,7 @@ import threading
 
 import pytest
 
+from reprise.kernel_bridge.files.checkpoints import Checkpoints
 from reprise.tools.client import Client
 from reprise.tools.travel import rewind
 from support.strict_api import cell, say
@@ -281,3 +282,40 @@ def test_an_idle_kernel_is_put_away_unless_a_variable_would_be_lost(user, source
     until(lambda: len(list((user.home.folder / "run").glob("k*-1"))) == kept)
     then(user, "x")
     assert ("new kernel" not in user("run", "--resume", "s", "again").stdout) == kept
+
+
+@pytest.mark.parametrize("move", ["!mv a/b a/c", "!mv a/b old; mv d a/b"])
+def test_a_rewind_takes_back_a_renamed_folder(user, move):
+    for name in "a/b/x", "d/x":
+        (user.workspace / name).parent.mkdir(parents=True)
+        (user.workspace / name).write_text(name)
+    user.cells("1", move, flags=["--name", "s"])
+    user("rewind", "s", "--to", results(user, "s")[0], "--yes")
+    assert files(user.workspace) == {"a/b/x": "a/b/x", "d/x": "d/x"}
+
+
+def test_a_file_that_the_agent_edits_and_then_ignores_is_no_conflict(user):
+    (user.workspace / "f").write_text("1")
+    user.cells("1", "!echo 2 > f", "!sleep 0.1", "!echo f > .gitignore", flags=["--name", "s"])
+    assert "not undone: f," in user("rewind", "s", "--to", results(user, "s")[0], "--yes").stdout
+
+
+def test_a_private_file_comes_back_private(user):
+    (user.workspace / "key").touch(0o600)
+    user.cells("1", "!rm key", flags=["--name", "s"])
+    user("fork", "s", "--at", at := results(user, "s")[0], "--into", "../fork")
+    user("rewind", "s", "--to", at, "--yes")
+    assert [(user.folder / name / "key").stat().st_mode & 0o777 for name in ("project", "fork")] == [0o600, 0o600]
+
+
+@pytest.mark.parametrize("place", [".config/git/ignore", "my ignores"])
+def test_what_the_user_ignores_everywhere_is_neither_committed_nor_checkpointed(user, place):
+    (ignores := user.folder / "user" / place).parent.mkdir(parents=True, exist_ok=True)
+    ignores.write_text(".env\n")
+    if " " in place:
+        user.git("config", "--global", "core.excludesFile", f"~/{place}")
+    user.git("init", "-q")
+    (user.workspace / ".env").write_text("secret")
+    assert user.cells("!touch f; git status --short", flags=["--name", "s"])[0].split("\n")[1:] == ["?? f"]
+    saved = user.events("s", "files_saved")[-1]["data"]["tree"]
+    assert set(Checkpoints(user.home.checkpoints).files(saved)) == {"f"}

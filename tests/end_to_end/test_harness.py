@@ -299,3 +299,9 @@ def test_a_resumed_session_is_held_to_todays_gate(user):
     user.configure("refine.forbid = ['rcon']")
     user.play(steps("", "harness.memory.create('m', 'use rcon')"))
     assert "forbidden" in user("run", "--resume", "s", "again").stdout
+
+
+def test_search_finds_words_in_a_script_without_spaces(user):
+    user("harness", "add", "memory", "tests", "测试命令是 make 检查")
+    user("harness", "add", "memory", "other", "别的")
+    assert user.cells("[entry.name for entry in harness.search('测试')]")[0].endswith("['tests']")

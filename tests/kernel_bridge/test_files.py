@@ -285,7 +285,7 @@ def test_captures_at_once_agree(store, work):
 
 
 def fork(store, origin, into, captured=None):
-    tree, _, head, refs = captured or store.capture(origin)
+    tree, _, head, refs, _ = captured or store.capture(origin)
     store.checkout(tree, into)
     done = furnish(origin, into, head, refs, exclude=[origin / "private/home"])
     assert store.capture(into).tree == tree

@@ -1,9 +1,7 @@
 """Starting work, and checking a recording of it."""
 
-import contextlib
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from reprise.events.errors import UsageError
@@ -16,7 +14,7 @@ from reprise.tools.api.connection import call, connect
 from reprise.tools.api.orders import StrPath, folder, order
 from reprise.tools.api.session import Result, Session
 from reprise.tools.client import Client
-from reprise.tools.travel.replay import Replay, replay_tree
+from reprise.tools.travel.replay import Replay, located, replay_tree
 
 
 def _begin(client: Client, cwd: StrPath, resume: str | Session | None, asked: steering.Order) -> Row:
@@ -73,10 +71,5 @@ def sessions() -> list[Row]:
 def replay(source: StrPath | Session, *, to: int = END) -> Replay:
     """Check that a session's tree, or a bundle's, decides the same again from its recorded inputs. Nothing runs."""
     name = source.id if isinstance(source, Session) else str(source)
-    with connect(Home.find()) as client, contextlib.ExitStack() as stack:
-        log = client.log
-        if Path(name).is_file() and not log.sessions("name = ?", name):
-            from reprise.tools.travel import bundle
-
-            _, log, name = stack.enter_context(bundle.opened(Path(name), stores=False))
-        return replay_tree(log, log.find(name).tree, to)
+    with connect(Home.find()) as client, located(client, name) as (_, log, row):
+        return replay_tree(log, row.tree, to)

@@ -9,18 +9,16 @@ from typing import Any, cast
 
 import click
 
-from reprise.events.config import Config
 from reprise.events.errors import RepriseError, UsageError
 from reprise.events.harness import Edit
 from reprise.events.harness_folder import read_folder
 from reprise.events.text import read_text
-from reprise.events.values import Rights
 from reprise.events.version import VERSION
 from reprise.tools import sessions, settings
 from reprise.tools.commands import connect, note, options, say, table
 from reprise.tools.eval import report, results, tasks
 from reprise.tools.harness import ProjectHarness
-from reprise.tools.project import Project
+from reprise.tools.project import settings_here
 
 MODES, COUNT = click.Choice(("fresh", "frozen", "continual")), click.IntRange(1, 10_000)
 FOLDER = click.Path(file_okay=False, path_type=Path)
@@ -30,14 +28,11 @@ CANNOT_TELL = 126  # `harness bisect` then stops, where any other failure would 
 def _settings(flags: dict[str, Any]) -> settings.Values:
     """Gates and `refine.check` in a settings file are about the user's project, not about a task's workspace."""
     client = connect()
-    values = settings.home_settings(client.home)
-    if not Path.home().resolve().is_relative_to(Path.cwd()):
-        values, held = Project.at(Path.cwd(), client.log).settings(client.home, client.log)
-        if held:
-            note(f"ignoring the project's {', '.join(held)} until you run `reprise trust`")
-    values |= {"gate": (), "refine.check": ""}
-    values |= {name: settings.merged(values[name], value) for name, value in options.given(flags).items()}
-    settings.connected(settings.configure(Config("", Rights(""), ""), values), os.environ)  # checks the endpoints
+    values, held = settings_here(client.home, client.log)
+    if held:
+        note(f"ignoring the project's {', '.join(held)} until you run `reprise trust`")
+    values = settings.layered(values | {"gate": (), "refine.check": ""}, options.given(flags))
+    settings.connected(settings.configure(settings.DEFAULT_CONFIG, values), os.environ)  # checks the endpoints
     return values
 
 

@@ -2,12 +2,11 @@
 
 import json
 import time
-from collections.abc import Iterator
 
 import click
 
 from reprise.events.errors import UsageError
-from reprise.events.index import Row
+from reprise.events.index import nested
 from reprise.events.kernel import CellFinished
 from reprise.events.model import ModelRequested
 from reprise.events.record import Record
@@ -16,16 +15,6 @@ from reprise.events.units import format_duration
 from reprise.tools.commands import connect, emit, event_id, json_option, note, say, table
 
 RECENT_TREES = 30
-
-
-def _nested(rows: list[Row]) -> Iterator[tuple[int, Row]]:
-    """Each row, with its depth, follows its parent."""
-    by_id = {row.id: row for row in rows}
-
-    def path(row: Row) -> list[int]:
-        return [*path(by_id[row.parent]), row.first] if row.parent in by_id else [row.first]
-
-    return ((len(path(row)) - 1, row) for row in sorted(rows, key=path))
 
 
 @click.command()
@@ -37,13 +26,13 @@ def ls(session: str | None, everything: bool, as_json: bool) -> None:
     client = connect()
     rows = client.listing("tree = ?", client.log.find(session).tree) if session else client.listing()
     if as_json:
-        return emit(*(row for _, row in _nested(rows)))
+        return emit(*(row for _, row in nested(rows)))
     if not rows:
         return note('no sessions yet: start one with reprise run "..."')
     roots = sorted((row for row in rows if not row.parent), key=lambda row: row.updated)
     shown = {row.id for row in roots[-RECENT_TREES:]} | {row.tree for row in rows if row.busy or everything}
     lines = [("ID", "NAME", "STATUS", "STEPS", "TOKENS", "COST", "ACTIVE")]
-    for depth, row in _nested([row for row in rows if row.tree in shown]):
+    for depth, row in nested([row for row in rows if row.tree in shown]):
         ago = f"{format_duration(round(max(0, time.time() - row.updated)))} ago"
         used = f"{row.steps:,}", f"{row.tokens:,}", f"${row.cost:.4f}"
         lines.append((row.id, "  " * depth + row.name, row.status, *used, ago))

@@ -142,5 +142,5 @@ def rm(session: str, yes: bool) -> None:
 
 @click.command()
 def gc() -> None:
-    """Free the stored files and variables that nothing refers to, and old ones past the size cap."""
+    """Free disk space. Stored files and variables that nothing refers to go, and so do old ones past the size cap."""
     say(f"freed {connect().ask(Collect(), timeout_s=None) / 1e6:,.1f} MB")

@@ -10,18 +10,16 @@ import click
 from reprise.events.errors import UsageError
 from reprise.events.log import END
 from reprise.events.version import VERSION
-from reprise.tools.commands import connect, emit, json_option, note, options, say
-
-event_type = click.IntRange(1, END - 1)
+from reprise.tools.commands import connect, emit, event_id, json_option, note, options, say
 
 
 @click.command()
 @click.argument("source", metavar="SESSION|FILE")
-@click.option("--to", type=event_type, metavar="EVENT", help="Stop at this event, and print the state there.")
+@click.option("--to", type=event_id, metavar="EVENT", help="Stop at this event, and print the state there.")
 @click.option("--execute", is_flag=True, help="Also run the cells again, on a scratch copy and with no network.")
 @click.option("--keep-going", is_flag=True, help="With --execute, list every cell that differs.")
 def replay(source: str, to: int | None, execute: bool, keep_going: bool) -> int:
-    """Run a tree's deciders again on its recorded inputs, and check every decision and request."""
+    """Check that a recorded run decides the same again. No model is called."""
     from reprise.tools.travel.replay import located, replay_tree
 
     if keep_going and not execute:
@@ -55,13 +53,13 @@ def replay(source: str, to: int | None, execute: bool, keep_going: bool) -> int:
 
 @click.command()
 @click.argument("session")
-@click.option("--at", type=event_type, metavar="EVENT", help="[default: its latest]")
+@click.option("--at", type=event_id, metavar="EVENT", help="[default: its latest]")
 @click.option("--into", type=Path, required=True, metavar="DIR", help="A new folder for the fork's files.")
 @click.option("--name", metavar="N", help="Name the fork.")
 @json_option
 @options.setting_options
 def fork(session: str, at: int | None, into: Path, name: str | None, as_json: bool, **flags: Any) -> None:
-    """Make a new session with the conversation, files, variables, children and H of one event."""
+    """Make a new session from an earlier event. It gets that moment's conversation, files, variables, children and H."""
     from reprise.tools.travel import fork as forking
 
     client = connect()
@@ -72,7 +70,7 @@ def fork(session: str, at: int | None, into: Path, name: str | None, as_json: bo
 
 @click.command()
 @click.argument("session")
-@click.option("--to", type=event_type, required=True, metavar="EVENT", help="It may lie on an abandoned branch.")
+@click.option("--to", type=event_id, required=True, metavar="EVENT", help="It may lie on an abandoned branch.")
 @click.option("--dry-run", is_flag=True, help="Show what would change.")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 def rewind(session: str, to: int, dry_run: bool, yes: bool) -> None:
@@ -102,7 +100,7 @@ def rewind(session: str, to: int, dry_run: bool, yes: bool) -> None:
 @click.argument("b")
 @json_option
 def diff(a: str, b: str, as_json: bool) -> None:
-    """Compare two sessions or two events: conversation, files, variables and H."""
+    """Compare two sessions or two events. It shows their conversation, files, variables and H."""
     from reprise.tools.travel.compare import differences
 
     parts = differences(connect(), a, b)

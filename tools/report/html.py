@@ -1,7 +1,6 @@
 """An agent tree as one page: who worked when, what it cost, what was learned, and all that was said."""
 
 from bisect import bisect_left
-from collections import defaultdict
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -9,7 +8,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from reprise.events.harness import STREAM
-from reprise.events.index import Row
+from reprise.events.index import Row, nested
 from reprise.events.kernel import CellFinished, CellStarted
 from reprise.events.learning import ChangeReported
 from reprise.events.lineage import spans
@@ -96,17 +95,6 @@ def _changes(log: Log, tree: str) -> Iterator[dict[str, Any]]:
         yield {"change": change, "diff": briefing.diff(steps).split("\n"), "evidence": evidence, "gone": gone}
 
 
-def _depth_first(rows: list[Row]) -> Iterator[tuple[Row, int]]:
-    children = defaultdict(list)
-    for row in reversed(rows):
-        children[row.parent].append(row)
-    stack = [(row, 0) for row in children[None]]
-    while stack:
-        row, depth = stack.pop()
-        yield row, depth
-        stack += [(child, depth + 1) for child in children[row.id]]
-
-
 def report(log: Log, tree: str) -> bytes:
     rows, changes = log.sessions("tree = ?", tree), list(_changes(log, tree))
     cited = {id for item in changes for id in item["evidence"]}
@@ -122,7 +110,7 @@ def report(log: Log, tree: str) -> bytes:
         "run.html",
         root=log.session(tree),
         rows=rows,
-        agents=list(_depth_first(rows)),
+        agents=list(nested(rows)),
         began=datetime.fromtimestamp(log.get(rows[0].first).time, UTC),
         origin=getattr(setups[0], "origin", None),
         imported=log.imported,

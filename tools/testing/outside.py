@@ -158,5 +158,8 @@ class Kernel:
     async def busy(self) -> bool:
         return False
 
+    async def clear(self) -> bool:
+        return False
+
     async def aclose(self) -> None:
         self.alive = False

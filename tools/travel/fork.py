@@ -22,6 +22,7 @@ from reprise.kernel_bridge.files.checkpoints import Checkpoints
 from reprise.kernel_bridge.files.forks import furnish
 from reprise.kernel_bridge.sandbox.policy import within
 from reprise.projections import briefing
+from reprise.projections.files import path_of
 from reprise.projections.harness import Harness, Viewpoint
 from reprise.projections.holdings import TYPES, Holdings
 from reprise.projections.session import Session, moved
@@ -70,7 +71,7 @@ def fork(
 def _furnish(client: Client, moment: Moment, state: Session, into: Path, notes: list[str]) -> Config:
     files, checkpoints, old = moment.files(), Checkpoints(client.home.checkpoints), state.config.rights.workspace
     checkpoints.require(files.tree, cause=files.error)
-    checkpoints.checkout(files.tree, into)
+    checkpoints.checkout(files.tree, into, set(map(path_of, files.private)))
     cwd = moved(state.config.cwd, old, str(into))
     if not Path(cwd).resolve().is_relative_to(into):
         cwd = str(into)

@@ -29,6 +29,7 @@ class Plan:
     sessions: dict[str, list[Event]] = field(default_factory=dict)
     amendments: list[harness.Amendment] = field(default_factory=list)
     files: Changes = field(default_factory=dict)
+    private: tuple[str, ...] = ()
     lines: list[str] = field(default_factory=list)  # the preview
     conflicts: list[str] = field(default_factory=list)
 
@@ -78,6 +79,7 @@ def _plan_files(client: Client, moment: Moment, then_s: float, result: Plan) -> 
     else:
         now = checkpoints.capture(workspace, [client.home.folder])
     result.files, conflicts, kept = undo(checkpoints, workspace, then := moment.files(), then_s, now)
+    result.private = then.private
     result.conflicts += [f"conflict: {path} was changed by the agent, and then by someone else" for path in conflicts]
     result.lines += [f"file: {'restore' if blob else 'delete'} {path}" for path, blob in result.files.items()]
     if result.files:
@@ -115,5 +117,5 @@ def rewind(client: Client, row: Row, event: int) -> tuple[Plan, int]:
     if any(not isinstance(record.event, FilesSaved) for record in client.log.tree(root.id, planned)):
         raise RepriseError("the session has moved on since the preview: nothing was changed, so try again")
     files = {path_key(path): blob and (blob.mode, blob.id) for path, blob in final.files.items()}
-    client.ask(Branch(root.id, final.sessions, final.amendments, before, files), timeout_s=None)
+    client.ask(Branch(root.id, final.sessions, final.amendments, before, files, final.private), timeout_s=None)
     return final, before

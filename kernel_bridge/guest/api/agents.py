@@ -54,7 +54,7 @@ class Rlm:
     schema     a JSON Schema; `await child` then gives data that fits it
     max_cost   dollars that the child and its own children may spend
     cwd        its working folder, inside the workspace
-    read_only  it cannot change the workspace
+    read_only  it cannot change the workspace, and has a $TMPDIR and /tmp of its own
 
     Run many with `await asyncio.gather(*children)`. An answer that no cell awaits arrives as a message.
     `rlm.children()` lists the children so far.

@@ -35,7 +35,7 @@ class Scratch:
         while self.saves and not self.files.tree:
             self.files.apply(self.saves.pop()[0])
         self.checkpoints.require(self.files.tree, cause=self.files.error)
-        self.checkpoints.checkout(self.files.tree, self.folder)
+        self.checkpoints.checkout(self.files.tree, self.folder, set(map(path_of, self.files.private)))
 
     def _changes(self, old: str, new: str) -> dict[str, tuple[Blob | None, Blob | None]]:
         self.checkpoints.require(old, new)
