@@ -5,18 +5,20 @@ IPython's own expansion also takes what is the shell's: a loop's `$f`, `[0-9]{3}
 
 import ast
 import contextlib
+import os
 import re
 from typing import Any
 
 _SHELL_SETS = re.compile(r"\bfor\s+(\w+)\s+in\b|(?<![\w-])(\w+)=(?!\"?\$\{?\2\b)|\bread\s+([\w -]+)")
 _PIECES = re.compile(
     r"\{\{(?!\s*\.)(?P<doubled>.*?)\}\}"  # but not a Go template's `{{.Name}}`
-    r"|\$(?P<escaped>\$\w+)|\$(?P<name>\w+)|\$\{(?!\{)(?P<braced>[^}]*)\}|\{(?P<code>[^{}]+)\}"
+    r"|\$(?P<escaped>\$\w+)|\$(?P<name>\w+)|\$\{(?!\{)(?P<braced>[^}]*)\}"
+    r"|\{(?P<code>[^{}]+?)(?P<form>(?:![rsa])?(?::[0-9.,]*[dfg])?)\}"
 )
 
 
 def expand(command: str, values: dict[str, Any]) -> str:
-    shells = {name for names in _SHELL_SETS.findall(command) for name in " ".join(names).split()}
+    shells = {name for names in _SHELL_SETS.findall(command) for name in " ".join(names).split()} | {*os.environ}
 
     def put(piece: re.Match[str]) -> str:
         name, quoted = piece["name"] or piece["braced"], command.count("'", 0, piece.start()) % 2
@@ -29,7 +31,7 @@ def expand(command: str, values: dict[str, Any]) -> str:
                 code = ast.parse(piece["code"], mode="eval")
                 named = any(isinstance(node, ast.Name) and node.id in values for node in ast.walk(code))
                 if named and not isinstance(code.body, ast.Tuple):
-                    return str(eval(piece["code"], values))
+                    return f"{{{piece['form']}}}".format(eval(piece["code"], values))
         return piece["escaped"] or piece[0]
 
     return _PIECES.sub(put, command)

@@ -3,7 +3,6 @@
 import base64
 import contextlib
 import hashlib
-import io
 import os
 import re
 import signal
@@ -20,7 +19,6 @@ from IPython.core.compilerop import CachingCompiler
 from IPython.core.displayhook import DisplayHook
 from IPython.core.displaypub import DisplayPublisher
 from IPython.core.error import UsageError
-from IPython.core.inputtransformer2 import TransformerManager, cell_magic, leading_empty_lines, leading_indent
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.core.profiledir import ProfileDir
 from IPython.utils.text import LSString, SList
@@ -30,13 +28,12 @@ from reprise.events.values import Image
 from reprise.kernel_bridge.guest import api
 from reprise.kernel_bridge.guest.expansion import expand
 from reprise.kernel_bridge.guest.files import edit, view
+from reprise.kernel_bridge.guest.magics import Transformer
 from reprise.kernel_bridge.images import shrink
 from reprise.kernel_bridge.protocol import FRESH_LINE, MAX_IMAGES
 
 _IMAGE_TYPES = ("image/png", "image/jpeg")
 _OWN_MODULE = re.compile(r"^reprise\.[\w.]+\.")
-_MAYBE_MAGIC = re.compile(r"^\s*[%!?,;/]|=\s*[%!]|\?\s*$")
-_BEFORE_CELL_MAGIC = re.compile(r"\A(?:(?:#.*)?\n)+(?=%%)")  # models like to open with a comment
 _MACHINERY = (os.path.dirname(__file__), os.path.dirname(IPython.__file__))
 
 
@@ -50,17 +47,6 @@ class _Compiler(CachingCompiler):
     def get_code_name(self, raw_code: str, transformed_code: str, number: int) -> str:
         # Not numbered: a restored function must not be shown with the lines of the new kernel's cell.
         return f"<cell {hashlib.sha256(transformed_code.encode(errors='replace')).hexdigest()[:8]}>"
-
-
-class _Transformer(TransformerManager):
-    """IPython's own tidies pasted text: it drops `>>>` and blanks lines of spaces, even in a string or a heredoc."""
-
-    def transform_cell(self, cell: str) -> str:
-        cell = _BEFORE_CELL_MAGIC.sub("", cell).removesuffix("\n") + "\n"
-        lines = leading_empty_lines(io.StringIO(cell, newline="\n").readlines())  # type: ignore[no-untyped-call]
-        lines = cell_magic(leading_indent(lines) if lines[0].startswith((" ", "\t")) else lines)  # type: ignore[no-untyped-call]
-        # Its tokenizer takes longer than most cells do.
-        return "".join(self.do_token_transforms(lines) if any(map(_MAYBE_MAGIC.search, lines)) else lines)  # type: ignore[no-untyped-call]
 
 
 class _Hook(DisplayHook):
@@ -123,7 +109,9 @@ class Shell(InteractiveShell):
         self.showtraceback()
 
     def var_expand(self, cmd: str, depth: int = 0, formatter: Any = None) -> str:
-        return expand(cmd, self.user_ns | dict(sys._getframe(depth + 1).f_locals))
+        values = self.user_ns | dict(sys._getframe(depth + 1).f_locals)
+        preloaded = self.user_ns_hidden  # such as `exit`, which is also a word of awk's
+        return expand(cmd, {k: v for k, v in values.items() if k not in preloaded or preloaded[k] is not v})
 
     def system(self, cmd: str) -> None:
         self.bash(self.var_expand(cmd, depth=1))
@@ -178,7 +166,7 @@ def build() -> Shell:
             displayhook_class=_Hook,
             display_pub_class=_Publisher,
         )
-    shell.input_transformer_manager = _Transformer()  # type: ignore[no-untyped-call]
+    shell.input_transformer_manager = Transformer()
     for name in "_", "__", "___":  # results are not kept, and these would pass for empty ones
         del shell.user_ns[name]
     shell.images, shell.db = [], {}  # `%cd` keeps its history in `db`, which would be a folder

@@ -40,6 +40,7 @@ async def test_outputs(rig, kernel):
         ("asyncio.get_event_loop().close()", ""),
         ("%cd -q .", ""),
         ("!for x in a; do echo $x ${x} {x}; done; echo b | awk '{print}'", "a a 1\nb\n"),
+        ("!echo a | awk '{exit(0)}'; echo ok?", "ok?\n"),
         ("%env A={x}", "env: A=1\n"),
         ("old = sys.stdout; sys.stdout = os.fdopen(1, 'w', closefd=False); print('buffered')", "buffered\n"),
         ("sys.stdout = old; os.set_blocking(1, False); print()\n!sleep 0.2; seq 200000 || touch failed", None),

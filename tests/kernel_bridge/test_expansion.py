@@ -2,7 +2,7 @@ import pytest
 
 from reprise.kernel_bridge.guest.expansion import expand
 
-VALUES = {"f": "a.txt", "n": 2, "files": ["x", "y"]}
+VALUES = {"f": "a.txt", "n": 2, "files": ["x", "y"], "PATH": "data.csv"}
 
 
 @pytest.mark.parametrize(
@@ -10,6 +10,7 @@ VALUES = {"f": "a.txt", "n": 2, "files": ["x", "y"]}
     [
         ("cat {f} $f ${f} '{f}' $f.bak", "cat a.txt a.txt a.txt 'a.txt' a.txt.bak"),
         ("wc {' '.join(files)} {len(files) * n} | awk '{print $1}'", "wc x y 4 | awk '{print $1}'"),
+        ("cat {f!r} {n:03d} {files[1:]!s} {PATH} $PATH", "cat 'a.txt' 002 ['y'] data.csv $PATH"),
         ("f=$f; echo $$f ${{f}} '{{\"a\": {n} }}'", "f=a.txt; echo $f ${f} '{\"a\": 2 }'"),
         ('for f in *; do head -{n} "$f" ${f%.c}; done', 'for f in *; do head -2 "$f" ${f%.c}; done'),
     ],
