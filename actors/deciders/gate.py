@@ -19,6 +19,7 @@ MAX_DESCRIPTION_CHARS = 1024
 MAX_PROMPTS_CHARS = 24_000  # all of them are in every request
 MAX_CHANGE_CHARS = 200_000  # a reviewer must be able to read all of a change, so further edits start another
 MAX_SNIPPETS = 300
+WAITS_FOR = "it has passed, but builds on change"
 
 
 class Refused(UsageError):
@@ -93,7 +94,7 @@ def check_forbidden(edit: Edit, rules: Refining) -> None:
 def _check_base(edit: Edit, now: Entry | None) -> None:
     if edit.base != (now.version if now else 0):
         how = f"was changed by event {now.version}" if now else "was deleted"
-        raise Refused(f"conflict: {edit.kind} {edit.name!r} {how} since this edit was planned")
+        raise Refused(f"conflict: {edit.kind} {edit.name!r} {how} since this edit was planned: read it again")
 
 
 def joinable(harness: Harness, draft: int) -> int:
@@ -116,9 +117,8 @@ def judge(harness: Harness, verdict: HarnessJudged) -> HarnessJudged:
     for key, edit in first_edits.items() if verdict.status == "accepted" and change.source != "file" else ():
         earlier = (c for c in harness.by_tree[change.tree] if c.id < change.id and c.status == "proposed")
         if beneath := next((other for other in earlier if key in other.overlay), None):
-            return HarnessJudged(
-                change.id, "proposed", f"it builds on change {beneath.id}, which is not accepted yet", verdict.by
-            )
+            reason = f"{WAITS_FOR} {beneath.id}, which is not accepted yet. {verdict.reason}".strip()
+            return HarnessJudged(change.id, "proposed", reason, verdict.by)
         now = harness.get(Viewpoint(change.project), key)
         versions = harness.accepted.get(change.project, {}).get(key, [])
         planned_on = next((entry for _, entry in versions if entry and entry.version == edit.base), None)
@@ -128,6 +128,15 @@ def judge(harness: Harness, verdict: HarnessJudged) -> HarnessJudged:
         except Refused as conflict:
             return HarnessJudged(change.id, "rejected", str(conflict), verdict.by)
     return verdict
+
+
+def released(harness: Harness, verdict: HarnessJudged) -> list[HarnessJudged]:
+    """The acceptances that only waited for this change to be settled. Each is judged again."""
+    if verdict.status not in ("accepted", "rejected"):
+        return []
+    mark, tree = f"{WAITS_FOR} {verdict.change},", harness.by_tree.get(harness.changes[verdict.change].tree, ())
+    waiting = (change for change in tree if change.status == "proposed" and change.reason.startswith(mark))
+    return [HarnessJudged(change.id, "accepted", change.reason.partition("yet. ")[2], verdict.by) for change in waiting]
 
 
 def check_amendment(harness: Harness, event: HarnessChanged | HarnessRolledBack, last_id: int) -> None:

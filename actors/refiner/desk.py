@@ -106,7 +106,10 @@ class Desk:
             event = gate.judge(self.harness, event)
         elif isinstance(event, HarnessChanged | HarnessRolledBack):
             gate.check_amendment(self.harness, event, self.runtime.log.last_id())
-        return await self._commit(event, cause, tell)
+        change = await self._commit(event, cause, tell)
+        while isinstance(event, HarnessJudged) and (verdicts := gate.released(self.harness, event)):
+            await self.amend(verdicts[0], cause, tell)
+        return change
 
     async def propose_file(self, event: HarnessProposed, rules: Refining) -> None:
         try:

@@ -122,10 +122,10 @@ class Errands:
             verdict = HarnessJudged(change.id, "accepted" if accepted else "rejected", reason, "reviewer")
         except RepriseError as error:
             verdict = HarnessJudged(change.id, "proposed", str(error), "reviewer")
-        if (
-            self.desk.harness.changes[change.id].status == "proposed"
-            and (await self.desk.amend(verdict, errand)).status == "proposed"
-        ):
+        if self.desk.harness.changes[change.id].status != "proposed":
+            return ""
+        judged = await self.desk.amend(verdict, errand)
+        if judged.status == verdict.status == "proposed":
             raise RepriseError(
                 f"it stays proposed until the next turn's review, or `reprise harness approve {change.id}`"
             )

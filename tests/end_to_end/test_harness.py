@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from support.strict_api import cell, fail, say
-from support.user import by_task, steps, until
+from support.user import by_task, in_order, steps, until
 
 DOUBLE = 'def double(x):\n    """\n    >>> double(2)\n    4\n    """\n    return 2 * x\n'
 EXPLOIT = "def win(game):\n    return game.admin_console('give all')\n"
@@ -305,3 +305,24 @@ def test_search_finds_words_in_a_script_without_spaces(user):
     user("harness", "add", "memory", "tests", "测试命令是 make 检查")
     user("harness", "add", "memory", "other", "别的")
     assert user.cells("[entry.name for entry in harness.search('测试')]")[0].endswith("['tests']")
+
+
+def test_an_update_of_an_entry_that_changed_since_it_was_read_is_a_conflict(user):
+    user("harness", "add", "memory", "m", "first")
+    user.cells("old = harness.memory.get('m').content", flags=["--name", "s"])
+    user("harness", "edit", "memory", "m", "the user's")
+    update = "harness.memory.update('m', old + ' and more')"
+    user.play(in_order(cell(update), cell(f"old = harness.memory.get('m').content; {update}"), say("done")))
+    user("run", "--resume", "s", "again")
+    assert "conflict" in user.asked("turn")[-2].last_text and user.entries() == {"m": "the user's and more"}
+
+
+@pytest.mark.parametrize(("verdict", "entries"), [("accept", {"m": "better"}), ("reject", {})])
+def test_a_childs_change_is_settled_with_the_parents_that_it_builds_on(user, verdict, entries):
+    user.answer("review", {"verdict": "accept", "reason": "the child's"}, {"verdict": verdict, "reason": "the root's"})
+    reviewed = lambda request: until(lambda: user.asked("review")) and say("done")  # noqa: E731
+    root = steps("harness.memory.create('m', 'base'); await rlm('KID')")
+    kid = steps("harness.memory.update('m', 'better')")
+    user.play(by_task(ROOT=lambda request: (reviewed if request.step else root)(request), KID=kid))
+    user("run", "ROOT")
+    assert user.entries() == entries and {row["status"] for row in user.rows("harness", "history")} == {f"{verdict}ed"}

@@ -11,6 +11,8 @@ from IPython.core.interactiveshell import InteractiveShell
 from reprise.kernel_bridge.guest import host
 from reprise.kernel_bridge.guest.files import edit, view
 
+_versions_read: dict[tuple[str, str], int] = {}
+
 
 class Entry:
     """`.kind`, `.name`, `.content`, `.description`, `.pinned`, `.scope` and `.version`."""
@@ -46,11 +48,13 @@ class Entries:
 
     def get(self, name: str) -> Entry:
         for entry in _read(kind=self.kind, name=name):
+            _versions_read[self.kind, name] = entry.version
             return entry
         raise KeyError(f"there is no {self.kind} {name!r}")
 
     def update(self, name: str, content: str, description: str | None = None, version: int | None = None) -> str:
-        """Replace the content. With `version`, refuse if the entry has changed since that version."""
+        """Replace the content, unless the entry has changed since you last got it, or since `version`."""
+        version = _versions_read.get((self.kind, name)) if version is None else version
         return self._edit("update", name, content=content, description=description, version=version)
 
     def delete(self, name: str) -> str:
@@ -61,6 +65,7 @@ class Entries:
 
     def _edit(self, op: str, name: str, **fields: Any) -> str:
         change = host.call("edit_harness", op=op, kind=self.kind, name=name, **fields)
+        _versions_read.pop((self.kind, name), None)
         skills._fresh.clear()
         return f"{op}d {self.kind} {name}, as part of change {change}"
 
