@@ -23,13 +23,13 @@ _HEADINGS: dict[Kind, str] = {
 _UNSPACED = (
     "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"  # Thai and CJK, where each character counts as a word
 )
-_WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
+_WORD = rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+"  # slow to compile, so not at every command's start
 _DEFINITION = re.compile(r"^(?:async )?def ([a-zA-Z]\w*\([^)]{0,120}\))", re.MULTILINE)
 
 
 @lru_cache(maxsize=100_000)
 def _words(*texts: str) -> tuple[str, ...]:
-    return tuple({word.removesuffix("s") for word in _WORD.findall(" ".join(texts).lower())})
+    return tuple({word.removesuffix("s") for word in re.findall(_WORD, " ".join(texts).lower())})
 
 
 @lru_cache(maxsize=8)

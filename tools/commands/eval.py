@@ -16,7 +16,7 @@ from reprise.events.text import read_text
 from reprise.events.version import VERSION
 from reprise.tools import sessions, settings
 from reprise.tools.commands import connect, note, options, say, table
-from reprise.tools.eval import report, results, tasks
+from reprise.tools.eval import results, tasks
 from reprise.tools.harness import ProjectHarness
 from reprise.tools.project import settings_here
 
@@ -60,6 +60,8 @@ def _harness(mode: str, at: int | None, folder: Path | None) -> list[Edit]:
 @options.setting_options
 def eval_(source: str | None, out: Path, against: Path | None, min_score: float | None, **flags: Any) -> int:
     """Score the agent on a file of tasks. Without TASKS, report on the run in DIR."""
+    from reprise.tools.eval import report
+
     other = results.Run(against.resolve()) if against else None
     if under_test := os.environ.pop("REPRISE_HARNESS", ""):
         flags |= {"mode": "frozen", "at": None, "folder": Path(under_test)}
@@ -85,7 +87,7 @@ def eval_(source: str | None, out: Path, against: Path | None, min_score: float 
 
 
 def _run(source: str, out: Path, other: results.Run | None, under_test: bool, flags: dict[str, Any]) -> results.Run:
-    from reprise.tools.eval import attempt, runner
+    from reprise.tools.eval import attempt, report, runner
 
     repeats, jobs, scheduler, mode = map(flags.pop, ("repeats", "jobs", "scheduler", "mode"))
     harness = _harness(mode, flags.pop("at"), flags.pop("folder"))
