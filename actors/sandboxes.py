@@ -1,6 +1,7 @@
 """Open sandboxes. Sessions of one tree that have the same rights share one, and nobody else does."""
 
 import contextlib
+import os
 from collections import Counter
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -13,14 +14,20 @@ from reprise.events.values import Rights
 from reprise.kernel_bridge.sandbox.host import Sandbox, open_sandbox
 
 LINGER_S = 2.0  # so that the one opened to check a new session is still there for its first cell
-Key = tuple[str, Rights]
+Key = tuple[str, Rights, tuple[int, ...]]
+
+
+def inodes(rights: Rights) -> tuple[int, ...]:
+    """A sandbox holds on to files and not to paths, so it does not follow a new clone, or a file that is saved anew."""
+    paths = (rights.workspace, *rights.allow_read, *rights.allow_write)
+    return tuple(os.stat(path).st_ino for path in paths if os.path.exists(path))
 
 
 class Workplace:
     """A sandbox, and who may be running code in it. What changes while nobody does is someone else's edit."""
 
-    def __init__(self, sandbox: Sandbox) -> None:
-        self.sandbox = sandbox
+    def __init__(self, sandbox: Sandbox, inodes: tuple[int, ...]) -> None:
+        self.sandbox, self.inodes = sandbox, inodes
         self.workers: set[object] = set()
 
     def enter(self, worker: object) -> None:
@@ -48,7 +55,7 @@ class Sandboxes:
 
     @contextlib.asynccontextmanager
     async def lease(self, tree: str, rights: Rights) -> AsyncIterator[Workplace]:
-        key = (tree, rights)
+        key = (tree, rights, inodes(rights))
         self._leases[key] += 1
         try:
             async with self._opening.setdefault(key, trio.Lock()):
@@ -67,7 +74,7 @@ class Sandboxes:
                     )
                     if sandbox.proxy:
                         self._tasks.start_soon(sandbox.proxy.serve)
-                    self._open[key] = Workplace(sandbox)
+                    self._open[key] = Workplace(sandbox, key[2])
             yield self._open[key]
         finally:
             self._leases[key] -= 1

@@ -18,6 +18,7 @@ from reprise.events.session import (
     BranchStarted,
     ConfigChanged,
     ContextReplaced,
+    MessageReceived,
     SessionCreated,
     SessionResumed,
 )
@@ -31,6 +32,7 @@ from reprise.projections.inbox import Inbox
 from reprise.projections.jobs import Jobs
 from reprise.projections.kernel import Kernel
 from reprise.projections.learning import Briefing, Learning
+from reprise.projections.opening import opening
 from reprise.projections.timers import Timers
 from reprise.projections.turn import Turn
 
@@ -82,16 +84,23 @@ class Session(msgspec.Struct):
                 child.spawn.config, cwd=moved(child.spawn.config.cwd, old, new), script=event.config.script
             )
             child.spawn = replace(child.spawn, config=config)
-        self.on_config_changed(ConfigChanged(event.config), record)
+        self._configure(event.config)
         self.id, self.setup = record.session, event
 
     def on_branch_started(self, event: BranchStarted, record: Record) -> None:
         self.setup = replace(self.setup, config=event.config)
 
     def on_config_changed(self, event: ConfigChanged, record: Record) -> None:
-        if event.config.model != self.config.model:
+        before = opening(self.setup)
+        self._configure(event.config)
+        if (now := opening(self.setup)) != before and not self.conversation.empty:
+            text = f"The user has changed your set-up. All of it is now:\n{now}"
+            self.inbox.waiting[record.id] = MessageReceived("harness", text)
+
+    def _configure(self, config: Config) -> None:
+        if config.model != self.config.model:
             self.conversation.window = 0
-        self.setup = replace(self.setup, config=event.config)
+        self.setup = replace(self.setup, config=config)
 
     def on_context_replaced(self, event: ContextReplaced, record: Record) -> None:
         self.setup = replace(self.setup, context=event.context)

@@ -194,7 +194,7 @@ def with_present_gate(client: Client, config: Config) -> Config:
 
 
 def resume(client: Client, row: Row, order: Order, go_on: bool = True) -> None:
-    """With no prompt, a halted turn goes on only if `go_on`."""
+    """With no prompt, a halted turn goes on, or a finished one with new rights or gates, only if `go_on`."""
     if row.parent and (order.flags or order.schema):
         raise UsageError(f"{row.name} is a sub-agent, so its limits and rights come from its root: resume {row.tree}")
     asked, old = _asked(order), config_of(client.log, row.id)
@@ -210,7 +210,12 @@ def resume(client: Client, row: Row, order: Order, go_on: bool = True) -> None:
         changes.append(ContextReplaced(context))
     halted = not row.busy and row.status != "suspended" and outcome(client.log, row.id).status != "done"
     branched = row.status == "idle" and client.log.last(row.id, BranchStarted)
-    if go_on and order.prompt is None and (halted or branched):
+    retasked = (order.flags or order.schema) and (new.rights, new.gates, new.schema) != (
+        old.rights,
+        old.gates,
+        old.schema,
+    )
+    if go_on and order.prompt is None and (halted or branched or (retasked and not row.busy)):
         asked.append(ContinueRequested())
     tell(client, row.id, *changes, *asked, adopt=True, servers=servers)
 

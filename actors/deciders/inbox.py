@@ -2,10 +2,10 @@
 
 import re
 
-from reprise.actors.deciders.opening import opening
 from reprise.events.base import Decision
 from reprise.events.session import ChildAnswered, MessageReceived, TextAppended
 from reprise.events.text import shorten
+from reprise.projections.opening import opening
 from reprise.projections.session import Session
 
 _OUR_TAGS = re.compile(r"<(?=\s*/?\s*(?:agent-message|notice|environment)\b)", re.IGNORECASE)
@@ -54,7 +54,7 @@ def deliver(state: Session) -> list[Decision]:
 
 
 def context_head(state: Session) -> list[str]:
-    environment = f"<environment>\n{_OUR_TAGS.sub('&lt;', opening(state))}\n</environment>"
+    environment = f"<environment>\n{_OUR_TAGS.sub('&lt;', opening(state.setup))}\n</environment>"
     return [environment, *([notice(state.briefing.whole)] if state.briefing.whole else [])]
 
 

@@ -168,7 +168,7 @@ class Variables:
         return Snapshot(tuple(saved), lost, cwd, added)
 
     def restore(self, snapshot: Snapshot) -> dict[str, str]:
-        failed = {}
+        failed, first_folder = {}, os.getcwd()
         try:
             os.chdir(snapshot.cwd or ".")
         except OSError as error:
@@ -176,6 +176,8 @@ class Variables:
         sys.path[-1:-1] = [entry for entry in snapshot.path if entry not in sys.path]
         todo = list(snapshot.variables)
         for index, variable in enumerate(todo):
+            if index == len(snapshot.variables):  # its module may have been imported before a `%cd`
+                sys.path.append(first_folder)
             try:
                 loaded = self._load(variable.digest, variable.format)
                 values = [loaded] * len(variable.names) if variable.format == "text" else loaded
@@ -185,6 +187,8 @@ class Variables:
                     todo.append(variable)
                 else:
                     failed |= dict.fromkeys(variable.names, _why(error))
+        if len(todo) > len(snapshot.variables) and sys.path[-1] == first_folder:
+            sys.path.pop()
         return failed
 
     def bind(self, name: str, digest: str, format: Format) -> None:

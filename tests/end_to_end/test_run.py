@@ -1,4 +1,5 @@
 import json
+import shutil
 import signal
 import sqlite3
 import subprocess
@@ -6,7 +7,7 @@ import subprocess
 import pytest
 
 from support.strict_api import cell, say
-from support.user import COMMAND, KEY, steps, until
+from support.user import COMMAND, KEY, in_order, steps, until
 
 
 def test_the_answer_goes_to_stdout_and_progress_to_stderr(user):
@@ -171,3 +172,22 @@ def test_the_demo_needs_no_key(user):
     done = subprocess.run([COMMAND, "demo"], env=environ, capture_output=True, text=True, cwd=user.folder)
     assert done.returncode == 0, done.stderr
     assert "SCRIPTED" in done.stdout and "2 tests pass" in done.stdout and "replayed exactly" in done.stdout
+
+
+def test_new_rights_and_gates_on_a_resume_are_told_and_acted_on(user):
+    user("run", "go", "--name", "s", "--read-only")
+    told = user("run", "--resume", "s", "--no-read-only").stdout
+    assert f"you can write to {user.workspace}" in told and "changed your set-up" in told
+    user.play(in_order(say("done")))
+    assert "still fails" in user("run", "--resume", "s", "--gate", "false", code=3).stderr
+
+
+def test_a_resumed_session_works_in_the_folder_that_has_its_path_now(user):
+    (user.workspace / "sub").mkdir()
+    (user.workspace / "m.py").write_text("V = 7")
+    user.cells("import m\n%cd sub", flags=["--name", "s"])
+    user.workspace.rename(old := user.folder / "old")
+    shutil.copytree(old, user.workspace)
+    user.play(in_order(cell("!echo {m.V} > new"), say("done")))
+    user("run", "--resume", "s", "again")
+    assert (user.workspace / "sub/new").read_text() == "7\n" and not (old / "sub/new").exists()

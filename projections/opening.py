@@ -3,11 +3,11 @@
 from msgspec.json import encode
 
 from reprise.events.mcp import ENVIRONMENT
-from reprise.projections.session import Session
+from reprise.events.session import SessionCreated
 
 
-def opening(state: Session) -> str:
-    setup, config, rights = state.setup, state.config, state.config.rights
+def opening(setup: SessionCreated) -> str:
+    config, rights = setup.config, setup.config.rights
     lines = [f"You are {setup.name!r}. Working folder: {config.cwd}"]
     if setup.parent:
         lines.append("You are a sub-agent: your final reply goes to your parent as your answer.")
@@ -18,6 +18,8 @@ def opening(state: Session) -> str:
         lines.append(
             f"Sandbox: you can write to {', '.join(writable)}. Network: {'on' if rights.allow_net else 'off'}."
         )
+    if shown := [*rights.allow_read, *(f"${name}" for name in rights.env), *(["the GPU"] if rights.allow_gpu else [])]:
+        lines.append(f"You were also given: {', '.join(shown)}")
     if rights.allow_hosts and not rights.allow_net:
         lines.append(f"Through the proxy in $HTTPS_PROXY you can reach: {', '.join(rights.allow_hosts)}")
     if rights.packages:
