@@ -19,12 +19,12 @@ from reprise.kernel_bridge.files import uncaptured
 MAX_ENVIRON_BYTES = 2_000_000
 
 
-def changed_environ(store: Store, job: JobStarted) -> dict[str, str | None]:
+def changed_environ(store: Store, digest: str) -> dict[str, str | None]:
     """A cell chose the digest, so it may name anything or nothing."""
-    if not job.environ:
+    if not digest:
         return {}
     try:
-        with store.path(job.environ).open("rb") as file:
+        with store.path(digest).open("rb") as file:
             return msgspec.json.decode(file.read(MAX_ENVIRON_BYTES), type=dict[str, str | None])
     except (OSError, ValueError, msgspec.DecodeError) as error:
         raise RepriseError(f"Cannot read the job's environment: {error}") from error
@@ -58,7 +58,7 @@ async def run_job(runtime: Runtime, caller: Caller, id: int, job: JobStarted, sc
                 place.enter(worker)
                 try:
                     timeout_s = config.gate_timeout_s if job.gate else None
-                    environ = changed_environ(runtime.home.store(caller.tree), job)
+                    environ = changed_environ(runtime.home.store(caller.tree), job.environ)
                     result = await runtime.launcher.command(
                         place.sandbox, job.command, cwd=job.cwd, timeout_s=timeout_s, environ=environ
                     )

@@ -57,7 +57,7 @@ class JobStarted(Decision, frozen=True):
     gate: bool = False
     unless: str = ""  # a gate does not run again on these `files` and `rest`
     ticket: int = 0  # of the host call that is to be answered with this event's id
-    environ: str = ""  # where the store has the variables that cells have changed, which may be secret
+    environ: str = ""  # where the store has the variables that cells changed. They may be secret, so it is not kept
 
 
 class JobKilled(Decision, frozen=True):

@@ -235,18 +235,13 @@ class Kernel:
         with trio.move_on_after(_BUSY_TIMEOUT_S):
             while (reply := await self._channel.request("busy", {}).get()) and reply.saving:
                 await trio.sleep(0.02)  # a snapshot's process is not the cell's
-            return reply is not None and (reply.busy or await self._process.order(Order("census")))
+            return reply is not None and (reply.busy or await self.has_processes())
         return self.alive
 
-    async def clear(self) -> bool:
-        """Kill the processes that cells left running. Tells whether there were any."""
-        rounds = 0
+    async def has_processes(self) -> bool:
         with trio.move_on_after(_BUSY_TIMEOUT_S):
-            while await self._process.order(Order("census")):
-                rounds += 1
-                await self._process.order(Order("clear"))
-                await trio.sleep(0.005)
-        return bool(rounds)
+            return await self._process.order(Order("census"))
+        return self.alive
 
     async def aclose(self) -> None:
         """Kill the kernel and all that it started. Pending snapshots fail."""

@@ -50,7 +50,7 @@ class Launch(msgspec.Struct, frozen=True):
 class Order(msgspec.Struct, frozen=True):
     """Each later line. The warden answers each with "alone" or "crowded", and at the end writes the exit code."""
 
-    kind: Literal["interrupt", "cancel", "census", "clear"]
+    kind: Literal["interrupt", "cancel", "census"]
     cell_age_s: float = 0
 
 

@@ -2,23 +2,14 @@
 
 import msgspec
 
-from reprise.events.autonomy import JobFinished, JobStarted
+from reprise.events.autonomy import JobFinished
 from reprise.events.kernel import CellFinished, VariablesSaved
 from reprise.events.lineage import lineage, spans
 from reprise.events.log import Log
 from reprise.events.record import Record
 from reprise.events.session import BranchStarted, ChildSpawned, ContextReplaced, SessionCreated
 
-TYPES = (
-    SessionCreated,
-    ContextReplaced,
-    ChildSpawned,
-    CellFinished,
-    VariablesSaved,
-    BranchStarted,
-    JobStarted,
-    JobFinished,
-)
+TYPES = (SessionCreated, ContextReplaced, ChildSpawned, CellFinished, VariablesSaved, BranchStarted, JobFinished)
 
 
 def _saves(record: Record) -> tuple[VariablesSaved, ...]:
@@ -59,8 +50,6 @@ class Holdings(msgspec.Struct):
             self._need(event.context.digest, "variable context")
         if isinstance(event, SessionCreated):
             self._need(event.config.frozen_harness, "the frozen harness")
-        if isinstance(event, JobStarted):
-            self._need(event.environ, f"the environment of job {record.id}")
         if isinstance(event, CellFinished | JobFinished):
             self._need(event.whole, f"the whole output of #{record.id}")
 

@@ -127,12 +127,11 @@ class KernelActor:
         self.runtime.post.offer(message.reply_to, Reply(self.running is None))
 
     async def on_clear(self, message: Clear) -> None:
-        await self.saved.wait()  # by a process of its own
-        if self.running and await self.running[0].clear():
+        """The kernel goes too, since a variable such as a pool would hang without its processes."""
+        await self.saved.wait()  # the saving has a process of its own
+        if self.running and await self.running[0].has_processes():
+            await self.close()
             self.notes.append("The stop ended the processes that earlier cells had left running.")
-            await self.inspect_files()
-            if not await self.running[0].busy():
-                self.leave(self.running[1])
 
     async def on_run_cell(self, message: RunCell) -> None:
         try:

@@ -9,11 +9,14 @@ import os
 import re
 from typing import Any
 
-_SHELL_SETS = re.compile(r"\bfor\s+(\w+)\s+in\b|(?<![\w-])(\w+)=(?!\"?\$\{?\2\b)|\bread\s+([\w -]+)")
+_SHELL_SETS = re.compile(
+    r"\bfor\s+(\w+)\s+in\b|\bread\s+([\w -]+)"
+    r"|(?:^|[;(]|[&|] |\b(?:do|then|else|export|local) )\s*(\w+)=(?!\"?\$\{?\3\b)"
+)
 _PIECES = re.compile(
     r"\{\{(?!\s*\.)(?P<doubled>.*?)\}\}"  # but not a Go template's `{{.Name}}`
     r"|\$(?P<escaped>\$\w+)|\$(?P<name>\w+)|\$\{(?!\{)(?P<braced>[^}]*)\}"
-    r"|\{(?P<code>[^{}]+?)(?P<form>(?:![rsa])?(?::[0-9.,]*[dfg])?)\}"
+    r"|\{(?P<code>[^{}]+?)(?P<form>(?:![rsa])?(?::[-+<>^#0-9.,_]*[a-z%]?)?)\}"
 )
 
 

@@ -68,10 +68,6 @@ class Ward:
         order, family = _ORDER.decode(line), self._family(census)
         if order.kind == "cancel":
             os.kill(self.pid, CANCEL)
-        elif order.kind == "clear":
-            for process in _live(family - {self.pid}):
-                with contextlib.suppress(psutil.Error):
-                    process.kill()
         elif order.kind == "interrupt":
             # What earlier cells started, such as a server, is spared.
             since_s = time.monotonic() - self._born - order.cell_age_s - _CLOCK_TICKS_S

@@ -1,4 +1,5 @@
 import re
+import zipfile
 
 import pytest
 
@@ -142,8 +143,10 @@ def test_a_job_has_the_kernels_environment_and_the_log_does_not(user):
     change = "import os; os.environ['A'] = 'sec' + 'ret'; del os.environ['PAGER']"
     seen = user.cells(change, "(await background('echo ${#A} ${PAGER-none}')).output", flags=["--name", "s"])
     assert seen[1].endswith("'6 none\\n'") and "secret" not in user("log", "s", "--json").stdout
-    user("gc")
-    user("replay", "s", "--execute")
+    user("export", "s", "-o", "../s.zip")
+    with zipfile.ZipFile(user.folder / "s.zip") as bundle:
+        assert not any(b"secret" in bundle.read(name) for name in bundle.namelist())
+    user("replay", "../s.zip", "--execute")
 
 
 def test_the_model_hears_of_jobs_that_a_stop_ended_but_not_of_those_it_stopped(user):
@@ -156,11 +159,11 @@ def test_the_model_hears_of_jobs_that_a_stop_ended_but_not_of_those_it_stopped(u
 
 
 def test_a_stop_ends_what_cells_left_running_and_keeps_the_variables(user):
-    user.cells("import subprocess; p = subprocess.Popen(['sleep', '1000'])", flags=["--name", "s"])
+    user.cells("x = 7\n!while :; do echo >> beats; sleep 0.01; done &", flags=["--name", "s"])
     user("stop", "s")
-    user.play(in_order(cell("p.wait(60)"), say("done")))
+    user.play(in_order(cell("!rm -f beats; sleep 0.3; ls; echo {x}"), say("done")))
     user("run", "--resume", "s", "again")
-    assert "-9\n[The stop ended the processes" in user.api.requests[-1].last_text
+    assert re.match(r"#\d+\n7\n\[The stop ended the processes", user.api.requests[-1].last_text)
 
 
 def test_a_gate_given_on_resume_replaces_the_old_one(user):

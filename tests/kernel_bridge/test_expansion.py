@@ -11,6 +11,7 @@ VALUES = {"f": "a.txt", "n": 2, "files": ["x", "y"], "PATH": "data.csv"}
         ("cat {f} $f ${f} '{f}' $f.bak", "cat a.txt a.txt a.txt 'a.txt' a.txt.bak"),
         ("wc {' '.join(files)} {len(files) * n} | awk '{print $1}'", "wc x y 4 | awk '{print $1}'"),
         ("cat {f!r} {n:03d} {files[1:]!s} {PATH} $PATH", "cat 'a.txt' 002 ['y'] data.csv $PATH"),
+        ("make n={n:>2} 'h/?a&f=1' && rm $n/$f", "make n= 2 'h/?a&f=1' && rm 2/a.txt"),
         ("f=$f; echo $$f ${{f}} '{{\"a\": {n} }}'", "f=a.txt; echo $f ${f} '{\"a\": 2 }'"),
         ('for f in *; do head -{n} "$f" ${f%.c}; done', 'for f in *; do head -2 "$f" ${f%.c}; done'),
     ],

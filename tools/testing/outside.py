@@ -158,7 +158,7 @@ class Kernel:
     async def busy(self) -> bool:
         return False
 
-    async def clear(self) -> bool:
+    async def has_processes(self) -> bool:
         return False
 
     async def aclose(self) -> None:

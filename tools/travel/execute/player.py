@@ -34,7 +34,7 @@ class Player:
     def __init__(self, log: Log, state: Session, stage: Stage) -> None:
         self.log, self.state, self.stage, self.noise = log, state, stage, stage.scratch.noise
         self.kernel: Kernel | None = None
-        self.cell, self.seed = Cell(0, ""), 0
+        self.cell, self.seed, self.job_environ = Cell(0, ""), 0, ""
         self.asked: dict[int, Call] = {}  # by the kernel's id: calls that are not yet matched to the record
         self.tickets: dict[int, int] = {}  # recorded ticket: the kernel's id
 
@@ -85,8 +85,8 @@ class Player:
         for log in () if started.wait else re.findall(r">\s*([^\s&;|>]+)", started.command):
             stage.scratch.volatile.add(os.path.relpath(os.path.join(started.cwd, log), stage.workspace))
 
-        command, changed = stage.text(started.command), changed_environ(stage.store, started)
-        environ = {name: value and stage.text(value) for name, value in changed.items()}
+        command, environ = stage.text(started.command), changed_environ(stage.store, self.job_environ)
+        self.job_environ = ""
 
         async def run() -> None:
             with job.scope:
@@ -167,6 +167,7 @@ class Player:
             return self.cell.faults.append(f"it did not make the recorded call to {name}")
         self.tickets[ticket] = id = equal() or alike()[0]
         made = self.asked.pop(id)
+        self.job_environ = made.environ if isinstance(made, StartJob) else ""
         if recorded and (difference := self._difference(recorded, made)):
             self.cell.faults.append(difference)
 
