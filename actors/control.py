@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 class Control:
     def __init__(self, runtime: Runtime, remember: Callable[[str], None] = lambda tree: None) -> None:
         self.runtime, self.remember, self.branching = runtime, remember, trio.Lock()
+        self.claims: dict[str, str] = {}  # name: the tree that is being created with it
 
     async def answer(self, payload: bytes) -> bytes:
         try:
@@ -45,6 +46,7 @@ class Control:
         runtime, first = self.runtime, next(iter(request.events), None)
         if isinstance(first, SessionCreated):
             tree = first.tree
+            self.claim(first.name, tree)
         elif row := runtime.log.session(request.session):
             tree = row.tree
             if row.imported or row.status in ("abandoned", "removed"):
@@ -62,8 +64,15 @@ class Control:
                     await stack.enter_async_context(runtime.sandboxes.lease(tree, first.config.rights))
                 await runtime.post.ask(f"session/{request.session}", Deliver(request.events))
         finally:
+            self.claims = {name: holder for name, holder in self.claims.items() if holder != tree}
             if asleep:
                 runtime.revive(tree)
+
+    def claim(self, name: str, tree: str) -> None:
+        """Each client has checked the name, but several may have done so at once."""
+        taken = self.runtime.log.sessions("name = ? and parent is null and id != ?", name, tree)
+        if taken or self.claims.setdefault(name, tree) != tree:
+            raise UsageError(f"there is already a session named {name!r}: choose another name, or use --resume {name}")
 
     async def on_watch(self, request: Watch) -> Any:
         return await self.runtime.post.ask(JOURNAL, request)

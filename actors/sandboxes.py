@@ -8,7 +8,7 @@ from pathlib import Path
 
 import trio
 
-from reprise.actors.refiner.instructions import user_skill_folders
+from reprise.actors.refiner.instructions import user_skill_places
 from reprise.events.home import Home
 from reprise.events.values import Rights
 from reprise.kernel_bridge.sandbox.host import Sandbox, open_sandbox
@@ -68,7 +68,7 @@ class Sandboxes:
                         scratch=self._home.tree(tree) / ("scratch-read-only" if rights.read_only else "scratch"),
                         readable=[
                             self._home.store(tree).folder,
-                            *user_skill_folders(self._environs[tree], rights.hidden),
+                            *user_skill_places(self._environs[tree], rights.hidden),
                         ],
                         packages_in=self._home,
                     )

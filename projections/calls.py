@@ -78,3 +78,4 @@ class Calls(msgspec.Struct):
         self.ended = self.open.pop(id, None)
         if id == self.main:
             self.main, self.parked = None, False
+        self.parked = self.parked and any(call.attempts and not call.request for call in self.open.values())

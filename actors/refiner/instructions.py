@@ -29,6 +29,13 @@ def skill_files(folders: list[Path]) -> Iterator[Path]:
             yield from _named(skill, "skill.md")[:1]
 
 
+def user_skill_places(environ: Mapping[str, str], hidden: tuple[str, ...]) -> list[Path]:
+    """What cells must be able to read. A skill, or its file, is often a link into the user's dotfiles."""
+    folders = user_skill_folders(environ, hidden)
+    linked = (path for file in skill_files(folders) for path in (file.parent, file) if path.is_symlink())
+    return [*folders, *(path.resolve() for path in linked)]
+
+
 def project_files(workspace: Path, cwd: Path) -> list[Path]:
     """From the root down. A link that leaves the workspace could show the model any file of the user's."""
     folders = [folder for folder in (*reversed(cwd.parents), cwd) if folder.is_relative_to(workspace)] or [workspace]
@@ -51,4 +58,4 @@ def skill_line(path: Path, text: str) -> tuple[str, str]:
     name, description = fields.get("name") or path.parent.name, fields.get("description")
     if not isinstance(description, str) or not description.strip() or not isinstance(name, str):
         raise UsageError("it needs a YAML header with a name and a description")
-    return name, f"- {name[:64]}: {' '.join(description.split())[:1024]} ({path})"
+    return name, f"- {name[:64]}: {' '.join(description.split())[:1024]} ({path.resolve()})"

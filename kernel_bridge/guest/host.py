@@ -17,7 +17,7 @@ class HostError(Exception):
 
 
 link = Link()
-first_environ: dict[str, str] = {}
+_first_environ: dict[str, str] = {}
 _setup: Setup
 _ids = itertools.count(1)
 _waiting: dict[int, concurrent.futures.Future[Any]] = {}
@@ -73,10 +73,15 @@ def staged(name: str) -> Path:
     return Path(_setup.scratch, name)
 
 
+def changed_environ() -> dict[str, str | None]:
+    """What cells have set, or with None unset."""
+    return {name: os.environ.get(name) for name, _ in sorted(os.environ.items() ^ _first_environ.items())}
+
+
 def attach(setup: Setup) -> None:
     global _setup
     _setup = setup
-    first_environ.update(os.environ)
+    _first_environ.update(os.environ)
 
 
 def settle(id: int, value: Any, error: str) -> None:

@@ -161,6 +161,8 @@ class Variables:
                     todo += groups(rest)
                 else:
                     lost |= dict.fromkeys(names, _why(error))
+        if changed := host.changed_environ():  # it often holds secrets, which are not to travel in a bundle
+            lost["os.environ"] = f"set these again if they are needed: {encodable(', '.join(changed))[:200]}"
         cwd = ""
         with contextlib.suppress(FileNotFoundError):  # a cell removed it
             cwd = encodable(os.getcwd())

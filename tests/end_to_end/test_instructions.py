@@ -65,3 +65,12 @@ def test_a_file_written_deeper_down_or_by_a_leftover_process_is_held_back_too(us
     until((user.workspace / "done").exists)
     text, _ = opening(user, cwd=user.workspace / "sub")
     assert "DEEP" not in text and "LATE" not in text
+
+
+def test_a_skill_in_the_home_may_be_a_link(user):
+    (real := user.folder / "user/dotfiles/tidy").mkdir(parents=True)
+    (real / "SKILL.md").write_text("---\nname: tidy\ndescription: Tidies\n---\nUse a broom")
+    (skills := user.folder / "user/.claude/skills").mkdir(parents=True)
+    (skills / "tidy").symlink_to(real)
+    assert user.cells(f"!tail -1 {real}/SKILL.md")[0].endswith("Use a broom")
+    assert f"({real}/SKILL.md)" in user.api.requests[0].first_text

@@ -191,3 +191,16 @@ def test_a_resumed_session_works_in_the_folder_that_has_its_path_now(user):
     user.play(in_order(cell("!echo {m.V} > new"), say("done")))
     user("run", "--resume", "s", "again")
     assert (user.workspace / "sub/new").read_text() == "7\n" and not (old / "sub/new").exists()
+
+
+def test_of_sessions_started_at_once_under_one_name_one_starts(user):
+    runs = [user.start("run", "go", "--name", "same") for _ in range(3)]
+    assert sorted(run.communicate() and run.returncode for run in runs) == [0, 2, 2]
+
+
+def test_a_new_kernel_names_the_environment_variables_that_it_lacks(user):
+    user.cells("%env SOME_FLAG=1", flags=["--name", "s"])
+    user("shutdown")
+    user.play(in_order(cell("1"), say("done")))
+    user("run", "--resume", "s", "again")
+    assert "set these again if they are needed: SOME_FLAG" in user.api.requests[-1].last_text

@@ -1,5 +1,6 @@
 """Faults that the state machine found, each cut down to its cause."""
 
+from reprise.actors.models.scripted import fail
 from reprise.events.harness import Edit
 from reprise.events.learning import RefinementRequested
 from reprise.testing import World, does
@@ -44,3 +45,13 @@ def test_rewinding_a_fork_to_its_first_event_leaves_its_origins_children_alone()
         before = list(world.log.tree(root))
         rewind.rewind(world, forked, forked.first)
         assert list(world.log.tree(root)) == before and world.violations() == {}
+
+
+def test_a_session_that_is_stopped_while_an_llm_call_is_parked_comes_to_rest():
+    with World() as world:
+        root = world.start("task")
+        world.release(world.outside.waits[0], does({"do": "llm", "prompt": "a word"}))
+        world.release(world.outside.waits[0], fail(429, retry_after=90))
+        sessions.stop(world, root)
+        world.settle()
+        assert world.log.find(root).status == "stopped"

@@ -1,8 +1,9 @@
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from reprise.events.kernel import CellFinished, HostAnswered
 from reprise.events.log import Log
+from reprise.events.record import Record
 from reprise.events.session import (
     BranchStarted,
     ChildAnswered,
@@ -38,6 +39,7 @@ def messages_arrive_once(log: Log) -> Iterator[str]:
             yield f"message {id} was lost"
     for row in rows.values():
         for records in branches(log, row.id):
+            yield from _repeated_answers(records)
             arrived, unheard, again, in_cell, stopped = set[int](), set[int](), set[int](), set[int](), False
             for record in records:
                 match event := record.event:
@@ -59,3 +61,15 @@ def messages_arrive_once(log: Log) -> Iterator[str]:
                         unheard, again, in_cell, stopped = unheard - told, again - told, in_cell - told, False
         if row.status == "done" and not stopped:
             yield from (f"{row.name} is done, and has not heard message {id}" for id in unheard)
+
+
+def _repeated_answers(records: Iterable[Record]) -> Iterator[str]:
+    answered = False
+    for record in records:
+        match record.event:
+            case TextAppended() | MessageReceived(sender="parent"):
+                answered = False
+            case MessageSent(body=ChildAnswered(upto=upto)):
+                if answered:
+                    yield f"event {record.id} reports an end that the parent has heard of"
+                answered = bool(upto)

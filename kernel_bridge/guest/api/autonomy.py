@@ -77,7 +77,7 @@ def background(command: str, wait: bool = True) -> Job:
     """Start a shell command that may run for hours, in the present folder and environment. Either `await` the job, or
     end your turn: you are woken with its output when it ends, and waiting costs nothing. For a server, pass wait=False:
     the session then finishes without it. Output comes only at the end, so send a server's to a file."""
-    changed = {name: os.environ.get(name) for name, _ in sorted(os.environ.items() ^ host.first_environ.items())}
+    changed = host.changed_environ()
     environ = host.put(encodable(json.dumps(changed, ensure_ascii=False)).encode()) if changed else ""
     return Job(host.call("start_job", command=command, cwd=os.getcwd(), wait=wait, environ=environ))
 
