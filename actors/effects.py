@@ -138,6 +138,10 @@ class Effects:
     def on_message_sent(self, event: session.MessageSent, record: Record) -> Effect:
         return partial(self.runtime.forward, record)
 
+    def on_session_resumed(self, event: session.SessionResumed, record: Record) -> Effect | None:
+        """The crash may have come before the first checkpoint."""
+        return None if self.state.turn.steps or self.state.setup.parent else self._to_kernel(messages.Warm(record.id))
+
     def on_status_changed(self, event: session.StatusChanged, record: Record) -> Effect | None:
         if event.status == "running" and (self.state.turn.steps or not self.state.setup.parent):
             return self._to_kernel(messages.Warm(record.cause or 0))

@@ -1,7 +1,10 @@
 """Faults that the state machine found, each cut down to its cause."""
 
+import pytest
+
 from reprise.actors.models.scripted import fail
 from reprise.events.harness import Edit
+from reprise.events.kernel import FilesSaved
 from reprise.events.learning import RefinementRequested
 from reprise.testing import World, does
 from reprise.tools import sessions
@@ -55,3 +58,12 @@ def test_a_session_that_is_stopped_while_an_llm_call_is_parked_comes_to_rest():
         sessions.stop(world, root)
         world.settle()
         assert world.log.find(root).status == "stopped"
+
+
+@pytest.mark.parametrize("events", range(9))
+def test_a_crash_at_the_start_does_not_cost_the_first_checkpoint(events):
+    with World() as world:
+        world.crash_after(events, written=False)
+        root = world.start("task")
+        world.settle()
+        assert world.crashes == 1 and world.log.last(root, FilesSaved)
