@@ -11,7 +11,7 @@ import trio
 from reprise.actors import branching
 from reprise.actors.post import decode, encode
 from reprise.actors.runtime import JOURNAL, REFINER, Runtime
-from reprise.actors.secrets import secret_values
+from reprise.actors.secrets import secret_values, with_earlier
 from reprise.events.base import handlers
 from reprise.events.errors import RepriseError, UsageError
 from reprise.events.messages import Amend, Deliver, Live, Note, Reply, Tell, WantLive, WantSecrets, Watch
@@ -56,7 +56,9 @@ class Control:
             raise UsageError(f"there is no session {request.session}")
         asleep = tree not in runtime.environs
         if asleep or request.adopt:
-            runtime.environs[tree] = request.environ
+            setup = (record := runtime.log.last(tree, SessionCreated, ConfigChanged)) and record.event
+            earlier = runtime.secrets(tree, setup.config) if isinstance(setup, SessionCreated | ConfigChanged) else {}
+            runtime.environs[tree] = with_earlier(request.environ, earlier)
             self.remember(tree)
         try:
             async with contextlib.AsyncExitStack() as stack:

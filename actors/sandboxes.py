@@ -14,20 +14,14 @@ from reprise.events.values import Rights
 from reprise.kernel_bridge.sandbox.host import Sandbox, open_sandbox
 
 LINGER_S = 2.0  # so that the one opened to check a new session is still there for its first cell
-Key = tuple[str, Rights, tuple[int, ...]]
-
-
-def inodes(rights: Rights) -> tuple[int, ...]:
-    """A sandbox holds on to files and not to paths, so it does not follow a new clone, or a file that is saved anew."""
-    paths = (rights.workspace, *rights.allow_read, *rights.allow_write)
-    return tuple(os.stat(path).st_ino for path in paths if os.path.exists(path))
+Key = tuple[str, Rights, tuple[object, ...]]
 
 
 class Workplace:
     """A sandbox, and who may be running code in it. What changes while nobody does is someone else's edit."""
 
-    def __init__(self, sandbox: Sandbox, inodes: tuple[int, ...]) -> None:
-        self.sandbox, self.inodes = sandbox, inodes
+    def __init__(self, sandbox: Sandbox, key: Key) -> None:
+        self.sandbox, self.key = sandbox, key
         self.workers: set[object] = set()
 
     def enter(self, worker: object) -> None:
@@ -53,9 +47,14 @@ class Sandboxes:
     def leases(self) -> int:
         return self._leases.total()
 
+    def key(self, tree: str, rights: Rights) -> Key:
+        """A sandbox keeps the files and values that it began with, so a new clone or a new token needs a new one."""
+        paths = filter(os.path.exists, (rights.workspace, *rights.allow_read, *rights.allow_write))
+        return tree, rights, (*(os.stat(path).st_ino for path in paths), *map(self._environs[tree].get, rights.env))
+
     @contextlib.asynccontextmanager
     async def lease(self, tree: str, rights: Rights) -> AsyncIterator[Workplace]:
-        key = (tree, rights, inodes(rights))
+        key = self.key(tree, rights)
         self._leases[key] += 1
         try:
             async with self._opening.setdefault(key, trio.Lock()):
@@ -74,7 +73,7 @@ class Sandboxes:
                     )
                     if sandbox.proxy:
                         self._tasks.start_soon(sandbox.proxy.serve)
-                    self._open[key] = Workplace(sandbox, key[2])
+                    self._open[key] = Workplace(sandbox, key)
             yield self._open[key]
         finally:
             self._leases[key] -= 1

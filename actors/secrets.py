@@ -33,6 +33,12 @@ def secret_values(environ: Mapping[str, str], passed: Collection[str]) -> dict[s
     return {name: value for name, value in values.items() if _is_secret(name, value)}
 
 
+def with_earlier(environ: dict[str, str], earlier: Mapping[str, str]) -> dict[str, str]:
+    """A variable or a job may still hold a secret that a tree no longer has. It stays, named as a key that no cell gets."""
+    gone = sorted(set(earlier.values()) - set(environ.values()))
+    return environ | {f"EARLIER_{number}_AUTH_TOKEN": value for number, value in enumerate(gone, 1)}
+
+
 def _is_secret(name: str, value: str) -> bool:
     """Values such as `1`, `production` or `/data` occur in ordinary text, which redacting them would garble."""
     if len(value) < 8:

@@ -16,7 +16,7 @@ from reprise.actors.kernel.calls import Calls
 from reprise.actors.post import Mailbox
 from reprise.actors.refiner import instructions
 from reprise.actors.runtime import Runtime
-from reprise.actors.sandboxes import Workplace, inodes
+from reprise.actors.sandboxes import Workplace
 from reprise.actors.secrets import redact
 from reprise.events.base import Input, handlers
 from reprise.events.errors import RepriseError
@@ -113,7 +113,7 @@ class KernelActor:
             await self.close()
 
     async def on_warm(self, message: Warm) -> None:
-        if self.running and self.running[1].inodes != inodes(self.setup.config.rights):
+        if self.running and self.running[1].key != self.runtime.sandboxes.key(self.tree, self.setup.config.rights):
             await self.close()
         async with trio.open_nursery() as both:
             both.start_soon(self.save_files, SaveFiles(message.moment))

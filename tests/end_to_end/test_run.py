@@ -204,3 +204,14 @@ def test_a_new_kernel_names_the_environment_variables_that_it_lacks(user):
     user.play(in_order(cell("1"), say("done")))
     user("run", "--resume", "s", "again")
     assert "set these again if they are needed: SOME_FLAG" in user.api.requests[-1].last_text
+
+
+def test_a_secret_that_a_resume_replaces_is_still_redacted(user):
+    old, new = "old-0123456789", "newer-0123456789"
+    user.play(steps("import os; kept = os.environ['TOK']"))
+    user("run", "go", "--name", "s", "--env", "TOK", env={"TOK": old})
+    user.play(
+        in_order(cell("print(kept, len(os.environ['TOK']), [n for n in os.environ if 'EARLIER' in n])"), say("ok"))
+    )
+    user("run", "-c", "again", env={"TOK": new})
+    assert f"] {len(new)} []" in user.api.requests[-1].last_text and old not in user("log", "s", "--json").stdout

@@ -31,5 +31,7 @@ def trees_come_to_rest(log: Log) -> Iterator[str]:
         others = any(
             not child or child.busy or child.status == "suspended" or child.id in in_the_post for child in children
         )
-        if not (effects or state.briefing.asking or others or row.id in in_the_post or wake_at(state)):
+        if not (
+            effects or kernel.mcp_calls or state.briefing.asking or others or row.id in in_the_post or wake_at(state)
+        ):
             yield f"{row.name} is {row.status}, but nothing will ever happen to it"
