@@ -92,6 +92,8 @@ async def _restore_files(runtime: Runtime, request: Branch) -> None:
     """What a rewind does to the files is the tree's own change, so that a later rewind can take it back."""
     changes = {path_of(key): blob and Blob(*blob) for key, blob in request.files.items()}
     workspace, files = Path(runtime.log.find(request.tree).workspace), f"files/{request.tree}"
+    runtime.post.send(files, request)
+    await runtime.post.ask(files, SaveFiles(request.since, request.tree, str(workspace)))
     runtime.post.send(files, Working("rewind", since=file_clock()))
     try:
         await runtime.blocking(runtime.checkpoints.apply, workspace, changes, set(map(path_of, request.private)))
@@ -104,7 +106,7 @@ async def on_import(runtime: Runtime, request: Import) -> None:
     """Ids are moved past this home's own by one offset. The streams that only support the tree get names of their own."""
     records, tree = request.records, request.tree
     members = {r.session for r in records if isinstance(r.event, SessionCreated) and r.event.tree == tree}
-    if taken := next(filter(None, map(runtime.log.session, members)), None):
+    if taken := next(filter(None, map(runtime.log.session, (tree, *members))), None):
         raise UsageError(
             f"this session is already here, as {taken.name}"
             if taken.status != "removed"

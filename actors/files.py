@@ -13,9 +13,9 @@ from reprise.actors.post import Mailbox
 from reprise.actors.runtime import Runtime
 from reprise.events.errors import RepriseError
 from reprise.events.kernel import FilesSaved
-from reprise.events.messages import Reply, SaveFiles, Working
+from reprise.events.messages import Branch, Reply, SaveFiles, Working
 from reprise.kernel_bridge.files import disk
-from reprise.projections.files import Files
+from reprise.projections.files import Files, path_of
 
 IDLE_S = 60.0
 POLL_RATIO = 10
@@ -37,6 +37,7 @@ class FilesActor:
         self.spells: list[tuple[float, float]] = []  # when others were, since the last checkpoint
         self.unattended: set[str] = set()
         self.unsure = False
+        self.at_risk: list[str] = []  # what a rewind will overwrite. The next checkpoint takes it, even if ignored
 
     async def run(self) -> None:
         """Requests that come together share one checkpoint."""
@@ -50,6 +51,8 @@ class FilesActor:
                     requests.append(message)
                 elif isinstance(message, Working):
                     self.note(message)
+                elif isinstance(message, Branch):
+                    self.at_risk = list(map(path_of, message.files))
             if requests and self.mailbox.empty:
                 async with self.runtime.captures:
                     await self.save(requests)
@@ -109,8 +112,8 @@ class FilesActor:
     def capture(self, request: SaveFiles) -> tuple[FilesSaved, dict[str, float]]:
         """The workspace now, and when each path that differs from the last checkpoint was changed."""
         checkpoints, workspace, base = self.runtime.checkpoints, Path(request.workspace), self.files.tree
-        started_s = time.thread_time()
-        found = checkpoints.capture(workspace, [self.runtime.home.folder])
+        started_s, also, self.at_risk = time.thread_time(), self.at_risk, []
+        found = checkpoints.capture(workspace, [self.runtime.home.folder], also)
         self.cost_s = time.thread_time() - started_s if found.tree == base else self.cost_s
         changed = (
             checkpoints.changes(base, found.tree) if base not in ("", found.tree) and checkpoints.has(base) else {}

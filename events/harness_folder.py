@@ -27,7 +27,8 @@ def _files(folder: Path, kind: Kind) -> list[Path]:
 
 
 def render(entry: Edit) -> str:
-    content = (entry.content or "").rstrip("\n") + "\n"
+    content = entry.content or ""
+    content += "" if entry.kind == "skill" and content.endswith("\n") else "\n"  # Markdown loses it again in `parse`
     fields = [f"description: {json.dumps(entry.description, ensure_ascii=False)}"] * bool(entry.description)
     fields += ["pinned: true"] * entry.pinned
     if not fields and not content.lstrip().startswith(("---", "# ---")):
@@ -38,7 +39,8 @@ def render(entry: Edit) -> str:
 def parse(kind: Kind, name: str, text: str) -> Edit:
     if kind != "skill":
         fields, content = frontmatter.split(text)
-        content = (content if fields.keys() <= _OURS else text).strip("\n")  # any other header belongs to the content
+        content = content if fields.keys() <= _OURS else text  # any other header belongs to the content
+        content = content.lstrip("\n").removesuffix("\n")
     elif header := _COMMENTED.match(text):
         fields, content = frontmatter.split(re.sub(r"(?m)^# ?", "", header[0]))[0], text[header.end() :]
     else:

@@ -167,4 +167,4 @@ class ProjectHarness:
 
 def _same(entry: Entry, edit: Edit) -> bool:
     described_alike = (entry.description, entry.pinned) == (edit.description, edit.pinned)
-    return described_alike and entry.content.strip() == (edit.content or "").strip()
+    return described_alike and entry.content.strip().splitlines() == (edit.content or "").strip().splitlines()

@@ -58,10 +58,11 @@ class Checkpoints:
         (info / "alternates").write_bytes(bytes(other.folder / "objects"))
 
     @disk.reporting("checkpoint the workspace")
-    def capture(self, workspace: Path, exclude: Sequence[Path] = ()) -> Capture:
+    def capture(self, workspace: Path, exclude: Sequence[Path] = (), also: Iterable[str] = ()) -> Capture:
         workspace, seen = workspace.resolve(), self._created() / "seen"
         file = seen / f"{hashlib.sha256(bytes(workspace)).hexdigest()}-{MEMORY_FORMAT}"
-        scan = Scan(workspace, [*exclude, self.folder], marshal.loads(file.read_bytes()[40:]) if file.exists() else {})
+        memory = marshal.loads(file.read_bytes()[40:]) if file.exists() else {}
+        scan = Scan(workspace, [*exclude, self.folder], memory, also)
         tree = scan.store(Batch(self.folder))
         if scan.memory != scan.before:
             with disk.enter(file.parent) as fd:
@@ -80,6 +81,15 @@ class Checkpoints:
 
     def files(self, tree: str) -> Changes:
         return {path: blob for path, (_, blob) in self.changes("", tree).items()}
+
+    @disk.reporting("read a file checkpoint")
+    def departed(self, trees: Sequence[str]) -> dict[str, Blob]:
+        """Each file that is in one of these trees and not in the next, as it last was."""
+        stored = kinds(self.folder, map(checked, trees))
+        pairs = [f"{a} {b}" for a, b in itertools.pairwise(filter(stored.__contains__, trees))]
+        listing = git(self.folder, "diff-tree", "-r", "-z", "--diff-filter=D", "--stdin", feed=pairs)
+        rows = re.findall(r":(\d+) 0+ (\w+) 0+ D\0([^\0]+)", os.fsdecode(listing))
+        return {path: Blob(int(mode, 8), id) for mode, id, path in rows}
 
     def patch(self, a: str, b: str) -> str:
         return self._diff(a, b, "--patch").decode(errors="replace")

@@ -10,7 +10,7 @@ import marshal
 import os
 import re
 import stat
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -63,7 +63,10 @@ class Rules(NamedTuple):
 class Scan:
     """`before` is the `memory` of an earlier scan. Its parts are encoded apart, so that none keeps the GIL for long."""
 
-    def __init__(self, workspace: Path, exclude: Sequence[Path], before: dict[str, Any]) -> None:
+    def __init__(
+        self, workspace: Path, exclude: Sequence[Path], before: dict[str, Any], also: Iterable[str] = ()
+    ) -> None:
+        self.also = Rules(tracked=sorted(map(os.fsencode, also)))  # files to take even if they are ignored
         self.workspace, self.before, self.count, self.size_bytes = workspace, before, 0, 0
         self.exclude = {os.path.relpath(os.path.realpath(path), workspace) for path in exclude}
         self.memory: dict[str, Any] = {".git": (None, "", {}, b"")}  # stamps, head, refs and tracked paths
@@ -71,7 +74,7 @@ class Scan:
         self.ignored: list[str] = []  # files, and folders without what is in them
         self.folders: dict[str, tuple[dict[str, disk.Stamp], list[str]]] = {}  # what each holds, deepest first
         with disk.enter(workspace) as fd:
-            self._list(fd, "", Rules(), False)
+            self._list(fd, "", Rules(files=(("", users_excludes(os.environ)),)), False)
 
     def private(self) -> tuple[str, ...]:
         """Past the limit, it is the user's umask that makes them so, and that will do so again."""
@@ -119,6 +122,10 @@ class Scan:
         key = f"{path}\0{hashlib.sha256(marshal.dumps(rules.files, 2)).hexdigest()}"
         known, verdicts = marshal.loads(self.before[key]) if key in self.before else {}, {}
         files, folders = {}, []
+
+        def tracks(child: str, is_folder: bool) -> bool:
+            return rules.tracks(child, is_folder) or self.also.tracks(child, is_folder)
+
         for name, entry in entries.items():
             try:
                 # A fork's links to borrowed folders are left out by the rule that left out the folder.
@@ -128,8 +135,8 @@ class Scan:
                     ignored = rules.ignores(child, like_folder) or not disk.allowed(name)
                 verdicts[label] = ignored
                 ignored = ignored or hidden or (like_folder and os.access(f"{name}/pyvenv.cfg", os.F_OK, dir_fd=fd))
-                ignored = ignored and not (rules.tracks(child, False) and disk.allowed(name))  # a file or a submodule
-                if child in self.exclude or (ignored and not (is_folder and rules.tracks(child, True))):
+                ignored = ignored and not (tracks(child, False) and disk.allowed(name))  # a file or a submodule
+                if child in self.exclude or (ignored and not (is_folder and tracks(child, True))):
                     self.ignored += [child] * (disk.allowed(name) and child not in self.exclude)
                 elif is_folder and path.count("/") < MAX_DEPTH:
                     with disk.enter(fd, name) as inner:

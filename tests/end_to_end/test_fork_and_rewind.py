@@ -284,7 +284,7 @@ def test_an_idle_kernel_is_put_away_unless_a_variable_would_be_lost(user, source
     assert ("new kernel" not in user("run", "--resume", "s", "again").stdout) == kept
 
 
-@pytest.mark.parametrize("move", ["!mv a/b a/c", "!mv a/b old; mv d a/b"])
+@pytest.mark.parametrize("move", ["!mv a/b a/c", "!mv a/b old; mv d a/b", "!mv a c; ln -s c a"])
 def test_a_rewind_takes_back_a_renamed_folder(user, move):
     for name in "a/b/x", "d/x":
         (user.workspace / name).parent.mkdir(parents=True)
@@ -294,18 +294,25 @@ def test_a_rewind_takes_back_a_renamed_folder(user, move):
     assert files(user.workspace) == {"a/b/x": "a/b/x", "d/x": "d/x"}
 
 
-def test_a_file_that_the_agent_edits_and_then_ignores_is_no_conflict(user):
+def test_a_rewind_takes_back_what_the_agent_wrote_and_then_ignored_unless_it_has_changed_since(user):
     (user.workspace / "f").write_text("1")
-    user.cells("1", "!echo 2 > f", "!sleep 0.1", "!echo f > .gitignore", flags=["--name", "s"])
-    assert "not undone: f," in user("rewind", "s", "--to", results(user, "s")[0], "--yes").stdout
+    made = "!printf 2 > f; mkdir out; printf 3 > out/x; touch .env"
+    user.cells("1", made, "!sleep 0.1", "!printf 'f\\nout\\n.env' > .gitignore", flags=["--name", "s"])
+    (user.workspace / ".env").write_text("mine")
+    before = files(user.workspace)
+    said = user("rewind", "s", "--to", results(user, "s")[0], "--yes").stdout
+    assert files(user.workspace) == {"f": "1", ".env": "mine"} and "not undone: .env," in said
+    user("rewind", "s", "--to", said.split()[-1], "--yes")
+    assert files(user.workspace) == before
 
 
 def test_a_private_file_comes_back_private(user):
     (user.workspace / "key").touch(0o600)
     user.cells("1", "!rm key", flags=["--name", "s"])
-    user("fork", "s", "--at", at := results(user, "s")[0], "--into", "../fork")
+    user("fork", "s", "--at", at := results(user, "s")[0], "--into", "../fork", "--name", "f")
+    user("fork", "f", "--into", "../second")
     user("rewind", "s", "--to", at, "--yes")
-    assert [(user.folder / name / "key").stat().st_mode & 0o777 for name in ("project", "fork")] == [0o600, 0o600]
+    assert {(user.folder / name / "key").stat().st_mode & 0o777 for name in ("project", "fork", "second")} == {0o600}
 
 
 @pytest.mark.parametrize("place", [".config/git/ignore", "my ignores"])

@@ -263,6 +263,7 @@ def test_export_and_import_survive_windows(user):
     user("harness", "add", "skill", "double", DOUBLE, "--description", "Twice: é", "--pin")
     user("harness", "add", "agent", "a", "---\neffort: low\n---\nBe brief.")
     user("harness", "add", "memory", "m", "plain")
+    user("harness", "add", "memory", "blank", "ends in a blank line\n\n")
     user("harness", "export", "../h")
     for path in (user.folder / "h").rglob("*.*"):
         path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
@@ -275,6 +276,8 @@ def test_export_and_import_survive_windows(user):
         for c in (user.workspace, user.folder / "copy")
     )
     assert here == there
+    user("harness", "add", "memory", "pasted", "from\r\nWindows")
+    user("harness", "export", "../h"), user("harness", "export", "../h")
     (user.folder / "h" / "memory" / "m.md").write_text("edited, not imported")
     assert "never in H" in user("harness", "export", "../h", code=2).stderr
     assert "not empty" in user("harness", "export", user.folder, code=2).stderr

@@ -40,7 +40,7 @@ def test_a_bundle_replays_and_forks_in_another_home(user, elsewhere):
     assert "file f" in listed and "variable x" in listed
     assert "2 session(s)" in user("replay", "../s.zip", **elsewhere).stdout
     assert "diverges" not in user("import", "../s.zip", **elsewhere).stderr
-    assert "already here" in user("import", "../s.zip", code=2, **elsewhere).stderr
+    assert "already here, as s\n" in user("import", "../s.zip", code=2, **elsewhere).stderr
     assert user("replay", "s", **elsewhere).stdout.startswith("ok")
     assert user.entries(**elsewhere) == {}
     assert "fork" in user("run", "--resume", "s", "go", code=2, **elsewhere).stderr
@@ -161,3 +161,14 @@ def test_rename(user):
     user("rename", "old", "new")
     assert "already" in user("run", "go", "--name", "new", code=2).stderr
     user("run", "--resume", "new", "again")
+
+
+def test_a_bundle_lists_each_of_its_files_and_runs_again_with_the_ignored_ones_that_git_tracks(user):
+    (ignores := user.folder / "user/.config/git/ignore").parent.mkdir(parents=True)
+    ignores.write_text("*.log")
+    for name in "kept.log", "twin":
+        (user.workspace / name).write_text("same")
+    user.git("init", "-q"), user.git("add", "--force", ".")
+    user.cells("!touch new.log; echo more >> kept.log; cp kept.log twin", flags=["--name", "s"])
+    assert user("export", "s", "-o", "../s.zip").stderr.split("\n  ")[1:] == ["file kept.log", "file twin\n"]
+    assert user("replay", "../s.zip", "--execute").stdout.startswith("ok: 1 cell")

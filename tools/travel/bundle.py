@@ -82,7 +82,8 @@ def write(home: Home, log: Log, tree: str, file: Path, secrets: Mapping[str, str
     saves = (r.event for r in log.tree(tree, types=[FilesSaved]) if isinstance(r.event, FilesSaved))
     trees = [id for id in dict.fromkeys(saved.tree for saved in saves) if id and checkpoints.has(id)]
     steps = (checkpoints.changes(old, new) for old, new in itertools.pairwise(["", *trees]))
-    blobs = {after.id: f"file {path}" for step in steps for path, (_, after) in step.items() if after}
+    files = [(after.id, f"file {path}") for step in steps for path, (_, after) in step.items() if after]
+    blobs = dict(files)
     values = {store.path(id): label for id, label in Holdings.of(log, tree).labels.items() if store.path(id).exists()}
     refuse_secrets("an event", lines := as_lines(records_of(log, tree)), secrets)
     if secrets and blobs:
@@ -100,7 +101,7 @@ def write(home: Home, log: Log, tree: str, file: Path, secrets: Mapping[str, str
             checkpoints.pack(trees, pack := Path(staging, "pack"))
             bundle.write(pack, "files.pack", zipfile.ZIP_STORED)
         draft.replace(file)
-    return sorted({*blobs.values(), *values.values()})
+    return sorted({label for _, label in [*files, *values.items()]})
 
 
 def _parse(source: IO[bytes], name: Path) -> tuple[str, list[Record]]:

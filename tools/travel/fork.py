@@ -57,7 +57,7 @@ def fork(
         project = Project.at(into, client.log).id if row.imported else row.project
         amendments, news = _harness(moment, family, tree, project)
         plans = _plan(family, tree, name, project, config, news)
-        plans[tree].append(FilesSaved(files.tree, 0, head=files.head, refs=files.refs))
+        plans[tree].append(FilesSaved(files.tree, 0, head=files.head, refs=files.refs, private=files.private))
         _share_store(client, family, tree)
         client.ask(Branch(tree, plans, amendments))
     except RepriseError:

@@ -30,7 +30,9 @@ class Moment:
         """With no row, in the event's own session. With no event, now."""
         if event is not None:
             owner = log.session(stream := log.get(event).session)
-            if row is None and not (owner and owner.status != "removed"):
+            if row is None and owner and owner.status == "removed":
+                raise UsageError(f"event {event} belongs to a session that was removed")
+            if row is None and not owner:
                 raise UsageError(f"event {event} belongs to no session, but to {stream!r}")
             if row and owner and owner.tree != row.tree:
                 raise UsageError(f"event {event} belongs to {owner.name}, not to the tree of {row.name}")

@@ -1,5 +1,6 @@
 """What a rewind does to a workspace: the tree's own later changes are undone, and everyone else's stay."""
 
+import hashlib
 import os
 import shlex
 import tempfile
@@ -36,10 +37,13 @@ def undo(checkpoints: Checkpoints, workspace: Path, then: Files, then_s: float, 
                 wanted[path] = merged
             else:
                 conflicts.add(path)
+    hidden = _hidden(checkpoints, workspace, then, present) if _rules(present) != _rules(wanted) else {}
+    wanted = dict.fromkeys(hidden) | wanted
+    present |= {path: blob for path, blob in hidden.items() if _holds(workspace, path, blob)}
     doomed = [path for path in present if not wanted[path]]
     unseen = {
         *(path_of(key) for saved in (then, now, *then.later) for key in saved.skipped or ()),
-        *(path for path in wanted.keys() - present.keys() if (workspace / path).is_file()),  # ignored by now
+        *(path for path in wanted.keys() - present.keys() if _is_file(workspace, path)),  # ignored by now
         *_ignored_then(checkpoints, present, wanted, doomed),
     }
     restored = set(wanted.values())
@@ -69,10 +73,30 @@ def _steps(saves: list[FilesSaved]) -> Iterator[tuple[str, str, dict[str, float]
             start = None
 
 
+def _is_file(workspace: Path, path: str) -> bool:
+    """Not by way of a link that has taken the place of its folder."""
+    return next(disk.obstacles(workspace, path), None) == path
+
+
+def _rules(files: Changes) -> Changes:
+    return {path: blob for path, blob in files.items() if blob and os.path.basename(path) == ".gitignore"}
+
+
+def _hidden(checkpoints: Checkpoints, workspace: Path, then: Files, present: Changes) -> dict[str, Blob]:
+    """The files that only the tree has changed, and that it has since told git to ignore, as they were last seen."""
+    others = {path_of(key) for saved in then.later for key in saved.foreign}.union(present)
+    gone = checkpoints.departed([then.tree, *(saved.tree for saved in then.later)])
+    return {path: blob for path, blob in gone.items() if path not in others and _is_file(workspace, path)}
+
+
+def _holds(workspace: Path, path: str, blob: Blob) -> bool:
+    header = b"blob %d\0" % (workspace / path).lstat().st_size
+    return hashlib.sha1(header + disk.read_optional(workspace, path)).hexdigest() == blob.id
+
+
 def _ignored_then(checkpoints: Checkpoints, present: Changes, wanted: Changes, paths: list[str]) -> set[str]:
     """Those of these new paths that the earlier ignore files hid. They may have been there all along."""
-    rules: dict[str, Blob | None] = {path: blob for path, blob in wanted.items() if Path(path).name == ".gitignore"}
-    if all(present.get(path) == blob for path, blob in rules.items()) or not any(rules.values()):
+    if not (rules := _rules(wanted)) or rules == _rules(present):
         return set()
     with tempfile.TemporaryDirectory() as folder:
         checkpoints.apply(Path(folder), {path: present[path] for path in paths} | rules)

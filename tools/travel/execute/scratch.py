@@ -66,6 +66,9 @@ class Scratch:
         if self.files.error:
             return []
         now = self.checkpoints.capture(self.folder)
+        if now.tree != self.files.tree and self.checkpoints.has(self.files.tree):
+            # The copy may lack the git index that kept an ignored file in the record, or have other global ignores.
+            now = self.checkpoints.capture(self.folder, also=self.checkpoints.files(self.files.tree))
         for name in now.refs.keys() & self.files.refs.keys():
             if now.refs[name] != self.files.refs[name]:
                 self.noise.commits |= {now.refs[name][:7], self.files.refs[name][:7]}
