@@ -37,7 +37,7 @@ class FilesActor:
         self.spells: list[tuple[float, float]] = []  # when others were, since the last checkpoint
         self.unattended: set[str] = set()
         self.unsure = False
-        self.at_risk: list[str] = []  # what a rewind will overwrite. The next checkpoint takes it, even if ignored
+        self.at_risk: set[str] = set()  # what a rewind will overwrite. The next checkpoint takes it, even if ignored
 
     async def run(self) -> None:
         """Requests that come together share one checkpoint."""
@@ -52,7 +52,7 @@ class FilesActor:
                 elif isinstance(message, Working):
                     self.note(message)
                 elif isinstance(message, Branch):
-                    self.at_risk = list(map(path_of, message.files))
+                    self.at_risk = set(map(path_of, message.files))
             if requests and self.mailbox.empty:
                 async with self.runtime.captures:
                     await self.save(requests)
@@ -100,6 +100,8 @@ class FilesActor:
         foreign = {path: at for path, at in times.items() if not any(start <= at <= end for start, end in spells)}
         saved, self.saved_at = replace(saved, unsure=self.unsure and bool(foreign)), time.time()
         if saved.tree:
+            if saved.base and not spells and (saved.head, saved.refs) != (self.files.head, self.files.refs):
+                foreign[".git"] = started
             self.unsure = bool(self.unattended)
             self.spells = [spell for spell in self.spells if spell[1] > started]
         if news := self.files.news(saved, foreign):
@@ -112,7 +114,7 @@ class FilesActor:
     def capture(self, request: SaveFiles) -> tuple[FilesSaved, dict[str, float]]:
         """The workspace now, and when each path that differs from the last checkpoint was changed."""
         checkpoints, workspace, base = self.runtime.checkpoints, Path(request.workspace), self.files.tree
-        started_s, also, self.at_risk = time.thread_time(), self.at_risk, []
+        started_s, also, self.at_risk = time.thread_time(), self.at_risk, set()
         found = checkpoints.capture(workspace, [self.runtime.home.folder], also)
         self.cost_s = time.thread_time() - started_s if found.tree == base else self.cost_s
         changed = (
@@ -128,7 +130,9 @@ class FilesActor:
             private=found.private,
         )
         return saved, {
-            path: _changed_at(workspace, path, bool(after), self.files.time) for path, (_, after) in changed.items()
+            path: _changed_at(workspace, path, bool(after), self.files.time)
+            for path, (before, after) in changed.items()
+            if before or path not in also
         }
 
 

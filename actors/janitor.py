@@ -59,7 +59,7 @@ def _unneeded(log: Log) -> tuple[dict[str, int], list[int]]:
     keep = dict.fromkeys(removed, 0)
     archives = set()
     origin = "select json_extract(data, '$.origin') from events where events.id = sessions.first"
-    for row in log.sessions(f"({origin}) is not null"):
+    for row in log.sessions(f"({origin}) is not null and not imported"):  # an import has its own copy of its past
         for span in spans(log, row.id, rewinds=False)[:-1]:
             if span.log is not log:
                 archives.add(span.log.imported)

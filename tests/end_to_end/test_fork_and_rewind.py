@@ -219,14 +219,13 @@ def test_a_rewind_reports_moved_refs_with_the_command_that_restores_them(user):
     head = user.git("rev-parse", "HEAD")
     commit = "!git checkout -qb side; touch f; git add f; git -c user.name=A -c user.email=a@b.c commit -qm second"
     user.cells("1", commit, flags=["--name", "s"])
+    user.git("branch", "mine")
     report = user("rewind", "s", "--to", results(user, "s")[0], "--yes").stdout
     assert user.git("rev-parse", "HEAD") != head
     subprocess.run(report.split("To restore them: ")[1].split("\n")[0], shell=True, cwd=user.workspace, check=True)
-    assert (user.git("rev-parse", "HEAD"), user.git("status", "--short"), user.git("branch").count("\n")) == (
-        head,
-        "",
-        1,
-    )
+    assert (user.git("rev-parse", "HEAD"), user.git("status", "--short")) == (head, "")
+    assert user.git("branch", "--list", "mine", "side") == "  mine\n"
+    assert "update-ref refs/heads/side" in user("rewind", "s", "--to", report.split()[-1], "--yes").stdout
 
 
 def test_after_a_rewind_to_before_a_child_finished_the_tree_stays_as_it_was(user):
@@ -302,6 +301,8 @@ def test_a_rewind_takes_back_what_the_agent_wrote_and_then_ignored_unless_it_has
     before = files(user.workspace)
     said = user("rewind", "s", "--to", results(user, "s")[0], "--yes").stdout
     assert files(user.workspace) == {"f": "1", ".env": "mine"} and "not undone: .env," in said
+    user.play(steps("1", "!ls out"))
+    user("run", "--resume", "s", "look"), user("replay", "s", "--execute")
     user("rewind", "s", "--to", said.split()[-1], "--yes")
     assert files(user.workspace) == before
 

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import sqlite3
 import zipfile
@@ -172,3 +173,13 @@ def test_a_bundle_lists_each_of_its_files_and_runs_again_with_the_ignored_ones_t
     user.cells("!touch new.log; echo more >> kept.log; cp kept.log twin", flags=["--name", "s"])
     assert user("export", "s", "-o", "../s.zip").stderr.split("\n  ")[1:] == ["file kept.log", "file twin\n"]
     assert user("replay", "../s.zip", "--execute").stdout.startswith("ok: 1 cell")
+
+
+def test_an_imported_fork_does_not_keep_its_origin_from_being_deleted(user):
+    user.cells("1", flags=["--name", "s"])
+    origin = user.events("s")[0]["session"]
+    user("fork", "s", "--into", "../f", "--name", "f"), user("export", "f", "-o", "../f.zip")
+    user("rm", "f", "--yes"), user("import", "../f.zip"), user("rm", "s", "--yes")
+    with contextlib.closing(sqlite3.connect(user.home.log)) as db:
+        assert not db.execute("select 1 from events where session = ? and data like '%\"go\"%'", [origin]).fetchall()
+    assert user("replay", "f").stdout.startswith("ok")

@@ -18,7 +18,7 @@ from reprise.projections.harness import Harness
 from reprise.tools import sessions
 from reprise.tools.client import Client
 from reprise.tools.travel.moments import Moment
-from reprise.tools.travel.undo import ref_commands, undo
+from reprise.tools.travel.undo import moved_by_others, ref_commands, undo
 
 OWN_EDITS = "if you edited one of these while a cell was running, that edit goes too: undoing the rewind restores it"
 
@@ -85,7 +85,8 @@ def _plan_files(client: Client, moment: Moment, then_s: float, result: Plan) -> 
     if result.files:
         result.lines.append(OWN_EDITS)
     result.lines += [f"not undone: {path}, {why}" for path, why in sorted(kept.items())]
-    if commands := " && ".join(ref_commands(then, now)):
+    theirs = moved_by_others(Moment(moment.log, moment.row, 0).files(), now)
+    if commands := " && ".join(ref_commands(then, now, theirs)):
         result.lines.append(f"not undone: git refs have moved. To restore them: {commands} && git reset --quiet")
 
 

@@ -5,7 +5,7 @@ import os
 import shlex
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -52,7 +52,7 @@ def undo(checkpoints: Checkpoints, workspace: Path, then: Files, then_s: float, 
         {path_of(key) for saved in then.later if saved.unsure == flag for key in saved.foreign}
         for flag in (True, False)
     )
-    unsure -= sure
+    unsure -= {".git", *sure}
     stay = unseen | moved_in | (unsure & conflicts)
     kept = (
         dict.fromkeys(unsure, "whose changes may be yours or a background process's")
@@ -108,13 +108,23 @@ def _predates(path: Path, then_s: float) -> bool:
     return os.path.lexists(path) and max(disk.born_at(path), path.lstat().st_mtime) + disk.TICK_S < then_s < time.time()
 
 
-def ref_commands(then: Files, now: Files | Capture) -> list[str]:
+def moved_by_others(start: Files, now: Files | Capture) -> set[str]:
+    """The refs that the tree has never moved. Putting those back would drop the user's own branches and commits."""
+    refs, own = start.refs | {"HEAD": start.head}, set[str]()
+    for saved in start.later:
+        new = (refs if saved.refs is None else saved.refs) | {"HEAD": saved.head}
+        own |= set() if ".git" in saved.foreign else {name for name, _ in refs.items() ^ new.items()}
+        refs = new
+    return {"HEAD", *now.refs}.union(start.refs, *(saved.refs or () for saved in start.later)) - own
+
+
+def ref_commands(then: Files, now: Files | Capture, leave: Collection[str] = ()) -> list[str]:
     """The shell commands that put a repository's refs back."""
     commands = []
-    for name in sorted(then.refs | now.refs):
+    for name in sorted((then.refs | now.refs).keys() - leave):
         if (old := then.refs.get(name)) != now.refs.get(name):
             commands.append(["update-ref", name, old] if old else ["update-ref", "-d", name])
-    if then.head and then.head != now.head:
+    if then.head and then.head != now.head and "HEAD" not in leave:
         how = ["symbolic-ref"] if then.head.startswith("refs/") else ["update-ref", "--no-deref"]
         commands.append([*how, "HEAD", then.head])
     return [shlex.join(["git", *words]) for words in commands]

@@ -107,7 +107,8 @@ class Walk:
                 await self.compare_job(record, event)
             case SessionRewound() | SessionAbandoned():
                 await player.close()
-                self.scratch.settle(record)
+                if self.scratch.settle(record):  # an ignore file that this puts back may bring more to light
+                    self.scratch.settle(record)
                 self.unchecked = []
 
     async def catch_up(self, record: Record) -> None:
