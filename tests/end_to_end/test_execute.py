@@ -219,3 +219,17 @@ def test_the_order_of_lines_is_noise_only_in_a_listing_of_folders():
         "",
         True,
     )
+
+
+def test_a_gate_that_commits_runs_again_on_the_refs_from_before_it(user):
+    user.git("init", "-q"), user.git("commit", "-qm", "first", "--allow-empty")
+
+    def policy(request):
+        if not request.step:
+            return cell("!touch f")
+        until(lambda: user.events("s", "variables_saved") and len(user.events("s", "files_saved")) > 1)
+        return say("done")
+
+    user.play(policy)
+    user("run", "go", *NAMED, "--gate", "git add f; git -c user.name=A -c user.email=a@b.c commit -qm gate")
+    assert user("replay", "s", "--execute").stdout.startswith("ok: 1 cell")

@@ -294,3 +294,10 @@ def test_200_attempts_on_a_dask_cluster_survive_a_killed_worker(user):
     expected = [(n, attempt, 1) for n in range(50) for attempt in range(1, 5)]
     assert sorted((row["id"], row["attempt"], row["score"]) for row in rows(user)) == expected
     all_replay(user)
+
+
+def test_a_check_that_runs_out_of_time_says_so(user):
+    user.configure("gate_timeout = 0.2")
+    suite(user, task("slow", "1", check="sleep 60"))
+    user("eval", "tasks.jsonl", "--out", "out")
+    assert "[stopped at gate_timeout]" in (user.workspace / "out/results.jsonl").read_text()

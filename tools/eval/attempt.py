@@ -165,7 +165,8 @@ async def _check(client: Embedded, tree: str, command: str) -> tuple[int, str]:
     config = sessions.config_of(runtime.log, tree)
     async with runtime.sandboxes.lease(tree, config.rights) as place:
         ran = await runtime.launcher.command(place.sandbox, command, cwd=config.cwd, timeout_s=config.gate_timeout_s)
-    return ran.code, shorten(redact(ran.output, runtime.secrets(tree, config)), KEPT_CHARS)
+    output = ran.output + "\n[stopped at gate_timeout]" * ran.timed_out
+    return ran.code, shorten(redact(output, runtime.secrets(tree, config)), KEPT_CHARS)
 
 
 def _fault(log: Log, tree: str, ended: TurnEnded) -> str:

@@ -4,6 +4,7 @@ import bisect
 from dataclasses import dataclass, field
 
 import trio
+from msgspec.structs import replace
 
 from reprise.events.autonomy import JobFinished, JobStarted
 from reprise.events.kernel import (
@@ -99,7 +100,8 @@ class Walk:
             case CellFinished() if player.cell.launched:
                 await self.compare(record, event, player)
             case JobStarted() if record.id not in self.never_ran:
-                await self.catch_up(record)
+                # The checkpoint after a job can have the job's start as its moment.
+                await self.catch_up(replace(record, id=record.id - 1))
                 self.jobs[record.id] = await player.start_job(event, record.time, self.tasks)
                 for other in self.players.values():
                     other.cell.overlapped |= other.running
