@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import math
+import re
 import tempfile
 from collections.abc import AsyncIterator
 from typing import IO, Any
@@ -20,13 +21,14 @@ from reprise.events.text import clean, shorten
 
 CONNECT_S = 120.0
 MAX_PAGES = 100
+_DISCONNECTED = re.compile(r"connection closed|session (terminated|not found|expired|id)", re.IGNORECASE)
 _PASSED_ON = ("HOME", "LANG", "LOGNAME", "PATH", "SHELL", "TMPDIR", "USER")
 
 
 class McpActor:
     def __init__(self, runtime: Runtime, mailbox: Mailbox, tree: str) -> None:
         self.runtime, self.mailbox, self.tree = runtime, mailbox, tree
-        self.clients: dict[str, tuple[Any, trio.CancelScope]] = {}
+        self.clients: dict[str, tuple[Any, trio.CancelScope, Server]] = {}
         self.connecting, self.calls = trio.Lock(), dict[tuple[str, int], trio.CancelScope]()
         self.acting = trio.Lock()
 
@@ -62,12 +64,17 @@ class McpActor:
                 error = str(refusal)
             except Exception as fault:
                 error = f"the MCP server {call.server} failed: {first_cause(fault)}"
-                if "closed" in error.lower() and (broken := self.clients.pop(call.server, None)):
-                    broken[1].cancel()  # the next call starts it again
+                if _DISCONNECTED.search(str(first_cause(fault))):
+                    self.drop(call.server)
         self.calls.pop((message.session, message.ticket), None)
         self.runtime.post.offer(
             f"session/{message.session}", Deliver([McpAnswered(message.ticket, value, clean(error))])
         )
+
+    def drop(self, name: str) -> None:
+        """The next call connects again."""
+        if held := self.clients.pop(name, None):
+            held[1].cancel()
 
     async def act(self, call: CallMcp) -> Any:
         async with self.acting:  # a call that is cancelled while it waits here never runs
@@ -92,8 +99,10 @@ class McpActor:
 
     async def client(self, name: str, workspace: str) -> Any:
         async with self.connecting:
-            if name not in self.clients:
-                if not (server := servers_in(self.runtime.environs[self.tree]).get(name)):
+            server = servers_in(self.runtime.environs[self.tree]).get(name)
+            if name not in self.clients or self.clients[name][2] != server:
+                self.drop(name)
+                if not server:
                     raise RepriseError(
                         f"the MCP server {name} is no longer set up: the user may need to run `reprise trust`"
                     )
@@ -109,7 +118,7 @@ class McpActor:
             try:
                 with trio.fail_after(CONNECT_S) as scope:
                     async with Client(self.transport(server, workspace, errors)) as client:
-                        scope.deadline, self.clients[name], started = math.inf, (client, scope), True
+                        scope.deadline, self.clients[name], started = math.inf, (client, scope, server), True
                         task_status.started()
                         await trio.sleep_forever()
             except Exception as error:
