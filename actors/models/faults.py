@@ -17,6 +17,8 @@ _TOO_LONG = re.compile(
 )
 _WINDOW = re.compile(r"> (\d+) maximum|(?:maximum context length is |model length of |context size \()(\d+)")
 
+_LOGINS = {"ANTHROPIC_API_KEY": ", or run `reprise login`", "OPENAI_API_KEY": ", or run `reprise login openai`"}
+
 
 def classify(status: int, message: str, headers: Mapping[str, str], model: str, key_name: str) -> ServiceFault:
     message = shorten(" ".join(clean(message).split()), 600)
@@ -25,9 +27,8 @@ def classify(status: int, message: str, headers: Mapping[str, str], model: str, 
         named = _WINDOW.search(message)
         return ServiceFault("overflow", said, window=int(named[1] or named[2]) if named else 0)
     if status == 401:
-        return ServiceFault(
-            "fatal", f"the API key was refused (401: {message}): fix {key_name}, or run `reprise login`"
-        )
+        fix = f"fix {key_name}{_LOGINS.get(key_name, '')}"
+        return ServiceFault("fatal", f"the API key was refused (401: {message}): {fix}")
     if status == 402:
         return ServiceFault("fatal", f"the account has no credit or quota left ({message}): add some, then resume")
     if status == 404:

@@ -141,7 +141,9 @@ def test_a_rate_limit_is_retried_but_no_quota_or_a_bad_key_is_not(user, serve):
     server = serve(in_order(fail(429, retry_after="0.01"), quota, fail(401, f"{KEY} is wrong")))
     assert "no credit or quota" in user("run", "go", "--model", "openai:m", code=1).stderr
     error = user("run", "go", "--model", "openai:m", code=1).stderr
-    assert "fix OPENAI_API_KEY" in error and KEY not in error and len(server.requests) == 3
+    assert (
+        "fix OPENAI_API_KEY, or run `reprise login openai`" in error and KEY not in error and len(server.requests) == 3
+    )
 
 
 def test_a_small_window_is_learned_from_the_refusal(user, serve):
