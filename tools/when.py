@@ -1,5 +1,6 @@
 """When a schedule fires, as people write it."""
 
+import os
 import re
 import time
 from datetime import datetime, timedelta
@@ -19,7 +20,11 @@ def local_zone() -> str:
     import tzlocal
 
     try:
-        return str(ZoneInfo(tzlocal.get_localzone_name() or "UTC"))
+        zone = ZoneInfo(tzlocal.get_localzone_name() or "UTC")
+        tz, offset = os.environ.get("TZ", zone.key), timedelta(seconds=time.localtime().tm_gmtoff)
+        if not tz.endswith(zone.key) and datetime.now(zone).utcoffset() != offset:  # tzlocal ignores a rule like JST-9
+            raise ValueError(f"TZ is {tz!r}")
+        return zone.key
     except (LookupError, ValueError) as error:
         raise UsageError(f"cannot tell your time zone ({error}): set TZ to a name such as Europe/Paris") from None
 

@@ -95,6 +95,7 @@ def test_schedules(user):
     cron = user("schedule", "add", "s", "0 9 * * 1-5", "stand-up", env={"TZ": "Asia/Tokyo"}).stdout.strip()
     (row,) = user.rows("schedule", "list", env={"TZ": "UTC"})
     assert row["next"].endswith(" 00:00:00+00:00") and status(user, "s") == "scheduled"
+    assert "set TZ to a name" in user("schedule", "add", "s", "9am", "x", env={"TZ": "ABC-9:17"}, code=2).stderr
     user("schedule", "add", "s", "in 0.2s", "wake up")
     until(lambda: "wake up" in user.api.requests[-1].last_text)
     user("schedule", "cancel", cron)
