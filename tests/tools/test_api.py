@@ -153,6 +153,18 @@ def test_in_process_use_leaves_the_caller_as_it_was(user):
     assert not user.pid and not (user.home.folder / "run").exists()
 
 
+def test_a_forked_worker_does_not_wait_for_its_parents_actors(user):
+    source = """
+        import multiprocessing
+        with reprise.in_process(), multiprocessing.get_context('fork').Pool(1) as pool:
+            try:
+                pool.apply_async(reprise.run, ['go']).get(30)
+            except reprise.RepriseError as error:
+                print(error)
+    """
+    assert "REPRISE_HOME" in program(user, source)
+
+
 def test_no_daemon_retires_an_idle_daemon_but_not_a_busy_one(user):
     user.play(steps("x = 42", say("set"), "print(x)"))
     user("run", "go", "--name", "one")

@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import os
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -20,6 +21,7 @@ T = TypeVar("T")
 _cancelled = contextvars.ContextVar[threading.Event | None]("cancelled", default=None)
 _embedded: "dict[Path, Embedded]" = {}
 _users, _turn = Counter[Path](), threading.Lock()
+os.register_at_fork(after_in_child=_embedded.clear)  # their thread stays with the parent
 
 
 class Cancelled(BaseException):
