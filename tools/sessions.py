@@ -7,6 +7,7 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -68,6 +69,7 @@ class Order:
     mcp: dict[str, dict[str, Any]] = field(default_factory=dict)  # more servers, as in `.mcp.json`
     environment: bool = False  # an eval attaches one, for the kernel's `env` to call
     detached: bool | None = None  # it waits out a long rate limit; None leaves a resumed session as it is
+    steers: bool = False  # work that is under way keeps its keys, endpoints and MCP servers
     hidden: tuple[str, ...] = ()  # real paths to keep from cells
     harness: Path | None = None  # an exported H to use, frozen
     warn: Callable[[str], None] = lambda warning: None
@@ -156,7 +158,7 @@ def _equipped(home: Home, config: Config, order: Order, servers: Iterable[str]) 
 
         install(home, config.rights.packages, environment(home), order.warn)
     attached = [ENVIRONMENT] * (order.environment or ENVIRONMENT in config.rights.mcp)
-    return replace(config, rights=replace(config.rights, mcp=(*servers, *attached)))
+    return replace(config, rights=replace(config.rights, mcp=tuple(dict.fromkeys([*servers, *attached]))))
 
 
 def start(client: Client, folder: Path, order: Order) -> str:
@@ -204,20 +206,19 @@ def resume(client: Client, row: Row, order: Order, go_on: bool = True) -> None:
     kept = replace(old, gates=()) if "gate" in order.flags else old  # or a wrong gate could never be taken off
     new = replace(configure(kept, order.flags), detached=detached, schema=order.schema or old.schema)
     servers = _servers(client, Project(row.project, Path(row.workspace)), order)
-    new = _equipped(client.home, with_present_gate(client, new), order, servers)
+    adopt = not order.steers or client.log.quiet(row.tree)
+    new = with_present_gate(client, new) if adopt else new
+    new = _equipped(client.home, new, order, servers if adopt else old.rights.mcp)
     changes: list[Event] = [ConfigChanged(new)] if new != old and not row.parent else []
     if context := order.context(client.home.store(row.tree)):
         changes.append(ContextReplaced(context))
     halted = not row.busy and row.status != "suspended" and outcome(client.log, row.id).status != "done"
     branched = row.status == "idle" and client.log.last(row.id, BranchStarted)
-    retasked = (order.flags or order.schema) and (new.rights, new.gates, new.schema) != (
-        old.rights,
-        old.gates,
-        old.schema,
-    )
+    task = attrgetter("rights", "gates", "schema")
+    retasked = (order.flags or order.schema) and task(new) != task(old)
     if go_on and order.prompt is None and (halted or branched or (retasked and not row.busy)):
         asked.append(ContinueRequested())
-    tell(client, row.id, *changes, *asked, adopt=True, servers=servers)
+    tell(client, row.id, *changes, *asked, adopt=adopt, servers=servers)
 
 
 def begin(client: Client, folder: Path, session: str | None, order: Order, go_on: bool = True) -> Row:

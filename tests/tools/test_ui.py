@@ -84,6 +84,20 @@ async def test_live_output_steering_and_work_that_outlives_the_ui(user, opened):
 
 
 @on_asyncio
+async def test_work_under_way_keeps_its_key_when_another_terminal_steers_it(user, opened, monkeypatch):
+    user.play(steps(WAIT))
+    user("run", "begin", "--name", "main", "--detach")
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    async with opened("main") as screen:
+        await screen.shows("so far")
+        await screen.enter("turn left", "> turn left")
+        await screen.enter("/set --max-cost 30", "of $30")
+        await screen.enter("!echo later", "runs at the next pause")
+    (user.workspace / "go").touch()
+    assert "turn left" in user("wait", "main").stdout
+
+
+@on_asyncio
 async def test_escape_stops_and_settings_change_without_going_on(user, opened):
     user.play(steps(WAIT, say("carried on")))
     (user.folder / "data").mkdir()
@@ -151,6 +165,11 @@ async def test_a_reply_is_shown_before_it_has_ended(user, opened, monkeypatch):
             await screen.shows("main · done")
             assert screen.text.count("The first words") == 1
         server.shutdown()
+
+
+def test_a_table_loses_none_of_a_long_word():
+    (block,) = blocks.of_live(Live(1, f"| file | n |\n|-|-|\n| {'z' * 90} | 2 |"))
+    assert "".join(line.text for line in block(40, False)).count("z") == 90
 
 
 def test_a_cell_is_drawn_while_it_is_written():
@@ -312,7 +331,7 @@ def test_the_command_in_a_terminal_keeps_what_is_typed_ahead_and_pasted(user):
     rig = SimpleNamespace(command=[COMMAND], workspace=user.workspace, env=user.env)
     with terminal(rig, "--name", "main") as typed:
         typed("early", "early")
-        typed("\x1b[200~ one\rtwo\x1b[201~\r", "heard")
+        typed("\x1b[200~ \x1b[31mone\x1b[0m\rtwo\x1b[201~\r", "heard")
         typed("\x11", "reprise attach main")
     assert user.events("main", "message_received")[0]["data"]["text"] == "early one\ntwo"
 

@@ -1,8 +1,9 @@
 """Events as they look in a chat. All that a model, a cell or a user wrote is cleaned, and never read as markup."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
+from typing import Any
 
 from rich.console import Console, RenderableType
 from rich.segment import Segment
@@ -40,9 +41,17 @@ def one_line(text: str, style: str = "") -> Text:
 
 def markdown(text: str) -> RenderableType:
     from markdown_it import MarkdownIt
-    from rich.markdown import Markdown
+    from rich.markdown import Markdown, TableElement
+
+    class WholeTable(TableElement):
+        def __rich_console__(self, *arguments: Any) -> Iterator[Any]:
+            table: Any = next(iter(super().__rich_console__(*arguments)))
+            for column in table.columns:
+                column.overflow = "fold"  # or a long path loses its end
+            yield table
 
     shown = Markdown("", code_theme="ansi_dark", hyperlinks=False)
+    Markdown.elements["table_open"] = WholeTable
     # Its own parser would drop whatever looks like HTML.
     shown.parsed = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"]).parse(clean(text))
     return shown

@@ -111,7 +111,7 @@ class Chat(Screen[None]):
     def send(self, client: Client, text: str | None = None, goal: bool = False) -> None:
         """A prompt. With none, a new session starts idle, and a halted one goes on."""
         if self.session:
-            order = sessions.Order(text, goal=goal)
+            order = sessions.Order(text, goal=goal, steers=True)
             return sessions.resume(client, client.log.find(self.session), order)
         order = replace(self.order, prompt=text, goal=bool(text) and (goal or self.order.goal))
         self.session = sessions.start(client, Path.cwd(), order)

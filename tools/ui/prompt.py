@@ -4,15 +4,19 @@ import asyncio
 import itertools
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from rich.text import Text
 from textual import events
+from textual._xterm_parser import XTermParser
+from textual.drivers import linux_driver
+from textual.message import Message
 from textual.widgets import Static, TextArea
 
 from reprise.events.text import clean
 
 MAX_FILES, MENU_LINES = 50_000, 7
+_PASTED = re.compile(r"(?<=\x1b\[200~).*?(?=\x1b\[201~)", re.DOTALL)
 
 
 def files_in(folder: str) -> Iterator[str]:
@@ -20,6 +24,22 @@ def files_in(folder: str) -> Iterator[str]:
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if name[0] != "." and name not in ("node_modules", "__pycache__")]
         yield from filter(str.isprintable, (os.path.join(parent, name)[len(folder) + 1 :] for name in names))
+
+
+class Keyboard(XTermParser):
+    """Textual's own takes what follows an escape in a paste for keys, so that each line of a coloured log is sent."""
+
+    held = ""
+
+    def feed(self, data: str) -> Iterable[Message]:
+        self.held += data
+        if self.held.rfind("\x1b[200~") > self.held.rfind("\x1b[201~"):
+            return ()
+        data, self.held = self.held, ""
+        return super().feed(_PASTED.sub(lambda pasted: clean(re.sub(r"\r\n?", "\n", pasted[0])), data))
+
+
+vars(linux_driver)["XTermParser"] = Keyboard
 
 
 class Prompt(TextArea):
@@ -48,9 +68,6 @@ class Prompt(TextArea):
         self.offers, self.chosen, self.menu.display = offers, chosen, bool(offers)
         lines = [Text(self.commands.get(name, name), "bold cyan" * (n == chosen)) for n, name in enumerate(offers)]
         self.menu.update(Text("\n").join(lines[max(0, chosen + 1 - MENU_LINES) :][:MENU_LINES]))
-
-    def on_paste(self, event: events.Paste) -> None:
-        event.text = clean(re.sub(r"\r\n?", "\n", event.text))
 
     async def on_key(self, event: events.Key) -> None:
         await self.on_text_area_changed()  # keys can arrive faster than the news of what they changed

@@ -67,7 +67,7 @@ async def configure(chat: "Chat", text: str) -> str:
         if not os.path.exists(path):  # before the first prompt, no sandbox is there to refuse it
             raise UsageError(f"cannot allow {path}, which does not exist")
     if chat.session:
-        order = sessions.Order(flags=flags, warn=chat.order.warn)
+        order = sessions.Order(flags=flags, warn=chat.order.warn, steers=True)
         await chat.ui.act(lambda client: sessions.resume(client, client.log.find(chat.session), order, go_on=False))
     else:
         await chat.show_setup(flags := settings.layered(chat.order.flags, flags))
@@ -127,7 +127,9 @@ async def obey(chat: "Chat", name: str, text: str) -> str | None:
             request = RefinementRequested(text) if name == "refine" else CompactionRequested(text)
             await ui.act(lambda client: sessions.tell(client, session, request))
         case "py":
+            waits = chat.busy
             await ui.act(lambda client: sessions.run_cell(client, session, text))
+            return "that runs at the next pause, unless you stop the work first" * waits
         case "continue":
             await ui.act(chat.send)
         case "usage":
