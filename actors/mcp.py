@@ -5,6 +5,7 @@ import importlib
 import math
 import re
 import tempfile
+from collections import defaultdict
 from collections.abc import AsyncIterator
 from typing import IO, Any
 
@@ -29,7 +30,8 @@ class McpActor:
     def __init__(self, runtime: Runtime, mailbox: Mailbox, tree: str) -> None:
         self.runtime, self.mailbox, self.tree = runtime, mailbox, tree
         self.clients: dict[str, tuple[Any, trio.CancelScope, Server]] = {}
-        self.connecting, self.calls = trio.Lock(), dict[tuple[str, int], trio.CancelScope]()
+        self.connecting = defaultdict[str, trio.Lock](trio.Lock)
+        self.calls: dict[tuple[str, int], trio.CancelScope] = {}
         self.acting = trio.Lock()
 
     async def run(self) -> None:
@@ -98,7 +100,7 @@ class McpActor:
         return tools
 
     async def client(self, name: str, workspace: str) -> Any:
-        async with self.connecting:
+        async with self.connecting[name]:
             server = servers_in(self.runtime.environs[self.tree]).get(name)
             if name not in self.clients or self.clients[name][2] != server:
                 self.drop(name)

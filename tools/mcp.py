@@ -15,6 +15,8 @@ from reprise.events.mcp import Server
 from reprise.events.text import read_text
 from reprise.tools.project import Project
 
+_VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
+
 
 class File(msgspec.Struct):
     servers: dict[str, Any] = msgspec.field(name="mcpServers")
@@ -33,7 +35,14 @@ def _expand(text: str) -> str:
             raise UsageError(f"the variable {match[1]} is not set")
         return found
 
-    return re.sub(r"\$\{(\w+)(?::-([^}]*))?\}", value, text)
+    return _VARIABLE.sub(value, text)
+
+
+def _expanded(raw: Any) -> Server:
+    """A variable in the arguments or the URL joins `env`, whose values are redacted."""
+    written, server = msgspec.convert(raw, Server), msgspec.convert(map_strings(raw, _expand), Server)
+    names = (name for name, _ in _VARIABLE.findall(" ".join([written.url, *written.args])) if name in os.environ)
+    return msgspec.structs.replace(server, env={name: os.environ[name] for name in names} | server.env)
 
 
 def servers(described: Mapping[str, Any], warn: Callable[[str], None], expand: bool) -> dict[str, Server]:
@@ -41,7 +50,7 @@ def servers(described: Mapping[str, Any], warn: Callable[[str], None], expand: b
     found: dict[str, Server] = {}
     for name, raw in described.items():
         try:
-            server = msgspec.convert(map_strings(raw, _expand) if expand else raw, Server)
+            server = _expanded(raw) if expand else msgspec.convert(raw, Server)
             if bool(server.command) == bool(server.url):
                 raise UsageError("it needs either a command or a url")
             found |= {} if server.disabled else {name: server}

@@ -51,6 +51,12 @@ def test_a_resumed_session_follows_a_server_that_is_set_up_anew(user):
         assert f"'{token}'" in user("run", "go", flag, "s").stdout
 
 
+def test_a_secret_in_a_servers_arguments_is_redacted(user):
+    set_up(user, {"db": {"command": "sh", "args": ["-c", "echo cannot open $0 >&2", "db://${MY_TOKEN}@host"]}})
+    user("trust")
+    assert "cannot open db://[redacted $MY_TOKEN]@host" in user.cells("mcp.db.query")[0]
+
+
 class Forgetful(BaseHTTPRequestHandler):
     """A server with sessions, which is restarted after each call of its tool."""
 
