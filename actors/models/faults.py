@@ -12,10 +12,14 @@ from reprise.events.text import clean, shorten
 
 _TOO_LONG = re.compile(
     r"prompt (is )?too long|prompt exceeds max|exceeds? (the )?(available )?context (limit|window|size|length)"
-    r"|maximum (context|model) length",
+    r"|maximum (context|model|prompt) length|tokens exceed the configured limit|than the (model's )?context length"
+    r"|input token count .*exceeds|reduce the length of the messages",
     re.IGNORECASE,
 )
-_WINDOW = re.compile(r"> (\d+) maximum|(?:maximum context length is |model length of |context size \()(\d+)")
+_WINDOW = re.compile(
+    r"> (\d+) maximum|(?:maximum (?:context|prompt) length is |model length of |configured limit of "
+    r"|(?:context size|context length|tokens allowed) \()(\d+)"
+)
 
 _LOGINS = {"ANTHROPIC_API_KEY": ", or run `reprise login`", "OPENAI_API_KEY": ", or run `reprise login openai`"}
 

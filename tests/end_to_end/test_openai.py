@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from reprise.actors.models.faults import classify
 from support.strict_api import cell, fail, say
 from support.strict_openai import StrictOpenAi
 from support.user import in_order, steps
@@ -141,9 +142,22 @@ def test_a_rate_limit_is_retried_but_no_quota_or_a_bad_key_is_not(user, serve):
     server = serve(in_order(fail(429, retry_after="0.01"), quota, fail(401, f"{KEY} is wrong")))
     assert "no credit or quota" in user("run", "go", "--model", "openai:m", code=1).stderr
     error = user("run", "go", "--model", "openai:m", code=1).stderr
-    assert (
-        "fix OPENAI_API_KEY, or run `reprise login openai`" in error and KEY not in error and len(server.requests) == 3
-    )
+    assert "fix OPENAI_API_KEY, or run `reprise login openai`" in error
+    assert KEY not in error and len(server.requests) == 3
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Input tokens exceed the configured limit of 9000 tokens. Your messages resulted in 9500 tokens.",
+        "The input (9500 tokens) is longer than the model's context length (9000 tokens).",
+        "The input token count (9500) exceeds the maximum number of tokens allowed (9000).",
+        "This model's maximum prompt length is 9000 but the request contains 9500 tokens.",
+    ],
+)
+def test_each_vendors_words_for_a_long_prompt_lead_to_compaction(message):
+    fault = classify(400, message, {}, "openai:m", "KEY")
+    assert (fault.kind, fault.window) == ("overflow", 9000)
 
 
 def test_a_small_window_is_learned_from_the_refusal(user, serve):
