@@ -138,6 +138,12 @@ def test_each_session_uses_the_key_of_the_command_that_started_it(user):
     ]
 
 
+def test_a_new_key_stays_with_the_stored_endpoint(user):
+    user("login", "--base-url", user.api.url, input="sk-old")
+    assert user.api.url in user("login", input="sk-new").stderr
+    assert json.loads(user.home.keys.read_text()) == {"ANTHROPIC_API_KEY": "sk-new", "ANTHROPIC_BASE_URL": user.api.url}
+
+
 @pytest.mark.parametrize("sandbox", ["landlock"])
 def test_the_users_own_edit_of_git_config_between_turns_is_kept(user, sandbox):
     user.git("init", "-q")

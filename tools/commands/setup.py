@@ -26,7 +26,7 @@ from reprise.tools.settings import SETTINGS, from_toml, home_settings, known, pa
 def login(provider: str, base_url: str | None, forget: bool) -> None:
     """Store an API key, typed or piped. A key in the environment still comes first."""
     home, prefix = connect().home, provider.upper()
-    keys = {name: value for name, value in stored_keys(home).items() if not name.startswith(prefix)}
+    keys = {name: value for name, value in stored_keys(home).items() if not (forget and name.startswith(prefix))}
     if not forget:
         keys |= {f"{prefix}_BASE_URL": parsers.base_url("--base-url", base_url)} if base_url else {}
         typed = click.prompt("API key", hide_input=True, err=True) if sys.stdin.isatty() else sys.stdin.read()
@@ -35,7 +35,8 @@ def login(provider: str, base_url: str | None, forget: bool) -> None:
         keys[f"{prefix}_API_KEY"] = key
     home.create()
     write_private(home.keys, msgspec.json.encode(keys))
-    note(f"{'removed from' if forget else 'stored in'} {home.keys}")
+    url = keys.get(f"{prefix}_BASE_URL")
+    note(f"{'removed from' if forget else 'stored in'} {home.keys}" + f", for {url}" * bool(url))
 
 
 @click.command()
