@@ -41,7 +41,7 @@ class Exchange:
 
 def arguments(source: str) -> dict[str, Any]:
     try:
-        value = json.loads(source)
+        value = json.loads(source, strict=False)  # small models leave line breaks unescaped
     except ValueError:  # cut off by max_tokens
         value = None
     return value if isinstance(value, dict) else {"unreadable": source}

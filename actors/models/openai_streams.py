@@ -1,5 +1,6 @@
 """Chat Completions and Responses streams, read into the blocks that the log keeps."""
 
+import json
 import re
 import secrets
 from dataclasses import dataclass
@@ -66,7 +67,8 @@ class ChatReader(_Reader):
         for choice in chunk.get("choices") or ():
             self.ending, delta = choice.get("finish_reason") or self.ending, choice.get("delta") or {}
             self.refused |= bool(delta.get("refusal"))
-            self.show("text", delta.get("content") or delta.get("refusal") or "")
+            text = delta.get("content") or delta.get("refusal") or ""
+            self.show("text", text if isinstance(text, str) else "".join(part.get("text", "") for part in text))
             if names := [name for name in ("reasoning_content", "reasoning") if delta.get(name)]:
                 self.reasoning |= dict.fromkeys(names)
                 self.show("thinking", delta[names[0]])
@@ -85,8 +87,9 @@ class ChatReader(_Reader):
             details.append(piece)
 
     def read_call(self, piece: Json, function: Json) -> None:
-        """Some servers give every call the same index, or none, or the same id."""
+        """Some servers give every call the same index, or none, or the same id, or its arguments already parsed."""
         id, name, source = piece.get("id"), function.get("name"), function.get("arguments") or ""
+        source = source if isinstance(source, str) else json.dumps(source)
         call = next((call for call in reversed(self.calls) if call["index"] == piece.get("index")), None)
         if call and name and source.startswith("{") and "code" in arguments("".join(call["source"])):
             call = None

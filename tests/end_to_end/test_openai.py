@@ -160,6 +160,18 @@ def test_each_vendors_words_for_a_long_prompt_lead_to_compaction(message):
     assert (fault.kind, fault.window) == ("overflow", 9000)
 
 
+def test_text_in_parts_and_arguments_that_are_not_strict_json_are_read(user, serve):
+    server = serve(steps())
+    calls = [
+        {"function": {"name": "ipython", "arguments": each}} for each in ({"code": "x = 6"}, '{"code": "\nx * 7"}')
+    ]
+    parts = [{"type": "thinking", "thinking": [{"type": "text", "text": "hm"}]}, {"type": "text", "text": "over"}]
+    deltas = [{"tool_calls": calls}, {"content": parts}]
+    server.chat = lambda reply, n: [{"choices": [{"delta": deltas[n - 1], "finish_reason": "stop"}]}]
+    assert user("run", "go", "--model", "openai:m").stdout == "over\n"
+    assert server.requests[-1].last_text.endswith("\n42")
+
+
 def test_a_small_window_is_learned_from_the_refusal(user, serve):
     turn = in_order(*[cell("print('word ' * 2000)")] * 6, say("ok"))
     server = serve(
