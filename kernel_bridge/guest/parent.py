@@ -17,14 +17,9 @@ from reprise.kernel_bridge.guest.ward import fork
 from reprise.kernel_bridge.guest.warden import Warden
 from reprise.kernel_bridge.protocol import MAX_FDS
 
-_SCRAP_BYTES = 64_000
-
 
 def _fill_heap() -> None:
-    """Use up the allocators' free scraps. Each that a kernel took would copy a whole shared page."""
-    for size in range(16, 513, 16):
-        for _ in range(_SCRAP_BYTES // size):
-            ctypes.pythonapi.PyObject_Malloc(size)
+    """Use up malloc's free scraps. Each that a kernel took would copy a whole shared page: 0.5 MB in all."""
     malloc = ctypes.CDLL(None).malloc
     for size in 4096, 2048, 1024, 640, 256, 128, 64, 32, 16:
         for _ in range(60 if size > 512 else 200):
