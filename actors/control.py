@@ -14,6 +14,7 @@ from reprise.actors.runtime import JOURNAL, REFINER, Runtime
 from reprise.actors.secrets import secret_values, with_earlier
 from reprise.events.base import handlers
 from reprise.events.errors import RepriseError, UsageError
+from reprise.events.log import NameTaken
 from reprise.events.messages import Amend, Deliver, Live, Note, Reply, Tell, WantLive, WantSecrets, Watch
 from reprise.events.session import ConfigChanged, SessionCreated
 
@@ -56,8 +57,7 @@ class Control:
             raise UsageError(f"there is no session {request.session}")
         asleep = tree not in runtime.environs
         if asleep or request.adopt:
-            setup = (record := runtime.log.last(tree, SessionCreated, ConfigChanged)) and record.event
-            earlier = runtime.secrets(tree, setup.config) if isinstance(setup, SessionCreated | ConfigChanged) else {}
+            earlier = runtime.secrets(tree, runtime.log.config(tree)) if runtime.log.session(tree) else {}
             runtime.environs[tree] = with_earlier(request.environ, earlier)
             self.remember(tree)
         try:
@@ -72,9 +72,9 @@ class Control:
 
     def claim(self, name: str, tree: str) -> None:
         """Each client has checked the name, but several may have done so at once."""
-        taken = self.runtime.log.sessions("name = ? and parent is null and id != ?", name, tree)
-        if taken or self.claims.setdefault(name, tree) != tree:
-            raise UsageError(f"there is already a session named {name!r}: choose another name, or use --resume {name}")
+        self.runtime.log.check_unused(name, tree)
+        if self.claims.setdefault(name, tree) != tree:
+            raise NameTaken(name)
 
     async def on_watch(self, request: Watch) -> Any:
         return await self.runtime.post.ask(JOURNAL, request)

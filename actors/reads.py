@@ -18,7 +18,7 @@ from reprise.events.lineage import lineage
 from reprise.events.log import Log
 from reprise.events.messages import Caller, WantWithheld
 from reprise.events.record import Record
-from reprise.events.session import ChildSpawned, ConfigChanged, SessionCreated
+from reprise.events.session import ChildSpawned
 from reprise.events.text import shorten
 from reprise.events.values import Rights
 from reprise.projections.history import TYPES, Entry, entry
@@ -103,12 +103,9 @@ def addressed(runtime: Runtime, state: Session, call: Send) -> Send:
     row = _find(runtime.log, state, call.to)
     if row.id == state.id:
         raise RepriseError("that is your own name")
-    if row.tree != state.setup.tree:
-        # Any agent of a tree can pass words on to its root, so the root's rights are the ones that count.
-        setup = runtime.log.last(row.tree, SessionCreated, ConfigChanged)
-        assert setup and isinstance(setup.event, SessionCreated | ConfigChanged)
-        if not within(setup.event.config.rights, state.config.rights):
-            raise RepriseError(f"{row.name} has rights that you do not have, so only the user can write to it")
+    # Any agent of a tree can pass words on to its root, so the root's rights are the ones that count.
+    if row.tree != state.setup.tree and not within(runtime.log.config(row.tree).rights, state.config.rights):
+        raise RepriseError(f"{row.name} has rights that you do not have, so only the user can write to it")
     return replace(call, to=row.id, asleep=row.tree not in runtime.environs)
 
 

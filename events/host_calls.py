@@ -112,9 +112,8 @@ Decided = CallMcp | Autonomous | Refine | Spawn | AwaitChild | StopChild | ListC
 class ReadHistory(Call, frozen=True):
     after: Annotated[int, Meta(ge=0, lt=2**62)] = 0
     elsewhere: bool = False
-    holding: Annotated[str, Meta(max_length=100, pattern="^[^%]*$")] = (
-        ""  # other sessions' entries without it may be left out
-    )
+    # Other sessions' entries without this text may be left out.
+    holding: Annotated[str, Meta(max_length=100, pattern="^[^%]*$")] = ""
 
 
 class ListAgents(Call, frozen=True):

@@ -8,10 +8,11 @@ import msgspec
 
 from reprise.events import blobs, index
 from reprise.events.base import Tagged
+from reprise.events.config import Config
 from reprise.events.errors import RepriseError, UsageError
 from reprise.events.index import Row
 from reprise.events.record import AnyEvent, Record
-from reprise.events.session import BUSY, TreeImported
+from reprise.events.session import BUSY, ConfigChanged, SessionCreated, TreeImported
 
 FORMAT = 1
 END = 2**62
@@ -21,6 +22,11 @@ _decode = msgspec.json.Decoder(AnyEvent).decode
 class DamagedLog(RepriseError):
     def __init__(self, path: Path, cause: object) -> None:
         super().__init__(f"cannot use the log {path}: {cause}. It was left as it is")
+
+
+class NameTaken(UsageError):
+    def __init__(self, name: str) -> None:
+        super().__init__(f"there is already a session named {name!r}: choose another name, or use --resume {name}")
 
 
 def check_format(db: sqlite3.Connection, path: Path) -> int:
@@ -138,6 +144,16 @@ class Log:
         if len(found) > 1:
             raise UsageError(f"{name!r} fits several sessions: use an id ({', '.join(row.id for row in found[-5:])})")
         return found[0]
+
+    def check_unused(self, name: str, tree: str = "") -> None:
+        """That no root but this tree's has the name."""
+        if self.sessions("name = ? and parent is null and id != ?", name, tree):
+            raise NameTaken(name)
+
+    def config(self, session: str) -> Config:
+        record = self.last(session, SessionCreated, ConfigChanged)
+        assert record and isinstance(record.event, SessionCreated | ConfigChanged)
+        return record.event.config
 
     def letters(self, tree: str) -> list[Record]:
         """What was sent by this tree or to it, and has not arrived."""

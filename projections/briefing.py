@@ -20,9 +20,8 @@ _HEADINGS: dict[Kind, str] = {
     "skill": "Skills; help(skills.NAME) tells more",
     "memory": "Memories",
 }
-_UNSPACED = (
-    "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"  # Thai and CJK, where each character counts as a word
-)
+# Thai and CJK, where each character counts as a word.
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _WORD = rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+"  # slow to compile, so not at every command's start
 _DEFINITION = re.compile(r"^(?:async )?def ([a-zA-Z]\w*\([^)]{0,120}\))", re.MULTILINE)
 

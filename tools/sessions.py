@@ -139,8 +139,7 @@ def goal_of(log: Log, session: str) -> "Goal":
 def check_name(log: Log, name: str) -> str:
     if not re.fullmatch(r"\w[\w.-]{0,63}", name) or name in ("parent", "user"):
         raise UsageError(f"{name!r} cannot be a name: use up to 64 letters, digits, dots and dashes")
-    if log.sessions("name = ? and parent is null", name):
-        raise UsageError(f"there is already a session named {name!r}: choose another name, or use --resume {name}")
+    log.check_unused(name)
     return name
 
 
@@ -182,12 +181,6 @@ def start(client: Client, folder: Path, order: Order) -> str:
     return id
 
 
-def config_of(log: Log, session: str) -> Config:
-    record = log.last(session, SessionCreated, ConfigChanged)
-    assert record and isinstance(record.event, SessionCreated | ConfigChanged)
-    return record.event.config
-
-
 def with_present_gate(client: Client, config: Config) -> Config:
     """What guards the project's H, and where its models are, is as set today, not as on the day the session began."""
     values, _ = Project.at(Path(config.rights.workspace), client.log).settings(client.home, client.log)
@@ -199,7 +192,7 @@ def resume(client: Client, row: Row, order: Order, go_on: bool = True) -> None:
     """With no prompt, a halted turn goes on, or a finished one with new rights or gates, only if `go_on`."""
     if row.parent and (order.flags or order.schema):
         raise UsageError(f"{row.name} is a sub-agent, so its limits and rights come from its root: resume {row.tree}")
-    asked, old = _asked(order), config_of(client.log, row.id)
+    asked, old = _asked(order), client.log.config(row.id)
     if not Path(old.cwd).is_dir():
         raise UsageError(f"the session's folder {old.cwd} is gone")
     detached = old.detached if order.detached is None else order.detached

@@ -53,10 +53,8 @@ class Models:
                 fault = error
         usage, model = exchange.usage, prices.listing(exchange.model, exchange.endpoints, exchange.environ)
         if exchange.stop:
-            blocks, window = (
-                json.loads(encodable(json.dumps(exchange.blocks, ensure_ascii=False))),
-                prices.window(model),
-            )
+            blocks = json.loads(encodable(json.dumps(exchange.blocks, ensure_ascii=False)))
+            window = prices.window(model)
             return ModelReplied(call, exchange.purpose, blocks, exchange.stop, prices.priced(model, usage), window)
         # A broken stream never reports its output, so that is estimated from what arrived.
         output = min(

@@ -29,6 +29,5 @@ def users_excludes(environ: Mapping[str, str]) -> bytes:
 def _named_file(variables: tuple[tuple[str, str], ...], stamps: tuple[disk.Stamp, ...]) -> str:
     """git is asked again only when the stamps of its settings files change."""
     command, environ = ["git", "config", "--type=path", "core.excludesFile"], dict(variables, PATH=PATH)
-    return os.fsdecode(subprocess.run(command, env=environ, cwd="/", capture_output=True, timeout=10).stdout).rstrip(
-        "\n"
-    )
+    found = subprocess.run(command, env=environ, cwd="/", capture_output=True, timeout=10)
+    return os.fsdecode(found.stdout).rstrip("\n")

@@ -73,8 +73,9 @@ class Scan:
         self.skipped: dict[str, str] = {}
         self.ignored: list[str] = []  # files, and folders without what is in them
         self.folders: dict[str, tuple[dict[str, disk.Stamp], list[str]]] = {}  # what each holds, deepest first
+        self.excludes = users_excludes(os.environ)
         with disk.enter(workspace) as fd:
-            self._list(fd, "", Rules(files=(("", users_excludes(os.environ)),)), False)
+            self._list(fd, "", Rules(files=(("", self.excludes),)), False)
 
     def private(self) -> tuple[str, ...]:
         """Past the limit, it is the user's umask that makes them so, and that will do so again."""
@@ -106,7 +107,7 @@ class Scan:
             rows = os.fsdecode(ask("for-each-ref", "--format=%(refname) %(objectname)", *REFS)).split("\n")[:-1]
             state = stamps if settled else None, head, dict(row.split(" ") for row in rows), ask("ls-files", "-z")
         self.memory[f"{path}.git"] = state
-        texts = disk.read_optional(shared, "info/exclude"), users_excludes(os.environ)
+        texts = disk.read_optional(shared, "info/exclude"), self.excludes
         return Rules(path, state[3].split(b"\0")[:-1], tuple((path, text) for text in texts))
 
     def _list(self, fd: int, path: str, rules: Rules, hidden: bool) -> None:

@@ -34,7 +34,7 @@ def watch(client: Client, row: Row, after: int, as_json: bool = False, timeout_s
 def conclude(client: Client, row: Row, as_json: bool = False, daemon: bool = True) -> int:
     ended = sessions.outcome(client.log, row.id)
     if ended.status == "done" and not as_json:
-        emit(ended.data) if sessions.config_of(client.log, row.id).schema is not None else say(ended.text)
+        emit(ended.data) if client.log.config(row.id).schema is not None else say(ended.text)
     note(f"{row.name}: {spend(client.log.sessions('tree = ?', row.tree))}", dim=True)
     if client.log.find(row.id).status == "scheduled":
         fate = "go on until `reprise stop" if daemon else "are suspended until `reprise wait"

@@ -101,7 +101,7 @@ def _attempt(client: Embedded, folder: Path, job: Job, outcome: Outcome) -> None
     finally:
         rows = client.log.sessions("tree = ?", tree)
         result.tokens, result.cost = sum(row.tokens for row in rows), sum(row.cost for row in rows)
-        secrets = client.control.runtime.secrets(tree, sessions.config_of(client.log, tree))
+        secrets = client.control.runtime.secrets(tree, client.log.config(tree))
         bundle.write(client.home, client.log, tree, folder / "bundle", secrets)
         outcome.bundle = (folder / "bundle").read_bytes()
     del client.environs[tree]
@@ -162,7 +162,7 @@ def _play(client: Embedded, tree: str, task: Task, result: Result) -> None:
 
 async def _check(client: Embedded, tree: str, command: str) -> tuple[int, str]:
     runtime = client.control.runtime
-    config = sessions.config_of(runtime.log, tree)
+    config = runtime.log.config(tree)
     async with runtime.sandboxes.lease(tree, config.rights) as place:
         ran = await runtime.launcher.command(place.sandbox, command, cwd=config.cwd, timeout_s=config.gate_timeout_s)
     output = ran.output + "\n[stopped at gate_timeout]" * ran.timed_out

@@ -84,7 +84,7 @@ def _furnish(client: Client, moment: Moment, state: Session, into: Path, notes: 
     notes += [*lent.notes, *(f"{path} is shared with the origin, read-only" for path in lent.borrowed)]
     if lent.python_path:
         notes.append(f"a shared folder has an editable install of {old}, so PYTHONPATH puts the fork's code first")
-    present = sessions.with_present_gate(client, sessions.config_of(client.log, moment.row.id))
+    present = sessions.with_present_gate(client, client.log.config(moment.row.id))
     rights = replace(
         had := present.rights,
         workspace=str(into),
@@ -92,7 +92,7 @@ def _furnish(client: Client, moment: Moment, state: Session, into: Path, notes: 
         allow_read=(*had.allow_read, *map(str, lent.borrowed)),
         python_path=tuple(map(str, lent.python_path)) or tuple(moved(p, old, str(into)) for p in had.python_path),
     )
-    return replace(present, rights=rights, cwd=cwd, limits=sessions.config_of(client.log, moment.row.tree).limits)
+    return replace(present, rights=rights, cwd=cwd, limits=client.log.config(moment.row.tree).limits)
 
 
 def _harness(

@@ -54,7 +54,7 @@ def plan(client: Client, row: Row, event: int) -> Plan:
         f"The user rewound to event {moment.at}. Files and variables are as they were then, but for edits by others."
     )
     for cut, state in family:
-        branch = BranchStarted(notice, sessions.config_of(log, state.id), cut.late_saves(state))
+        branch = BranchStarted(notice, log.config(state.id), cut.late_saves(state))
         result.sessions[state.id] = [SessionRewound(cut.at), branch]
     for other in log.sessions("tree = ? and status != 'abandoned'", row.tree):
         if other.id not in result.sessions:
@@ -62,7 +62,7 @@ def plan(client: Client, row: Row, event: int) -> Plan:
             result.lines.append(f"sub-agent {other.name}: abandoned")
     _plan_files(client, moment, min(state.now for _, state in family), result)
     _plan_harness(moment, result)
-    rights = sessions.config_of(log, row.tree).rights
+    rights = log.config(row.tree).rights
     wider = {"the network": rights.allow_net, "anywhere (the sandbox is off)": rights.sandbox == "off"}
     reach = ", ".join([*rights.allow_write, *(where for where, reached in wider.items() if reached)])
     outside = "spend, ignored files, and effects outside the workspace" + (reach and f" ({reach})")

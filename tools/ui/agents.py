@@ -1,13 +1,12 @@
 """The Agents View: every tree, live."""
 
 import time
-from collections.abc import Iterator
 
 from rich.text import Text
 from textual.binding import Binding
 
 from reprise.events.harness import STREAM
-from reprise.events.index import Row
+from reprise.events.index import Row, nested
 from reprise.events.units import format_duration
 from reprise.projections.harness import Harness
 from reprise.tools.client import Client
@@ -20,16 +19,14 @@ COLOURS = {"Running": "yellow", "Waiting for you": "red", "Idle": "blue", "Finis
 RESTING = {"idle": "Idle", "scheduled": "Idle", "done": "Finished", "stopped": "Finished"}
 
 
-def lines(tree: list[Row], row: Row, depth: int, colour: str) -> Iterator[tuple[str, Text]]:
+def line(tree: list[Row], row: Row, depth: int, colour: str) -> tuple[str, Text]:
     name, own = one_line(row.name, "" if depth else "bold"), [row] if depth else tree  # a root stands for its tree
     name.truncate(max(4, 30 - 2 * depth), overflow="ellipsis", pad=True)
     ago_s = (time.time() - max(each.updated for each in own)) // 60 * 60
     figures = f"{sum(each.tokens for each in own):>10,} tok {f'${sum(each.cost for each in own):.2f}':>7}  "
     figures += f"{format_duration(ago_s)} ago" if ago_s > 0 else "now"
     mark, status = "  " * depth + "└ " if depth else "● ", (f" {row.status:<9}", colour if row.busy else "dim")
-    yield row.id, Text.assemble((mark, colour), name, status, (figures, "dim"))
-    for child in (other for other in tree if other.parent == row.id):
-        yield from lines(tree, child, depth + 1, colour)
+    return row.id, Text.assemble((mark, colour), name, status, (figures, "dim"))
 
 
 class Agents(Browser):
@@ -59,7 +56,8 @@ class Agents(Browser):
         for name, found in groups.items():
             items += [(None, Text.styled(f"{name} ({len(found):,})", f"bold {COLOURS[name]}"))] * bool(found)
             for tree in found:
-                items += lines(tree, tree[0], 0, COLOURS[name]) if len(items) < MAX_ROWS else ()
+                if len(items) < MAX_ROWS:
+                    items += (line(tree, row, depth, COLOURS[name]) for depth, row in nested(tree))
         return f"{spend(rows)} · enter opens", items
 
     def detail(self, client: Client, id: str) -> Text:

@@ -90,7 +90,7 @@ class Chat(Screen[None]):
         feed = await read(lambda client: Feed(client, self.session))
         view.blocks, view.back = await read(lambda _: feed.earlier()), 0
         view.add([blocks.notice(remark)] * bool(remark), [])
-        self.prompt.folder = await read(lambda client: sessions.config_of(client.log, feed.row.id).cwd)
+        self.prompt.folder = await read(lambda client: client.log.config(feed.row.id).cwd)
         while not feed.rewound and (view.back or len(view.blocks) < MAX_BLOCKS):
             for widget, text in zip((self.doing, self.status), await read(lambda _: feed.status()), strict=True):
                 if widget.content != text:

@@ -101,5 +101,5 @@ class Feed:
         elif row.busy or state == "suspended":
             state = "suspended: /continue goes on"
         doing = blocks.one_line(row.name, "bold"), Text(f" · {state}", "yellow" if self.busy else "dim")
-        config = sessions.config_of(log, row.id)
+        config = log.config(row.id)
         return Text.assemble(*doing, " ", blocks.one_line(self.goal, "cyan")), setup_line(config, *self._gauges(config))
