@@ -15,20 +15,17 @@ from reprise.tools.client import Client
 from reprise.tools.commands import connect, note, say
 
 FORMATS = ("bundle", "jsonl", "html", "atif", "ipynb")
-# Files of these formats have common endings, so only their first bytes tell an export from the user's own work.
-MARKS = {"html": b'<meta name="generator" content="Reprise">', "atif": b'"schema_version": "ATIF-'}
 MAX_LISTED = 200
 
 
 def _target(path: Path, form: str) -> Path:
     """The real path, if an export may be written there."""
+    from reprise.tools.report.recognition import is_earlier_export
+
     if path.is_dir() or not path.resolve().parent.is_dir():
         raise UsageError(f"cannot write {path}: {'it is a folder' if path.is_dir() else 'its folder does not exist'}")
     if path.is_file() and path.stat().st_size:
-        with path.open("rb") as file:
-            head = file.read(200)
-        earlier_bundle = head.startswith(b"PK") and b"manifest.json" in head
-        if not (MARKS[form] in head if form in MARKS else path.suffix.lower() == f".{form}" or earlier_bundle):
+        if not is_earlier_export(path, form):
             raise UsageError(f"{path} exists, and is not an earlier export: choose another name, or delete it first")
     elif path.exists() and not path.is_file() and form == "bundle":
         raise UsageError(f"a bundle needs a file, which {path} is not: name one, or choose another --format")

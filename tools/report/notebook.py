@@ -1,5 +1,6 @@
 """A session as a Jupyter notebook: its cells with their outputs, and what was said between them."""
 
+import hashlib
 import json
 from typing import Any
 
@@ -7,6 +8,11 @@ from reprise.events.kernel import CellFinished, CellStarted
 from reprise.events.lineage import lineage
 from reprise.events.log import Log
 from reprise.projections import history
+
+
+def mark_of(cells: list[dict[str, Any]]) -> dict[str, str]:
+    """What an export has in its metadata, so that a later export can tell that nobody has changed it."""
+    return {"cells_sha256": hashlib.sha256(json.dumps(cells, sort_keys=True).encode()).hexdigest()}
 
 
 def notebook(log: Log, session: str) -> bytes:
@@ -27,5 +33,6 @@ def notebook(log: Log, session: str) -> bytes:
             # Indented, so that no HTML or image link in it is rendered.
             text = entry.text.replace("\r", "\n").replace("\n", "\n    ")
             cells.append({"cell_type": "markdown", **head, "source": f"**{entry.kind}** (#{entry.id})\n\n    {text}"})
-    metadata = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
+    kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
+    metadata = {"kernelspec": kernel, "reprise": mark_of(cells)}
     return json.dumps({"nbformat": 4, "nbformat_minor": 5, "metadata": metadata, "cells": cells}, indent=1).encode()
