@@ -6,15 +6,18 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from reprise.actors import janitor
+from reprise.actors import addresses, janitor
+from reprise.actors.addresses import REFINER
 from reprise.actors.deciders.session import advance
 from reprise.actors.files import file_clock
-from reprise.actors.runtime import REFINER, Runtime
+from reprise.actors.runtime import Runtime
 from reprise.events import harness
 from reprise.events.base import Event
 from reprise.events.errors import RepriseError, UsageError
-from reprise.events.lineage import lineage
-from reprise.events.messages import Amend, Branch, Collect, Import, Leave, Remove, SaveFiles, Settle, Working
+from reprise.events.messages.control import Branch, Collect, Import, Remove, Settle
+from reprise.events.messages.files import SaveFiles, Working
+from reprise.events.messages.refiner import Amend
+from reprise.events.messages.session import Leave
 from reprise.events.record import Record
 from reprise.events.session import (
     BranchStarted,
@@ -24,6 +27,7 @@ from reprise.events.session import (
     SessionRewound,
     TreeImported,
 )
+from reprise.events.storage.lineage import lineage
 from reprise.kernel_bridge.files.checkpoints import Blob
 from reprise.projections.files import path_of
 from reprise.projections.session import Session, apply, fold
@@ -31,10 +35,10 @@ from reprise.projections.session import Session, apply, fold
 
 async def evict(runtime: Runtime, tree: str) -> None:
     """End the tree's actors, and with them its kernels and all that they started."""
-    if tree in runtime.environs and not runtime.log.quiet(tree):
+    if runtime.trees.is_awake(tree) and not runtime.log.quiet(tree):
         raise RepriseError("the session is still at work: stop it first")
-    for address in [*(f"session/{row.id}" for row in runtime.log.sessions("tree = ?", tree)), f"ledger/{tree}"]:
-        if address in runtime.post.mailboxes:
+    for address in [*(addresses.session(row.id) for row in runtime.log.sessions(tree=tree)), addresses.ledger(tree)]:
+        if runtime.post.is_running(address):
             await runtime.post.ask(address, Leave())
     await runtime.commit([])
 
@@ -44,9 +48,9 @@ async def on_settle(runtime: Runtime, request: Settle) -> int:
     if request.evict:
         await evict(runtime, tree)
     save = SaveFiles(log.last_id(), tree, log.find(tree).workspace, request.if_working)
-    if await runtime.post.ask(f"files/{tree}", save) is None:
+    if await runtime.post.ask(addresses.files(tree), save) is None:
         return 0
-    return max(record.id for row in log.sessions("tree = ?", tree) if (record := log.last(row.id)))
+    return max(record.id for row in log.sessions(tree=tree) if (record := log.last(row.id)))
 
 
 async def on_branch(runtime: Runtime, request: Branch) -> int:
@@ -75,7 +79,7 @@ async def on_branch(runtime: Runtime, request: Branch) -> int:
     await runtime.commit(records)
     for amendment in proposals:  # their sessions exist only now
         await runtime.post.ask(REFINER, Amend(amendment, tell=False))
-    for letter in log.letters(tree) if tree in runtime.environs else ():
+    for letter in log.letters(tree) if runtime.trees.is_awake(tree) else ():
         runtime.forward(letter)
     return records[0].id
 
@@ -91,7 +95,7 @@ def _state_for(runtime: Runtime, session: str, jump: Event) -> Session | None:
 async def _restore_files(runtime: Runtime, request: Branch) -> None:
     """What a rewind does to the files is the tree's own change, so that a later rewind can take it back."""
     changes = {path_of(key): blob and Blob(*blob) for key, blob in request.files.items()}
-    workspace, files = Path(runtime.log.find(request.tree).workspace), f"files/{request.tree}"
+    workspace, files = Path(runtime.log.find(request.tree).workspace), addresses.files(request.tree)
     runtime.post.send(files, request)
     await runtime.post.ask(files, SaveFiles(request.since, request.tree, str(workspace)))
     runtime.post.send(files, Working("rewind", since=file_clock()))
@@ -125,7 +129,7 @@ async def on_import(runtime: Runtime, request: Import) -> None:
     ]
     runtime.next_id = itertools.count(moved[-1].id + 1).__next__
     moved.append(runtime.stamp(tree, TreeImported(offset, moved[0].id)))
-    if runtime.log.sessions("name = ? and parent is null", name):
+    if runtime.log.sessions(name=name, roots=True):
         moved.append(runtime.stamp(tree, SessionRenamed(f"{name[:50]}-{tree[:4]}")))
     await runtime.commit(moved)
 
@@ -133,8 +137,8 @@ async def on_import(runtime: Runtime, request: Import) -> None:
 async def on_remove(runtime: Runtime, request: Remove) -> None:
     tree = request.tree
     await evict(runtime, tree)
-    runtime.environs.pop(tree, None)
-    await runtime.commit([runtime.stamp(row.id, SessionRemoved()) for row in runtime.log.sessions("tree = ?", tree)])
+    runtime.trees.put_to_sleep(tree)
+    await runtime.commit([runtime.stamp(row.id, SessionRemoved()) for row in runtime.log.sessions(tree=tree)])
     await janitor.collect(runtime, thorough=False)
 
 

@@ -2,28 +2,33 @@
 
 import contextlib
 import logging
-from collections.abc import Callable
 from typing import Any
 
 import msgspec
 import trio
 
-from reprise.actors import branching
+from reprise.actors import addresses, branching
+from reprise.actors.addresses import JOURNAL, REFINER
 from reprise.actors.post import decode, encode
-from reprise.actors.runtime import JOURNAL, REFINER, Runtime
+from reprise.actors.runtime import Runtime
 from reprise.actors.secrets import secret_values, with_earlier
 from reprise.events.base import handlers
 from reprise.events.errors import RepriseError, UsageError
-from reprise.events.log import NameTaken
-from reprise.events.messages import Amend, Deliver, Live, Note, Reply, Tell, WantLive, WantSecrets, Watch
+from reprise.events.messages.base import Reply
+from reprise.events.messages.control import Note, Tell, WantLive, WantSecrets
+from reprise.events.messages.journal import Watch
+from reprise.events.messages.refiner import Amend
+from reprise.events.messages.session import Deliver
 from reprise.events.session import ConfigChanged, SessionCreated
+from reprise.events.storage.log import NameTaken
+from reprise.events.views import Live
 
 logger = logging.getLogger(__name__)
 
 
 class Control:
-    def __init__(self, runtime: Runtime, remember: Callable[[str], None] = lambda tree: None) -> None:
-        self.runtime, self.remember, self.branching = runtime, remember, trio.Lock()
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime, self.branching = runtime, trio.Lock()
         self.claims: dict[str, str] = {}  # name: the tree that is being created with it
 
     async def answer(self, payload: bytes) -> bytes:
@@ -55,16 +60,15 @@ class Control:
                 raise UsageError(f"{row.name} was {how}, so it cannot run: `reprise fork` makes a live copy")
         else:
             raise UsageError(f"there is no session {request.session}")
-        asleep = tree not in runtime.environs
+        asleep = not runtime.trees.is_awake(tree)
         if asleep or request.adopt:
             earlier = runtime.secrets(tree, runtime.log.config(tree)) if runtime.log.session(tree) else {}
-            runtime.environs[tree] = with_earlier(request.environ, earlier)
-            self.remember(tree)
+            runtime.trees.wake(tree, with_earlier(request.environ, earlier))
         try:
             async with contextlib.AsyncExitStack() as stack:
                 if isinstance(first, SessionCreated | ConfigChanged):  # without a sandbox, nothing is to be spent
                     await stack.enter_async_context(runtime.sandboxes.lease(tree, first.config.rights))
-                await runtime.post.ask(f"session/{request.session}", Deliver(request.events))
+                await runtime.post.ask(addresses.session(request.session), Deliver(request.events))
         finally:
             self.claims = {name: holder for name, holder in self.claims.items() if holder != tree}
             if asleep:
@@ -81,7 +85,7 @@ class Control:
 
     async def on_want_live(self, request: WantLive) -> Any:
         with trio.move_on_after(1):  # the actor may be leaving
-            if (address := f"session/{request.session}") in self.runtime.post.mailboxes:
+            if self.runtime.post.is_running(address := addresses.session(request.session)):
                 return await self.runtime.post.ask(address, request)
         return Live()
 
@@ -89,7 +93,7 @@ class Control:
         return await self.runtime.post.ask(REFINER, request)
 
     async def on_want_secrets(self, request: WantSecrets) -> Any:
-        return secret_values(self.runtime.environs.get(request.tree, {}), request.names)
+        return secret_values(self.runtime.trees.environ(request.tree), request.names)
 
     async def on_note(self, request: Note) -> Any:
         return (await self.runtime.record(request.stream, request.event)).id

@@ -1,4 +1,4 @@
-"""The daemon process: one for each home, started by the keeper."""
+"""The daemon process: one for each home, started by the watchdog."""
 
 import contextlib
 import hmac
@@ -9,7 +9,7 @@ import secrets
 import shutil
 import signal
 import tempfile
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
 import msgspec
@@ -19,11 +19,13 @@ import zmq
 from reprise.actors.control import Control
 from reprise.actors.runtime import Runtime
 from reprise.actors.system import open_system
+from reprise.actors.trees import Trees
 from reprise.events.errors import RepriseError, first_cause
 from reprise.events.home import Home, write_private
-from reprise.events.messages import NO_TOKEN, Card, Reply, Tuning
+from reprise.events.messages.base import Reply
+from reprise.events.messages.control import NO_TOKEN, DaemonInfo, Tuning
+from reprise.events.storage.writer import Writer
 from reprise.events.version import VERSION
-from reprise.events.writer import Writer
 from reprise.kernel_bridge.wire import Socket
 
 OPEN_FILES = 8192
@@ -45,7 +47,7 @@ def socket_folder(home: Home) -> Iterator[Path]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-class Door:
+class ControlServer:
     """The control socket. It serves clients that hold the token, until there has long been nothing to do."""
 
     def __init__(self, control: Control, socket: Socket, token: str) -> None:
@@ -78,7 +80,7 @@ class Door:
         runtime = self.control.runtime
         while True:
             await trio.sleep(min(30.0, runtime.tuning.idle_s / 2))
-            sessions = any(address.startswith("session/") for address in runtime.post.mailboxes)
+            sessions = runtime.post.running("session")
             if not sessions and trio.current_time() - self.asked_at > runtime.tuning.idle_s:
                 self.scope.cancel()
 
@@ -88,19 +90,17 @@ def _as_daemon(runtime: Runtime, writer: Writer) -> None:
     writer.reserve()
 
 
-async def serve(
-    home: Home, environs: dict[str, dict[str, str]], remember: Callable[[str], None], tuning: Tuning
-) -> None:
+async def serve(home: Home, trees: Trees, tuning: Tuning) -> None:
     context = zmq.Context()
     context.set(zmq.MAX_SOCKETS, OPEN_FILES)
     with socket_folder(home) as sockets, trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
-        async with open_system(home, context, sockets, environs, tuning, adapt=_as_daemon) as runtime:
-            card = Card(os.getpid(), VERSION, f"ipc://{sockets}/control", secrets.token_hex(16))
+        async with open_system(home, context, sockets, trees, tuning, adapt=_as_daemon) as runtime:
+            daemon = DaemonInfo(os.getpid(), VERSION, f"ipc://{sockets}/control", secrets.token_hex(16))
             socket = Socket(context, zmq.ROUTER)
-            socket.raw.bind(card.address)
-            write_private(home.card, msgspec.json.encode(card))
-            await Door(Control(runtime, remember), socket, card.token).run(signals)
-            home.card.unlink(missing_ok=True)
+            socket.raw.bind(daemon.address)
+            write_private(home.daemon_info, msgspec.json.encode(daemon))
+            await ControlServer(Control(runtime), socket, daemon.token).run(signals)
+            home.daemon_info.unlink(missing_ok=True)
 
 
 def raise_file_limit() -> tuple[int, int]:
@@ -111,11 +111,11 @@ def raise_file_limit() -> tuple[int, int]:
     return soft, hard
 
 
-def main(home: Home, environs: dict[str, dict[str, str]], remember: Callable[[str], None], tuning: Tuning) -> int:
+def main(home: Home, trees: Trees, tuning: Tuning) -> int:
     logging.basicConfig(format="%(asctime)s %(message)s")
     raise_file_limit()
     try:
-        trio.run(serve, home, environs, remember, tuning)
+        trio.run(serve, home, trees, tuning)
     except Exception as error:
         cause = first_cause(error)
         if not isinstance(cause, RepriseError):

@@ -9,13 +9,20 @@ from functools import partial
 
 import trio
 
+from reprise.actors import addresses
+from reprise.actors.addresses import REFINER
 from reprise.actors.deciders.budget import reservation
 from reprise.actors.jobs import run_job
-from reprise.actors.models.exchange import Exchange
-from reprise.actors.runtime import REFINER, Runtime
-from reprise.events import autonomy, kernel, learning, messages, model, session
+from reprise.actors.models.exchange import Exchange, exchange_for
+from reprise.actors.runtime import Runtime
+from reprise.events import autonomy, kernel, learning, model, session
 from reprise.events.base import Event, handlers
-from reprise.events.messages import Deliver, Errand, McpCall, Message
+from reprise.events.messages.base import Message
+from reprise.events.messages.files import McpCall
+from reprise.events.messages.kernel import Answer, Clear, Interrupt, Prepare, RunCell, Warm
+from reprise.events.messages.ledger import Observe
+from reprise.events.messages.refiner import Caller, RefinerTask
+from reprise.events.messages.session import Deliver
 from reprise.events.record import Record
 from reprise.projections.session import Session
 
@@ -25,8 +32,10 @@ Effect = Callable[[], object]
 class Effects:
     def __init__(self, runtime: Runtime, state: Session, tasks: trio.Nursery) -> None:
         self.runtime, self.post, self.state, self.tasks = runtime, runtime.post, state, tasks
-        self.kernel = f"kernel/{state.id}"
-        self.ledger, self.files, self.mcp = (f"{actor}/{state.setup.tree}" for actor in ("ledger", "files", "mcp"))
+        self.kernel = addresses.kernel(state.id)
+        self.ledger = addresses.ledger(state.setup.tree)
+        self.files = addresses.files(state.setup.tree)
+        self.mcp = addresses.mcp(state.setup.tree)
         self.under_way: dict[int, trio.CancelScope] = {}  # model calls and jobs
         self.thinking: Exchange | None = None  # the latest turn's
         self.unshown: list[Record] = []
@@ -36,31 +45,31 @@ class Effects:
         handler = _HANDLERS.get(type(record.event))
         return handler(self, record.event, record) if handler else None
 
-    def caller(self) -> messages.Caller:
-        return messages.Caller(self.state.id, self.state.setup.tree, self.state.setup.project, self.state.config)
+    def caller(self) -> Caller:
+        return Caller(self.state.id, self.state.setup.tree, self.state.setup.project, self.state.config)
 
-    def preparation(self) -> messages.Prepare:
-        return messages.Prepare(self.state.config, self.state.setup.context)
+    def preparation(self) -> Prepare:
+        return Prepare(self.state.config, self.state.setup.context)
 
     def show_ledger(self, record: Record) -> None:
         """The ledger already holds what it has granted, so news of that can wait until the request has left."""
         self.unshown.append(record)
         if not isinstance(record.event, model.CallGranted | model.ModelRequested):
-            self.post.send(self.ledger, messages.Observe(self.unshown))
+            self.post.send(self.ledger, Observe(self.unshown))
             self.unshown = []
 
     def reserve(self, call: int) -> None:
         self.post.send(self.ledger, reservation(self.state, call))
 
     def _to_kernel(self, message: Message) -> Effect:
-        self.has_kernel |= isinstance(message, messages.RunCell | messages.Warm)
+        self.has_kernel |= isinstance(message, RunCell | Warm)
         return partial(self.post.offer, self.kernel, message)
 
     def _start(self, id: int, cause: int, work: Callable[[trio.CancelScope], Awaitable[Event]]) -> Effect:
         async def run() -> None:
             outcome = await work(self.under_way[id])
             del self.under_way[id]
-            self.post.offer(f"session/{self.state.id}", Deliver([outcome], cause))
+            self.post.offer(addresses.session(self.state.id), Deliver([outcome], cause))
 
         self.under_way[id] = trio.CancelScope()
         return partial(self.tasks.start_soon, run)
@@ -75,10 +84,7 @@ class Effects:
         self.reserve(event.call)
 
     def on_model_requested(self, event: model.ModelRequested, record: Record) -> Effect:
-        state, config, environ = self.state, self.state.config, self.runtime.environs.get(self.state.setup.tree, {})
-        exchange = Exchange(
-            state.id, event.purpose, state.request(event), environ, config.script, config.endpoints, record.id
-        )
+        exchange = exchange_for(self.state, event, record.id, self.runtime.trees.environ(self.state.setup.tree))
         self.thinking = exchange if event.purpose == "turn" else self.thinking
         return self._start(event.call, record.id, partial(self.runtime.models.call, event.call, exchange))
 
@@ -92,13 +98,13 @@ class Effects:
         return self._cancel(event.job)
 
     def on_cell_started(self, event: kernel.CellStarted, record: Record) -> Effect:
-        return self._to_kernel(messages.RunCell(record.id, event.code))
+        return self._to_kernel(RunCell(record.id, event.code))
 
     def on_cell_interrupted(self, event: kernel.CellInterrupted, record: Record) -> Effect:
-        return self._to_kernel(messages.Interrupt(event.cell))
+        return self._to_kernel(Interrupt(event.cell))
 
     def on_host_answered(self, event: kernel.HostAnswered | kernel.HostRead, record: Record) -> Effect:
-        return self._to_kernel(messages.Answer(event.ticket, event.value, event.error))
+        return self._to_kernel(Answer(event.ticket, event.value, event.error))
 
     def on_config_changed(self, event: session.ConfigChanged | session.ContextReplaced, record: Record) -> Effect:
         return self._to_kernel(self.preparation())
@@ -118,15 +124,15 @@ class Effects:
         def stop() -> None:
             for ticket in tickets:
                 self.post.offer(self.mcp, McpCall(self.state.id, ticket))
-            self.post.offer(self.kernel, messages.Clear())
+            self.post.offer(self.kernel, Clear())
 
         return stop
 
     def on_briefing_requested(self, event: learning.BriefingRequested, record: Record) -> None:
-        self.post.send(REFINER, Errand(self.caller(), record))
+        self.post.send(REFINER, RefinerTask(self.caller(), record))
 
     def on_refinement_started(self, event: Event, record: Record) -> Effect:
-        return partial(self.post.send, REFINER, Errand(self.caller(), record))
+        return partial(self.post.send, REFINER, RefinerTask(self.caller(), record))
 
     def on_turn_halted(self, event: session.TurnHalted, record: Record) -> Effect | None:
         return (
@@ -140,11 +146,11 @@ class Effects:
 
     def on_session_resumed(self, event: session.SessionResumed, record: Record) -> Effect | None:
         """The crash may have come before the first checkpoint."""
-        return None if self.state.turn.steps or self.state.setup.parent else self._to_kernel(messages.Warm(record.id))
+        return None if self.state.turn.steps or self.state.setup.parent else self._to_kernel(Warm(record.id))
 
     def on_status_changed(self, event: session.StatusChanged, record: Record) -> Effect | None:
         if event.status == "running" and (self.state.turn.steps or not self.state.setup.parent):
-            return self._to_kernel(messages.Warm(record.cause or 0))
+            return self._to_kernel(Warm(record.cause or 0))
         return None if self.state.turn.busy else lambda: None  # a command may be waiting for this commit
 
     on_host_read, on_context_replaced = on_host_answered, on_config_changed

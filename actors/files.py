@@ -13,7 +13,9 @@ from reprise.actors.post import Mailbox
 from reprise.actors.runtime import Runtime
 from reprise.events.errors import RepriseError
 from reprise.events.kernel import FilesSaved
-from reprise.events.messages import Branch, Reply, SaveFiles, Working
+from reprise.events.messages.base import Reply
+from reprise.events.messages.control import Branch
+from reprise.events.messages.files import SaveFiles, Working
 from reprise.kernel_bridge.files import disk
 from reprise.projections.files import Files, path_of
 
@@ -34,7 +36,7 @@ class FilesActor:
         self.retry_at = self.saved_at = -math.inf
         self.cost_s = 0.0
         self.since: dict[str, float] = {}  # the workers that may be writing now
-        self.spells: list[tuple[float, float]] = []  # when others were, since the last checkpoint
+        self.write_intervals: list[tuple[float, float]] = []  # when others were, since the last checkpoint
         self.unattended: set[str] = set()
         self.unsure = False
         self.at_risk: set[str] = set()  # what a rewind will overwrite. The next checkpoint takes it, even if ignored
@@ -62,7 +64,7 @@ class FilesActor:
 
     @property
     def working(self) -> bool:
-        return bool(self.since or self.spells or self.unsure)
+        return bool(self.since or self.write_intervals or self.unsure)
 
     def skips(self, request: SaveFiles) -> bool:
         if request.poll:
@@ -79,7 +81,7 @@ class FilesActor:
         if message.since is not None:
             self.since.setdefault(message.worker, message.since)
         if message.until is not None and message.worker in self.since:
-            self.spells.append((self.since.pop(message.worker), message.until))
+            self.write_intervals.append((self.since.pop(message.worker), message.until))
 
     async def save(self, requests: list[SaveFiles]) -> None:
         last, started = max(requests, key=lambda request: request.moment), time.time()
@@ -96,32 +98,36 @@ class FilesActor:
         while not self.mailbox.empty:
             message = await self.mailbox.receive()
             self.note(message) if isinstance(message, Working) else later.append(message)
-        spells = [*self.spells, *((since, math.inf) for since in self.since.values())]
-        foreign = {path: at for path, at in times.items() if not any(start <= at <= end for start, end in spells)}
+        write_intervals = [*self.write_intervals, *((since, math.inf) for since in self.since.values())]
+        foreign = {
+            path: at for path, at in times.items() if not any(start <= at <= end for start, end in write_intervals)
+        }
         saved, self.saved_at = replace(saved, unsure=self.unsure and bool(foreign)), time.time()
-        if saved.tree:
-            if saved.base and not spells and (saved.head, saved.refs) != (self.files.head, self.files.refs):
+        if saved.checkpoint:
+            if saved.base and not write_intervals and (saved.head, saved.refs) != (self.files.head, self.files.refs):
                 foreign[".git"] = started
             self.unsure = bool(self.unattended)
-            self.spells = [spell for spell in self.spells if spell[1] > started]
+            self.write_intervals = [spell for spell in self.write_intervals if spell[1] > started]
         if news := self.files.news(saved, foreign):
             self.files.apply(await self.runtime.record(last.session, news, None))
         for request in requests:
-            self.runtime.post.offer(request.reply_to, Reply(saved.tree))
+            self.runtime.post.offer(request.reply_to, Reply(saved.checkpoint))
         for message in later:
             self.mailbox.put(message)
 
     def capture(self, request: SaveFiles) -> tuple[FilesSaved, dict[str, float]]:
         """The workspace now, and when each path that differs from the last checkpoint was changed."""
-        checkpoints, workspace, base = self.runtime.checkpoints, Path(request.workspace), self.files.tree
+        checkpoints, workspace, base = self.runtime.checkpoints, Path(request.workspace), self.files.checkpoint
         started_s, also, self.at_risk = time.thread_time(), self.at_risk, set()
         found = checkpoints.capture(workspace, [self.runtime.home.folder], also)
-        self.cost_s = time.thread_time() - started_s if found.tree == base else self.cost_s
+        self.cost_s = time.thread_time() - started_s if found.checkpoint == base else self.cost_s
         changed = (
-            checkpoints.changes(base, found.tree) if base not in ("", found.tree) and checkpoints.has(base) else {}
+            checkpoints.changes(base, found.checkpoint)
+            if base not in ("", found.checkpoint) and checkpoints.has(base)
+            else {}
         )
         saved = FilesSaved(
-            found.tree,
+            found.checkpoint,
             request.moment,
             base,
             head=found.head,

@@ -9,17 +9,21 @@ from pathlib import Path
 
 import trio
 
-from reprise.actors.runtime import JOURNAL, REFINER, Runtime
+from reprise.actors import addresses
+from reprise.actors.addresses import JOURNAL, REFINER
+from reprise.actors.runtime import Runtime
 from reprise.events import harness
 from reprise.events.errors import RepriseError
 from reprise.events.home import Home
 from reprise.events.kernel import FilesSaved
-from reprise.events.lineage import spans
-from reprise.events.log import Log
-from reprise.events.messages import Blank, Reload
+from reprise.events.messages.journal import Blank
+from reprise.events.messages.refiner import Reload
 from reprise.events.session import MessageSent, TreeImported
+from reprise.events.storage import queries
+from reprise.events.storage.lineage import spans
+from reprise.events.storage.log import Log
+from reprise.events.storage.references import StoreReferences
 from reprise.kernel_bridge.files.checkpoints import Checkpoints
-from reprise.projections.holdings import Holdings
 
 PERIOD_S = 20.0
 YOUNG_S = 3600.0  # a value is stored a moment before the event that names it
@@ -43,23 +47,22 @@ async def keep_under_cap(runtime: Runtime) -> None:
 
 async def collect(runtime: Runtime, thorough: bool = True) -> int:
     """Returns the bytes that were freed. Unless `thorough`, the stores of living trees are read only if over the cap."""
-    if runtime.log.db.execute("select 1 from sessions where status = 'removed'").fetchall():
+    if queries.removed_sessions(runtime.log):
         streams, ids = _unneeded(runtime.log)
         await runtime.post.ask(JOURNAL, Blank(streams, ids))
         if ids:
             await runtime.post.ask(REFINER, Reload())
-    awake = {row.tree for row in runtime.log.sessions() if f"session/{row.id}" in runtime.post.mailboxes}
+    awake = {row.tree for row in runtime.log.sessions() if runtime.post.is_running(addresses.session(row.id))}
     async with runtime.no_captures():
         return await trio.to_thread.run_sync(_sweep, runtime.home, runtime.tuning.store_bytes, awake, thorough)
 
 
 def _unneeded(log: Log) -> tuple[dict[str, int], list[int]]:
     """Of what was removed: each stream with the last event that a fork still needs, and events of the harness stream."""
-    removed = dict(log.db.execute("select id, tree from sessions where status = 'removed'"))
+    removed = queries.removed_sessions(log)
     keep = dict.fromkeys(removed, 0)
     archives = set()
-    origin = "select json_extract(data, '$.origin') from events where events.id = sessions.first"
-    for row in log.sessions(f"({origin}) is not null and not imported"):  # an import has its own copy of its past
+    for row in queries.forks(log):
         for span in spans(log, row.id, rewinds=False)[:-1]:
             if span.log is not log:
                 archives.add(span.log.imported)
@@ -67,8 +70,7 @@ def _unneeded(log: Log) -> tuple[dict[str, int], list[int]]:
                 keep[span.session] = max(keep[span.session], span.upto)
     for tree in set(removed.values()):
         if log.last(tree, TreeImported):
-            streams = log.db.execute("select distinct session from events where session like ?", (f"%@{tree}",))
-            keep |= {stream: 0 for (stream,) in streams}
+            keep |= dict.fromkeys(queries.imported_streams(log, tree), 0)
     keep = {s: upto for s, upto in keep.items() if removed.get(s, s.partition("@")[2]) not in archives}
     types = harness.HarnessProposed, harness.HarnessJudged, harness.HarnessForked, MessageSent
     records = list(log.stream(harness.STREAM, types=types))
@@ -104,7 +106,7 @@ def _sweep(home: Home, cap_bytes: int, awake: set[str], thorough: bool) -> int:
     before, checkpoints = stored_bytes(home), Checkpoints(home.checkpoints)
     old_variables: list[tuple[float, int, Path]] = []
     with contextlib.closing(Log.open(home.log)) as log:
-        trees = {row.id for row in log.sessions("parent is null")}
+        trees = {row.id for row in log.sessions(roots=True)}
         for folder, stat in _files(home.folder / "trees"):
             if folder.name not in trees:
                 # With no event at all, it may be that of a command which is still storing its context.
@@ -113,7 +115,7 @@ def _sweep(home: Home, cap_bytes: int, awake: set[str], thorough: bool) -> int:
                 continue
             if not (thorough or before > cap_bytes) or not any(_files(folder / "store")):
                 continue
-            held = Holdings.of(log.archive(folder.name), folder.name)
+            held = StoreReferences.of(log.archive(folder.name), folder.name)
             for path, file in _files(folder / "store"):
                 if path.name in held.past and path.name not in held.needed:
                     old_variables.append((file.st_mtime, file.st_size, path))
@@ -122,7 +124,11 @@ def _sweep(home: Home, cap_bytes: int, awake: set[str], thorough: bool) -> int:
                 ):
                     _delete(path)
         saves = [
-            [r.event.tree for r in log.tree(t, types=[FilesSaved]) if isinstance(r.event, FilesSaved) and r.event.tree]
+            [
+                r.event.checkpoint
+                for r in log.tree(t, types=[FilesSaved])
+                if isinstance(r.event, FilesSaved) and r.event.checkpoint
+            ]
             for t in trees
         ]
     checkpoints.prune(id for ids in saves for id in ids)

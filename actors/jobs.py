@@ -7,13 +7,16 @@ from pathlib import Path
 import msgspec
 import trio
 
+from reprise.actors import addresses
+from reprise.actors.addresses import REFINER
 from reprise.actors.files import file_clock
-from reprise.actors.runtime import REFINER, Runtime
+from reprise.actors.runtime import Runtime
 from reprise.events.autonomy import JobFinished, JobStarted
 from reprise.events.errors import RepriseError
-from reprise.events.messages import Caller, InspectFiles, SaveFiles, Working
-from reprise.events.store import Store
-from reprise.events.units import format_duration
+from reprise.events.messages.files import SaveFiles, Working
+from reprise.events.messages.refiner import Caller, InspectFiles
+from reprise.events.storage.store import Store
+from reprise.events.text.units import format_duration
 from reprise.kernel_bridge.files import uncaptured
 
 MAX_ENVIRON_BYTES = 2_000_000
@@ -31,7 +34,7 @@ def changed_environ(store: Store, digest: str) -> dict[str, str | None]:
 
 
 async def run_job(runtime: Runtime, caller: Caller, id: int, job: JobStarted, scope: trio.CancelScope) -> JobFinished:
-    config, files, worker = caller.config, f"files/{caller.tree}", f"job/{id}"
+    config, files, worker = caller.config, addresses.files(caller.tree), f"job/{id}"
 
     async def checkpoint() -> str:
         with contextlib.suppress(RepriseError):

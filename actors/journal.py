@@ -7,10 +7,11 @@ import trio
 
 from reprise.actors.post import Mailbox, Post
 from reprise.events.errors import RepriseError
-from reprise.events.messages import Append, Blank, Reply, Watch
+from reprise.events.messages.base import Reply
+from reprise.events.messages.journal import Append, Blank, Watch
 from reprise.events.record import Record
 from reprise.events.session import BUSY, StatusChanged
-from reprise.events.writer import Writer
+from reprise.events.storage.writer import Writer
 
 LINGER_S = 0.05  # how long records that nobody waits for may stay in memory, and watchers may lag
 WATCH_S = 2.0

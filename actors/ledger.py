@@ -5,12 +5,15 @@ from collections.abc import Iterator
 
 import trio
 
+from reprise.actors import addresses
 from reprise.actors.deciders.budget import MAX_CALLS, grant
 from reprise.actors.models import prices
 from reprise.actors.post import Mailbox
 from reprise.actors.runtime import Runtime
 from reprise.events.config import Endpoint
-from reprise.events.messages import Deliver, Leave, Observe, Reply, Reserve
+from reprise.events.messages.base import Reply
+from reprise.events.messages.ledger import Observe, Reserve
+from reprise.events.messages.session import Deliver, Leave
 from reprise.events.model import CallDropped, CallGranted
 from reprise.events.record import Record
 from reprise.events.session import BranchStarted, ConfigChanged, SessionCreated
@@ -73,12 +76,12 @@ class LedgerActor:
         while served and len(self.ledger.holds) < MAX_CALLS:
             served = False
             for request in list(self.queue()):
-                model = prices.listing(request.model, self.endpoints, self.runtime.environs.get(self.tree, {}))
+                model = prices.listing(request.model, self.endpoints, self.runtime.trees.environ(self.tree))
                 if answer := grant(self.ledger, request, prices.worst_case(model, request.input_tokens), now):
                     if isinstance(answer, CallGranted):
                         self.ledger.holds[request.call] = Hold(
                             request.session, answer.reserved, request.purpose == "turn"
                         )
                     self.forget(request.call)
-                    self.runtime.post.send(f"session/{request.session}", Deliver([answer], request.call))
+                    self.runtime.post.send(addresses.session(request.session), Deliver([answer], request.call))
                     served = True

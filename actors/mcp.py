@@ -11,13 +11,15 @@ from typing import IO, Any
 
 import trio
 
+from reprise.actors import addresses
 from reprise.actors.post import Mailbox
 from reprise.actors.runtime import Runtime
 from reprise.events.errors import RepriseError, first_cause
 from reprise.events.host_calls import CallMcp
 from reprise.events.kernel import McpAnswered
 from reprise.events.mcp import ENVIRONMENT, Server, servers_in
-from reprise.events.messages import Deliver, McpCall
+from reprise.events.messages.files import McpCall
+from reprise.events.messages.session import Deliver
 from reprise.events.text import clean, shorten
 
 CONNECT_S = 120.0
@@ -46,11 +48,11 @@ class McpActor:
                         self.tasks.start_soon(self.serve, message, message.call)
                     elif scope := self.calls.get((message.session, message.ticket)):
                         scope.cancel()
-                rows = self.runtime.log.sessions("tree = ?", self.tree) if nap.cancelled_caught else None
+                rows = self.runtime.log.sessions(tree=self.tree) if nap.cancelled_caught else None
                 if (
                     rows is not None
                     and self.mailbox.empty
-                    and not any(f"session/{r.id}" in self.runtime.post.mailboxes for r in rows)
+                    and not any(self.runtime.post.is_running(addresses.session(r.id)) for r in rows)
                 ):
                     self.runtime.post.close(self.mailbox)
                     self.tasks.cancel_scope.cancel()
@@ -70,7 +72,7 @@ class McpActor:
                     self.drop(call.server)
         self.calls.pop((message.session, message.ticket), None)
         self.runtime.post.offer(
-            f"session/{message.session}", Deliver([McpAnswered(message.ticket, value, clean(error))])
+            addresses.session(message.session), Deliver([McpAnswered(message.ticket, value, clean(error))])
         )
 
     def drop(self, name: str) -> None:
@@ -101,7 +103,7 @@ class McpActor:
 
     async def client(self, name: str, workspace: str) -> Any:
         async with self.connecting[name]:
-            server = servers_in(self.runtime.environs[self.tree]).get(name)
+            server = servers_in(self.runtime.trees.environ(self.tree)).get(name)
             if name not in self.clients or self.clients[name][2] != server:
                 self.drop(name)
                 if not server:
@@ -136,7 +138,7 @@ class McpActor:
         import httpx2
         from mcp.client import sse, stdio, streamable_http
 
-        environ = self.runtime.environs[self.tree]
+        environ = self.runtime.trees.environ(self.tree)
         async with contextlib.AsyncExitStack() as stack:
             if server.command:
                 env = {name: environ[name] for name in _PASSED_ON if name in environ} | server.env

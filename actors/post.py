@@ -2,16 +2,19 @@
 
 import itertools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Union
 
 import msgspec
 import trio
 import zmq
 
-from reprise.events.messages import AnyMessage, Message, Reply
+from reprise.actors import addresses
+from reprise.events.base import kinds
+from reprise.events.messages import control, files, journal, kernel, ledger, refiner, session  # noqa: F401
+from reprise.events.messages.base import Message, Reply
 
 encode = msgspec.json.Encoder().encode
-decode: Callable[[bytes], Message] = msgspec.json.Decoder(AnyMessage).decode
+decode: Callable[[bytes], Message] = msgspec.json.Decoder(Union[tuple(kinds(Message))]).decode  # noqa: UP007
 
 
 class Mailbox:
@@ -54,6 +57,14 @@ class Post:
         self._context, self._start = context, start
         self._serials = itertools.count()
         self.mailboxes: dict[str, Mailbox] = {}
+
+    def is_running(self, address: str) -> bool:
+        """Whether an actor is at this address now. One that is not has nothing under way, and mail starts it."""
+        return address in self.mailboxes
+
+    def running(self, kind: str) -> list[str]:
+        """The ids of the sessions or trees for which an actor of this kind is running."""
+        return [id for found, id in map(addresses.split, self.mailboxes) if found == kind]
 
     def open(self, address: str) -> Mailbox:
         mailbox = self.mailboxes[address] = Mailbox(self._context, address, next(self._serials))

@@ -8,19 +8,20 @@ import msgspec
 import trio
 from msgspec.structs import replace
 
-from reprise.actors.deciders.gate import Withheld
-from reprise.actors.runtime import REFINER, Runtime
-from reprise.events import blobs
+from reprise.actors.addresses import REFINER
+from reprise.actors.deciders.harness_checks import Withheld
+from reprise.actors.runtime import Runtime
 from reprise.events.errors import RepriseError
 from reprise.events.host_calls import ListAgents, Peek, ReadHistory, Send
-from reprise.events.index import Row
-from reprise.events.lineage import lineage
-from reprise.events.log import Log
-from reprise.events.messages import Caller, WantWithheld
+from reprise.events.messages.refiner import Caller, WantWithheld
 from reprise.events.record import Record
 from reprise.events.session import ChildSpawned
+from reprise.events.storage import queries
+from reprise.events.storage.lineage import lineage
+from reprise.events.storage.log import Log
 from reprise.events.text import shorten
 from reprise.events.values import Rights
+from reprise.events.views import SessionRow
 from reprise.projections.history import TYPES, Entry, entry
 from reprise.projections.session import Session
 
@@ -41,7 +42,7 @@ async def read(runtime: Runtime, caller: Caller, state: Session, call: Read) -> 
     if isinstance(call, ReadHistory):
         return await _elsewhere(runtime, caller.project, state.id, call, withheld)
     row = _find(runtime.log, state, call.name)
-    latest = runtime.log.select("session = ?", row.id, types=TYPES, order=f"id desc limit {PEEK_ENTRIES}")
+    latest = runtime.log.latest(row.id, PEEK_ENTRIES, types=TYPES)
     lines = [f"#{item.id} {item.kind}: {shorten(item.text, 600)}" for item in _foreign(runtime, latest, withheld)]
     return "\n".join([f"{row.name} is {row.status}, after {row.steps} steps.", *reversed(lines)])
 
@@ -50,14 +51,10 @@ async def _elsewhere(
     runtime: Runtime, project: str, session: str, call: ReadHistory, withheld: dict[str, Withheld]
 ) -> list[Entry]:
     """It jumps over what other projects logged, and lets the other actors run after each stretch of the log."""
-    others = "from sessions where project = ? and id != ?"
-    following = f"select min((select min(id) from events where session = sessions.id and id > ?)) {others}"
-    # A text that is too long for its row has to be read to know.
-    holds = f"""data like ? or instr(data, '{blobs.MARK}') or instr(data, '"whole":')"""
-    stretch, after = f"id between ? and ? and ({holds}) and +session in (select id {others})", call.after
-    while first := runtime.log.db.execute(following, (after, project, session)).fetchone()[0]:
+    after = call.after
+    while first := queries.next_event_elsewhere(runtime.log, project, session, after):
         after = first + STRETCH_EVENTS
-        records = runtime.log.select(stretch, first, after, f"%{call.holding}%", project, session, types=TYPES)
+        records = queries.events_elsewhere(runtime.log, project, session, first, after, TYPES, call.holding)
         if page := page_of(_foreign(runtime, records, withheld)):
             return page
         await trio.lowlevel.checkpoint()
@@ -86,9 +83,8 @@ def _foreign(runtime: Runtime, records: Iterable[Record], withheld: dict[str, Wi
 
 
 def _agents(log: Log, caller: Caller) -> list[dict[str, Any]]:
-    roots = "select id from sessions where project = ? and tree != ? and parent is null and status != 'removed'"
-    others = log.sessions(f"id in ({roots} order by first desc limit {MAX_OTHER_TREES})", caller.project, caller.tree)
-    rows = log.sessions("tree = ? and status != 'abandoned'", caller.tree) + others
+    others = queries.latest_other_roots(log, caller.project, caller.tree, MAX_OTHER_TREES)
+    rows = log.sessions(tree=caller.tree, abandoned=False) + others
     names = {row.id: row.name for row in rows}
     return [
         {"name": row.name, "id": row.id, "parent": names.get(row.parent or ""), "status": row.status, "cost": row.cost}
@@ -106,7 +102,7 @@ def addressed(runtime: Runtime, state: Session, call: Send) -> Send:
     # Any agent of a tree can pass words on to its root, so the root's rights are the ones that count.
     if row.tree != state.setup.tree and not within(runtime.log.config(row.tree).rights, state.config.rights):
         raise RepriseError(f"{row.name} has rights that you do not have, so only the user can write to it")
-    return replace(call, to=row.id, asleep=row.tree not in runtime.environs)
+    return replace(call, to=row.id, asleep=not runtime.trees.is_awake(row.tree))
 
 
 def within(inner: Rights, outer: Rights) -> bool:
@@ -118,16 +114,11 @@ def within(inner: Rights, outer: Rights) -> bool:
     return flags and lists and (inner.read_only or (not outer.read_only and inner.workspace == outer.workspace))
 
 
-def _find(log: Log, state: Session, name: str) -> Row:
+def _find(log: Log, state: Session, name: str) -> SessionRow:
     setup = state.setup
     if name == "parent" and not setup.parent:
         raise RepriseError("you have no parent: your final reply goes to the user")
-    rows = log.sessions(
-        "(name = ? or id = ?) and project = ? and status != 'abandoned'",
-        name,
-        setup.parent if name == "parent" else name,
-        setup.project,
-    )
+    rows = queries.addressable(log, setup.project, name, setup.parent if name == "parent" else name)
     for nearest in (
         [row for row in rows if row.parent == state.id],
         [row for row in rows if row.tree == setup.tree and row.parent == setup.parent],

@@ -10,25 +10,29 @@ from typing import Any
 
 import trio
 
+from reprise.actors import addresses
+from reprise.actors.addresses import JOURNAL
 from reprise.actors.models import Models
 from reprise.actors.post import Post
 from reprise.actors.sandboxes import Sandboxes
 from reprise.actors.secrets import redact, secret_values
+from reprise.actors.trees import Trees
 from reprise.events.base import Event
 from reprise.events.config import Config
 from reprise.events.home import Home
 from reprise.events.host_calls import CallMcp
-from reprise.events.log import Log
-from reprise.events.messages import Append, Deliver, Tuning
+from reprise.events.messages.control import Tuning
+from reprise.events.messages.journal import Append
+from reprise.events.messages.session import Deliver
 from reprise.events.record import Record
 from reprise.events.session import ALIVE, MessageSent
+from reprise.events.storage.log import Log
 from reprise.events.text import shorten
 from reprise.kernel_bridge.files.checkpoints import Checkpoints
 from reprise.kernel_bridge.launcher import Launcher
 from reprise.projections.session import Session
 
 MAX_CAPTURES = 4
-JOURNAL, REFINER = "journal", "refiner"
 
 
 @dataclass
@@ -39,7 +43,7 @@ class Runtime:
     launcher: Launcher
     sandboxes: Sandboxes
     models: Models
-    environs: dict[str, dict[str, str]]  # by tree. They hold keys, so they are never logged
+    trees: Trees
     tuning: Tuning
     now: Callable[[], float] = time.time
     blocking: Callable[..., Awaitable[Any]] = partial(trio.to_thread.run_sync, abandon_on_cancel=True)  # noqa: RUF009
@@ -81,7 +85,7 @@ class Runtime:
 
     def secrets(self, tree: str, config: Config) -> dict[str, str]:
         return secret_values(
-            self.environs.get(tree, {}), [*config.rights.env, *(each.key_env for each in config.endpoints.values())]
+            self.trees.environ(tree), [*config.rights.env, *(each.key_env for each in config.endpoints.values())]
         )
 
     async def keep_output(self, tree: str, config: Config, output: str) -> tuple[str, str]:
@@ -94,14 +98,14 @@ class Runtime:
         """A letter for a tree that is not awake stays in the outbox until the user resumes that tree."""
         sent = letter.event
         assert isinstance(sent, MessageSent)
-        row = None if f"session/{sent.to}" in self.post.mailboxes else self.log.session(sent.to)
-        if row is None or (row.tree in self.environs and row.status != "removed"):
-            self.post.send(f"session/{sent.to}", Deliver([sent.body], letter.id))
+        row = None if self.post.is_running(addresses.session(sent.to)) else self.log.session(sent.to)
+        if row is None or (self.trees.is_awake(row.tree) and row.status != "removed"):
+            self.post.send(addresses.session(sent.to), Deliver([sent.body], letter.id))
 
     def revive(self, tree: str) -> None:
         """Have a tree carry on from wherever its log ends."""
-        for row in self.log.sessions("tree = ?", tree):
+        for row in self.log.sessions(tree=tree):
             if row.status in (*ALIVE, "suspended"):
-                self.post.wake(f"session/{row.id}")
+                self.post.wake(addresses.session(row.id))
         for letter in self.log.letters(tree):
             self.forward(letter)

@@ -9,6 +9,7 @@ from pathlib import Path
 import trio
 
 from reprise.actors.refiner.instructions import user_skill_places
+from reprise.actors.trees import Trees
 from reprise.events.home import Home
 from reprise.events.values import Rights
 from reprise.kernel_bridge.sandbox.host import Sandbox, open_sandbox
@@ -37,8 +38,8 @@ class Workplace:
 
 
 class Sandboxes:
-    def __init__(self, home: Home, sockets: Path, environs: dict[str, dict[str, str]], tasks: trio.Nursery) -> None:
-        self._home, self._sockets, self._environs, self._tasks = home, sockets, environs, tasks
+    def __init__(self, home: Home, sockets: Path, trees: Trees, tasks: trio.Nursery) -> None:
+        self._home, self._sockets, self._trees, self._tasks = home, sockets, trees, tasks
         self._open: dict[Key, Workplace] = {}
         self._opening: dict[Key, trio.Lock] = {}
         self._leases: Counter[Key] = Counter()
@@ -50,7 +51,11 @@ class Sandboxes:
     def key(self, tree: str, rights: Rights) -> Key:
         """A sandbox keeps the files and values that it began with, so a new clone or a new token needs a new one."""
         paths = filter(os.path.exists, (rights.workspace, *rights.allow_read, *rights.allow_write))
-        return tree, rights, (*(os.stat(path).st_ino for path in paths), *map(self._environs[tree].get, rights.env))
+        return (
+            tree,
+            rights,
+            (*(os.stat(path).st_ino for path in paths), *map(self._trees.environ(tree).get, rights.env)),
+        )
 
     @contextlib.asynccontextmanager
     async def lease(self, tree: str, rights: Rights) -> AsyncIterator[Workplace]:
@@ -61,13 +66,13 @@ class Sandboxes:
                 if key not in self._open:
                     sandbox = await open_sandbox(
                         rights,
-                        environ=self._environs[tree],
+                        environ=self._trees.environ(tree),
                         private=[self._home.folder, self._sockets],
                         # A read-only agent must not be able to plant code where a writing one will run it.
                         scratch=self._home.tree(tree) / ("scratch-read-only" if rights.read_only else "scratch"),
                         readable=[
                             self._home.store(tree).folder,
-                            *user_skill_places(self._environs[tree], rights.hidden),
+                            *user_skill_places(self._trees.environ(tree), rights.hidden),
                         ],
                         packages_in=self._home,
                     )

@@ -8,8 +8,8 @@ import msgspec
 
 from reprise.events import autonomy, kernel, learning, model, session
 from reprise.events.base import Event
-from reprise.events.blobs import map_strings
 from reprise.events.mcp import servers_in
+from reprise.events.storage.blobs import map_strings
 from reprise.events.values import Value
 from reprise.kernel_bridge.sandbox.environment import SECRET_NAME
 

@@ -5,6 +5,7 @@ from collections import Counter
 
 import trio
 
+from reprise.actors import addresses
 from reprise.actors.files import FilesActor
 from reprise.actors.ledger import LedgerActor
 from reprise.actors.mcp import McpActor
@@ -12,7 +13,8 @@ from reprise.actors.post import Mailbox
 from reprise.actors.runtime import Runtime
 from reprise.actors.session import run_session
 from reprise.events.errors import first_cause
-from reprise.events.messages import Deliver, Reply
+from reprise.events.messages.base import Reply
+from reprise.events.messages.session import Deliver
 from reprise.events.session import ChildAnswered, SessionSetAside, StopRequested
 
 TREE_ACTORS: dict[str, type[LedgerActor | FilesActor | McpActor]] = {
@@ -67,10 +69,11 @@ class Supervisor:
             return
         if kind != "session":
             if not give_up:
-                post.send(f"session/{id}", Deliver([StopRequested(reason)]))
+                post.send(addresses.session(id), Deliver([StopRequested(reason)]))
         elif not give_up:
             runtime.revive(row.tree)
         elif row.parent:
             post.send(
-                f"session/{row.parent}", Deliver([ChildAnswered(row.name, "failed", reason, runtime.log.last_id())])
+                addresses.session(row.parent),
+                Deliver([ChildAnswered(row.name, "failed", reason, runtime.log.last_id())]),
             )

@@ -8,19 +8,21 @@ from typing import Any
 import trio
 import zmq
 
+from reprise.actors.addresses import JOURNAL, REFINER
 from reprise.actors.janitor import keep_under_cap
 from reprise.actors.journal import Journal
 from reprise.actors.models import Models
 from reprise.actors.models.clients import open_clients
 from reprise.actors.post import Post
 from reprise.actors.refiner.actor import Refiner
-from reprise.actors.runtime import JOURNAL, REFINER, Runtime
+from reprise.actors.runtime import Runtime
 from reprise.actors.sandboxes import Sandboxes
 from reprise.actors.supervisor import Supervisor
+from reprise.actors.trees import Trees
 from reprise.events.home import Home
-from reprise.events.messages import Tuning
+from reprise.events.messages.control import Tuning
 from reprise.events.session import ALIVE, SessionSuspended
-from reprise.events.writer import Writer
+from reprise.events.storage.writer import Writer
 from reprise.kernel_bridge.launcher import open_launcher
 
 
@@ -29,7 +31,7 @@ async def open_system(
     home: Home,
     context: "zmq.Context[zmq.Socket[bytes]]",
     sockets: Path,
-    environs: dict[str, dict[str, str]],
+    trees: Trees,
     tuning: Tuning,
     launch: Callable[..., contextlib.AbstractAsyncContextManager[Any]] = open_launcher,
     adapt: Callable[[Runtime, Writer], None] = lambda runtime, writer: None,
@@ -43,21 +45,20 @@ async def open_system(
         async with trio.open_nursery() as actors:
             supervisor = Supervisor(actors)
             post = Post(context, supervisor.start)
-            sandboxes = Sandboxes(home, sockets, environs, services)
-            runtime = supervisor.runtime = Runtime(
-                home, writer.log, post, launcher, sandboxes, Models(), environs, tuning
-            )
+            sandboxes = Sandboxes(home, sockets, trees, services)
+            runtime = supervisor.runtime = Runtime(home, writer.log, post, launcher, sandboxes, Models(), trees, tuning)
             adapt(runtime, writer)
             journal = Journal(writer, post, post.open(JOURNAL))
             services.start_soon(journal.run)
             actors.start_soon(Refiner(runtime, post.open(REFINER)).run)
             actors.start_soon(keep_under_cap, runtime)
             await _suspend(runtime)
-            for tree in environs:
+            for tree in trees.awake():
                 runtime.revive(tree)
             yield runtime
             actors.cancel_scope.cancel()
-        environs.clear()
+        for tree in trees.awake():
+            trees.put_to_sleep(tree)
         await _suspend(runtime)
         services.cancel_scope.cancel()
 
@@ -70,5 +71,5 @@ async def _closing(writer: Writer) -> AsyncIterator[None]:
 
 async def _suspend(runtime: Runtime) -> None:
     await runtime.commit([])
-    rows = [row for row in runtime.log.sessions(f"status in {ALIVE}") if row.tree not in runtime.environs]
+    rows = [row for row in runtime.log.sessions(statuses=ALIVE) if not runtime.trees.is_awake(row.tree)]
     await runtime.commit([runtime.stamp(row.id, SessionSuspended()) for row in rows])

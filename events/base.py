@@ -2,9 +2,15 @@
 
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any
+
+from msgspec import Meta
 
 from reprise.events.values import Value
+
+# Text for people or for the model. Replay takes it from the log and does not compare it, so it may be reworded, and
+# no code may read anything from it: whatever it says that matters is in a field beside it.
+Wording = Annotated[str, Meta(extra={"wording": True})]
 
 
 def snake_case(name: str) -> str:

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from reprise.events.base import Event
-from reprise.events.store import Store
+from reprise.events.storage.store import Store
 
 STREAM = "home"
 
@@ -29,7 +29,7 @@ class Home:
         self.checkpoints = folder / "files"
         self.keys = folder / "keys.json"
         self.lock = folder / "daemon.lock"
-        self.card = folder / "daemon.json"
+        self.daemon_info = folder / "daemon.json"
         self.diagnostics = folder / "daemon.log"
 
     @classmethod

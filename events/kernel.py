@@ -2,6 +2,8 @@
 
 from typing import Any, Literal
 
+from msgspec import field
+
 from reprise.events.base import Decision, Event, Input
 from reprise.events.host_calls import CallMcp, Decided
 from reprise.events.values import Image, Variable
@@ -57,7 +59,7 @@ class VariablesSaved(Input, frozen=True):
 class FilesSaved(Event, frozen=True):
     """A checkpoint of the tree's workspace. No decider needs it, so the files actor logs it itself."""
 
-    tree: str  # in Reprise's own git store; "" if there is an error
+    checkpoint: str = field(name="tree")  # a git tree in Reprise's own store; "" if there is an error
     moment: int  # the event as of which it shows the files
     base: str = ""  # the checkpoint before
     foreign: dict[str, float] = {}  # the paths that changed while nothing of this tree ran, and when

@@ -33,6 +33,13 @@ class SessionCreated(Input, frozen=True):
     depth: int = 0
     context: Context | None = None
     origin: Origin | None = None  # a fork's past is that session's, up to that event
+    rules: int = 1  # the version of the rules that the session begins under
+
+
+class RulesChanged(Event, frozen=True):
+    """From here on, the session's decisions are made by this version of the rules."""
+
+    version: int
 
 
 class ConfigChanged(Input, frozen=True):

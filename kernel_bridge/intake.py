@@ -11,7 +11,7 @@ import msgspec
 import trio
 
 from reprise.events.errors import RepriseError
-from reprise.events.store import Store
+from reprise.events.storage.store import Store
 from reprise.events.text import clean
 from reprise.events.values import Snapshot, Variable
 from reprise.kernel_bridge.channel import Pending

@@ -15,7 +15,7 @@ import trio
 import zmq
 
 from reprise.events.errors import RepriseError
-from reprise.events.store import Store
+from reprise.events.storage.store import Store
 from reprise.kernel_bridge.channel import Channel, HostCall
 from reprise.kernel_bridge.intake import Intake
 from reprise.kernel_bridge.kernel import Kernel

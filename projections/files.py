@@ -22,7 +22,7 @@ def path_of(key: str) -> str:
 class Files:
     def __init__(self, records: Iterable[Record] = (), at: int | None = None) -> None:
         """With `at`, as of that event. A checkpoint is logged a little after the moment that it shows."""
-        self.tree = self.head = self.error = ""
+        self.checkpoint = self.head = self.error = ""
         self.refs: dict[str, str] = {}
         self.skipped: dict[str, str] = {}
         self.private: tuple[str, ...] = ()
@@ -30,17 +30,17 @@ class Files:
         self.later: list[FilesSaved] = []
         for record in records:
             if isinstance(saved := record.event, FilesSaved):
-                if at is None or not self.tree or (saved.moment <= at and not self.later):
+                if at is None or not self.checkpoint or (saved.moment <= at and not self.later):
                     self.apply(record)
-                elif saved.tree:
+                elif saved.checkpoint:
                     self.later.append(saved)
 
     def apply(self, record: Record) -> None:
         saved = record.event
         assert isinstance(saved, FilesSaved)
         self.error = saved.error
-        if saved.tree:
-            self.tree, self.head, self.time = saved.tree, saved.head, record.time
+        if saved.checkpoint:
+            self.checkpoint, self.head, self.time = saved.checkpoint, saved.head, record.time
             self.refs = self.refs if saved.refs is None else saved.refs
             self.skipped = self.skipped if saved.skipped is None else saved.skipped
             self.private = self.private if saved.private is None else saved.private
@@ -60,5 +60,5 @@ class Files:
             skipped=None if skipped == self.skipped else skipped,
             private=None if private == self.private else private,
         )
-        now = news.tree, news.head, "", news.refs, news.skipped, news.private
-        return None if now == (self.tree, self.head, self.error, None, None, None) else news
+        now = news.checkpoint, news.head, "", news.refs, news.skipped, news.private
+        return None if now == (self.checkpoint, self.head, self.error, None, None, None) else news

@@ -19,6 +19,7 @@ from reprise.events.session import (
     ConfigChanged,
     ContextReplaced,
     MessageReceived,
+    RulesChanged,
     SessionCreated,
     SessionResumed,
 )
@@ -47,6 +48,7 @@ class Session(msgspec.Struct):
     id: str
     setup: SessionCreated  # with later changes applied
     now: float = 0.0
+    rules: int = 0  # the version of the rules that it was last run under
     conversation: Conversation = field(default_factory=Conversation)
     turn: Turn = field(default_factory=Turn)
     calls: Calls = field(default_factory=Calls)
@@ -86,6 +88,10 @@ class Session(msgspec.Struct):
             child.spawn = replace(child.spawn, config=config)
         self._configure(event.config)
         self.id, self.setup = record.session, event
+        self.rules = event.rules
+
+    def on_rules_changed(self, event: RulesChanged, record: Record) -> None:
+        self.rules = event.version
 
     def on_branch_started(self, event: BranchStarted, record: Record) -> None:
         self.setup = replace(self.setup, config=event.config)

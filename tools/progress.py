@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 
 from reprise.events import autonomy, kernel, learning, model, session
-from reprise.events.index import Row
-from reprise.events.log import Log
 from reprise.events.mcp import ENVIRONMENT
 from reprise.events.record import Record
+from reprise.events.storage.log import Log
 from reprise.events.text import clean
-from reprise.events.units import format_duration
+from reprise.events.text.units import format_duration
+from reprise.events.views import SessionRow
 
 WIDTH = 160
 
@@ -112,7 +112,7 @@ class Narrator:
         return "\n".join(self.labels[record.session] + line for line in text.split("\n"))
 
 
-def spend(rows: Iterable[Row]) -> str:
+def spend(rows: Iterable[SessionRow]) -> str:
     rows = list(rows)
     steps, tokens, cost = (sum(getattr(row, name) for row in rows) for name in ("steps", "tokens", "cost"))
     agents = f"{len(rows)} agents, " * (len(rows) > 1)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from reprise.events.messages import Reserve
+from reprise.events.messages.ledger import Reserve
 from reprise.events.model import CallDenied, CallGranted, Usage
 from reprise.projections.ledger import Ledger, Spend
 from reprise.projections.session import Session

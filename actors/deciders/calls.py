@@ -23,7 +23,7 @@ from reprise.events.model import (
 from reprise.events.record import Record
 from reprise.events.session import Ending
 from reprise.events.text import shorten
-from reprise.events.units import format_duration
+from reprise.events.text.units import format_duration
 from reprise.projections.calls import Call
 from reprise.projections.conversation import CUT_SHORT
 from reprise.projections.session import Session

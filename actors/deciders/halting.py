@@ -18,7 +18,7 @@ from reprise.events.session import (
     TurnEnded,
     TurnHalted,
 )
-from reprise.events.units import format_duration
+from reprise.events.text.units import format_duration
 from reprise.projections.family import Child
 from reprise.projections.session import Session
 

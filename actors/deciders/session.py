@@ -16,12 +16,13 @@ from reprise.actors.deciders import (
     turn,
 )
 from reprise.events.autonomy import JobFinished
-from reprise.events.base import Decision, Input, handlers
+from reprise.events.base import Decision, Event, Input, handlers
 from reprise.events.kernel import CellFinished, HostCallCancelled, McpAnswered, VariablesSaved
 from reprise.events.learning import ErrandFinished
 from reprise.events.model import ModelFailed
 from reprise.events.record import Record
-from reprise.events.session import SessionResumed, Status, StatusChanged
+from reprise.events.session import RulesChanged, SessionResumed, Status, StatusChanged
+from reprise.events.version import RULES
 from reprise.projections.session import Session, apply
 
 MAX_ROUNDS = 100_000  # rules that never settle are a bug
@@ -35,7 +36,7 @@ REACTIONS = (
     | handlers(learning)
     | handlers(timers)
 )
-RULES: tuple[Callable[[Session], list[Decision]], ...] = (
+ORDERED_RULES: tuple[Callable[[Session], list[Decision]], ...] = (
     halting.enforce_time_limit,
     turn.run_next_cell,
     children.start_queued,
@@ -62,7 +63,7 @@ def decide(state: Session) -> list[Decision]:
         if decisions := halting.wind_up(state):
             return decisions
     else:
-        for rule in RULES:
+        for rule in ORDERED_RULES:
             if decisions := rule(state):
                 return decisions
     return [] if (now := status(state)) == state.turn.status else [StatusChanged(now)]
@@ -95,6 +96,13 @@ def advance(state: Session, record: Record, next_id: Callable[[], int]) -> Itera
         if not (decisions := decide(state)):
             return
     raise AssertionError(f"the rules do not settle: {decisions}")
+
+
+def upgrade(state: Session) -> list[Event]:
+    """What is logged and applied before a session's next input, if it was last run under other rules."""
+    if state.rules in (0, RULES):  # one that has not begun gets the version from its first event
+        return []
+    return [RulesChanged(RULES)]
 
 
 def wake_at(state: Session) -> float | None:

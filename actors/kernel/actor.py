@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 import trio
 
+from reprise.actors import addresses
 from reprise.actors.files import file_clock
 from reprise.actors.kernel import notes
 from reprise.actors.kernel.calls import Calls
@@ -21,28 +22,15 @@ from reprise.actors.secrets import redact
 from reprise.events.base import Input, handlers
 from reprise.events.errors import RepriseError
 from reprise.events.kernel import CellFinished, KernelStarted, VariablesSaved
-from reprise.events.messages import (
-    Answer,
-    Clear,
-    Deliver,
-    InspectFiles,
-    Interrupt,
-    Live,
-    Message,
-    Prepare,
-    Reply,
-    Rest,
-    RunCell,
-    Saved,
-    SaveFiles,
-    SnapshotTaken,
-    WantLive,
-    WantSaved,
-    Warm,
-    Working,
-)
+from reprise.events.messages.base import Message, Reply
+from reprise.events.messages.control import WantLive
+from reprise.events.messages.files import SaveFiles, Working
+from reprise.events.messages.kernel import Answer, Clear, Interrupt, Prepare, Rest, RunCell, Warm
+from reprise.events.messages.refiner import InspectFiles
+from reprise.events.messages.session import Deliver, Saved, SnapshotTaken, WantSaved
 from reprise.events.text import clean
 from reprise.events.values import Snapshot
+from reprise.events.views import Live
 from reprise.kernel_bridge.kernel import CellResult, Kernel
 
 LIVE_CHARS = 8000
@@ -102,7 +90,7 @@ class KernelActor:
                 await self.resources.aclose()
 
     def tell(self, message: Message) -> None:
-        self.runtime.post.offer(f"session/{self.session}", message)
+        self.runtime.post.offer(addresses.session(self.session), message)
 
     def report(self, event: Input, cause: int | None = None) -> None:
         self.tell(Deliver([event], cause))
@@ -167,7 +155,7 @@ class KernelActor:
             return self.running
         await self.close()
         config, context, seed = self.setup.config, self.setup.context, secrets.randbits(32)
-        saved = msgspec.convert(await self.runtime.post.ask(f"session/{self.session}", WantSaved()), Saved)
+        saved = msgspec.convert(await self.runtime.post.ask(addresses.session(self.session), WantSaved()), Saved)
         place = await self.resources.enter_async_context(self.runtime.sandboxes.lease(self.tree, config.rights))
         self.resources.callback(self.leave, place)
         sandbox = place.sandbox
@@ -213,7 +201,7 @@ class KernelActor:
     def working(self, since: float | None = None, until: float | None = None, unattended: bool = False) -> None:
         if unattended and since:
             self.runtime.unattended.setdefault(self.session, (self.session, since))
-        self.runtime.post.send(f"files/{self.tree}", Working(self.session, since, until, unattended))
+        self.runtime.post.send(addresses.files(self.tree), Working(self.session, since, until, unattended))
 
     async def inspect_files(self) -> None:
         """An instruction file that this kernel may have written is reviewed at the end of the turn."""
@@ -221,11 +209,11 @@ class KernelActor:
         with contextlib.suppress(OSError, RepriseError):  # whoever loads the file looks again
             paths = instructions.project_files(Path(config.rights.workspace), Path(config.cwd))
             if any(instructions.changed_at(path) >= since for path in paths):
-                await self.runtime.post.ask(f"session/{self.session}", InspectFiles())
+                await self.runtime.post.ask(addresses.session(self.session), InspectFiles())
 
     async def save_files(self, request: SaveFiles) -> None:
         with contextlib.suppress(RepriseError):  # the supervisor reports the files actor's failure
-            await self.runtime.post.ask(f"session/{self.session}", request)
+            await self.runtime.post.ask(addresses.session(self.session), request)
         self.checked_at = time.time()
 
     async def collect(
@@ -246,7 +234,9 @@ class KernelActor:
 
     def leave(self, place: Workplace) -> None:
         if self.runtime.unattended.pop(self.session, None):
-            self.runtime.post.offer(f"files/{self.tree}", Working(self.session, until=time.time(), unattended=True))
+            self.runtime.post.offer(
+                addresses.files(self.tree), Working(self.session, until=time.time(), unattended=True)
+            )
         try:
             self.notes += place.leave(self)
         except RepriseError as error:

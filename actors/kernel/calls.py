@@ -8,7 +8,9 @@ import msgspec
 
 from reprise.events.host_calls import AnyCall, AwaitChild, Llm
 from reprise.events.kernel import HostCallCancelled
-from reprise.events.messages import Answer, Deliver, KernelCalled, Message
+from reprise.events.messages.base import Message
+from reprise.events.messages.kernel import Answer
+from reprise.events.messages.session import Deliver, KernelCalled
 from reprise.kernel_bridge.kernel import HostCall, Kernel
 
 

@@ -1,8 +1,8 @@
 """What the model is told about its kernel, after a cell's output."""
 
-from reprise.events.messages import Saved
+from reprise.events.messages.session import Saved
 from reprise.events.text import shorten
-from reprise.events.units import format_duration
+from reprise.events.text.units import format_duration
 from reprise.kernel_bridge.kernel import CellResult
 
 

@@ -25,7 +25,7 @@ async def open_clients() -> AsyncIterator[None]:
                 await client.close()
 
 
-def client_for(connect: Callable[[], Client], prefix: str, environ: dict[str, str]) -> Client:
+def client_for(connect: Callable[[], Client], prefix: str, environ: Mapping[str, str]) -> Client:
     """Trees with the same keys, endpoint, proxy and certificates share a client, and so its connections."""
     clients, key = _CLIENTS.get(), (connect, prefix, frozenset(_relevant(prefix, environ).items()))
     clients[key] = clients.pop(key, None) or _build(*key)

@@ -1,12 +1,14 @@
 """One request to a model, and its reply as it comes in. Every provider fills in the same thing."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from reprise.events.config import Endpoint, provider
-from reprise.events.model import Block, Purpose, Usage
+from reprise.events.model import Block, ModelRequested, Purpose, Usage
 from reprise.projections.conversation import Request
+from reprise.projections.session import Session
 
 
 @dataclass
@@ -14,7 +16,7 @@ class Exchange:
     session: str
     purpose: Purpose
     request: Request
-    environ: dict[str, str]
+    environ: Mapping[str, str]
     script: str = ""
     endpoints: dict[str, Endpoint] = field(default_factory=dict)
     event: int = 0  # its `model_requested`
@@ -53,3 +55,9 @@ class ServiceFault(Exception):
     message: str
     retry_after_s: float = 0.0
     window: int = 0
+
+
+def exchange_for(state: Session, event: ModelRequested, event_id: int, environ: Mapping[str, str]) -> Exchange:
+    """The call for the `model_requested` event that has just been applied to `state`."""
+    config = state.config
+    return Exchange(state.id, event.purpose, state.request(event), environ, config.script, config.endpoints, event_id)

@@ -36,7 +36,7 @@ async def complete(exchange: Exchange) -> None:
         raise ServiceFault("fatal", f"there is no API key for {exchange.model}: set {key_env}")
     if not (key.isascii() and key.isprintable()):
         raise ServiceFault("fatal", f"{key_env} is not an API key: it should be one line of plain ASCII")
-    client = client_for(_connect, "OPENAI_", environ | {KEY: key or "none", "OPENAI_BASE_URL": url})
+    client = client_for(_connect, "OPENAI_", dict(environ) | {KEY: key or "none", "OPENAI_BASE_URL": url})
     chat = exchange.request.options["api"] == "chat"
     body = exchange.request.body()
 

@@ -6,11 +6,12 @@ from typing import Any
 import msgspec
 import trio
 
-from reprise.actors.deciders import gate
+from reprise.actors import addresses
+from reprise.actors.deciders import harness_checks
 from reprise.actors.post import Mailbox
-from reprise.actors.refiner.desk import Desk
-from reprise.actors.refiner.errands import Errands
-from reprise.actors.refiner.library import Library
+from reprise.actors.refiner.instruction_files import InstructionFiles
+from reprise.actors.refiner.store import HarnessStore
+from reprise.actors.refiner.tasks import RefinerTasks
 from reprise.actors.runtime import Runtime
 from reprise.events import harness as events
 from reprise.events.base import Input, handlers
@@ -25,18 +26,17 @@ from reprise.events.learning import (
     RefinementStarted,
     ReviewStarted,
 )
-from reprise.events.messages import (
+from reprise.events.messages.base import Message, Reply
+from reprise.events.messages.refiner import (
     Amend,
     Caller,
-    Deliver,
-    Errand,
     HarnessCalled,
     InspectFiles,
-    Message,
+    RefinerTask,
     Reload,
-    Reply,
     WantWithheld,
 )
+from reprise.events.messages.session import Deliver
 from reprise.events.record import Record
 from reprise.projections import briefing
 from reprise.projections.harness import Entry
@@ -46,9 +46,9 @@ logger = logging.getLogger(__name__)
 
 class Refiner:
     def __init__(self, runtime: Runtime, mailbox: Mailbox) -> None:
-        self.runtime, self.mailbox, self.desk = runtime, mailbox, Desk(runtime)
-        self.library = Library(self.desk)
-        self.errands = Errands(self.desk, self.tell)
+        self.runtime, self.mailbox, self.store = runtime, mailbox, HarnessStore(runtime)
+        self.instruction_files = InstructionFiles(self.store)
+        self.tasks = RefinerTasks(self.store, self.tell)
 
     async def run(self) -> None:
         async with trio.open_nursery() as tasks:
@@ -68,10 +68,10 @@ class Refiner:
         match message:
             case HarnessCalled():
                 self.tell(message.caller, HostRead(message.ticket, message.call.tag(), value, error), message.cell)
-            case Errand(record=Record(event=BriefingRequested()) as record):
+            case RefinerTask(record=Record(event=BriefingRequested()) as record):
                 received = value or BriefingReceived(f"Your harness could not be read: {error}", 0)
                 self.tell(message.caller, received, record.id or None)
-            case Errand(record=Record(event=RefinementStarted() | ReviewStarted() as order) as record):
+            case RefinerTask(record=Record(event=RefinementStarted() | ReviewStarted() as order) as record):
                 what = "refinement" if isinstance(order, RefinementStarted) else f"review of change {order.change}"
                 if error or value is not None:
                     report = f"the {what} failed: {error}" if error else str(value)
@@ -80,62 +80,62 @@ class Refiner:
                 self.runtime.post.offer(message.reply_to, Reply(value, error))
 
     def tell(self, caller: Caller, event: Input, cause: int | None) -> None:
-        self.runtime.post.send(f"session/{caller.session}", Deliver([event], cause))
+        self.runtime.post.send(addresses.session(caller.session), Deliver([event], cause))
 
     async def on_amend(self, message: Amend) -> dict[str, Any]:
         if isinstance(message.event, events.HarnessForked):
-            await self.desk.note(message.event)
+            await self.store.note(message.event)
             return {}
-        change = await self.desk.amend(message.event, tell=message.tell)
+        change = await self.store.amend(message.event, tell=message.tell)
         return {
             "id": change.id,
             "status": change.status,
-            "report": briefing.report(change, self.desk.harness.steps(change)),
+            "report": briefing.report(change, self.store.harness.steps(change)),
         }
 
     async def on_inspect_files(self, message: InspectFiles) -> None:
         assert message.caller
-        await self.library.briefing(message.caller)
+        await self.instruction_files.briefing(message.caller)
 
     async def on_reload(self, message: Reload) -> None:
         await self.runtime.commit([])
-        vars(self.desk).pop("harness", None)
+        vars(self.store).pop("harness", None)
 
-    async def on_want_withheld(self, message: WantWithheld) -> dict[str, gate.Withheld]:
-        return gate.withheld(self.desk.harness, self.desk.who(message.caller))
+    async def on_want_withheld(self, message: WantWithheld) -> dict[str, harness_checks.Withheld]:
+        return harness_checks.withheld(self.store.harness, self.store.who(message.caller))
 
     async def on_harness_called(self, message: HarnessCalled) -> list[Entry] | int:
         caller, call = message.caller, message.call
         if isinstance(call, ReadHarness):
             return self.read(caller, call)
-        edit = gate.to_edit(call, self.desk.get(caller, (call.kind, call.name)), [message.cell])
+        edit = harness_checks.to_edit(call, self.store.get(caller, (call.kind, call.name)), [message.cell])
         summary = f"{call.op} {call.kind} {call.name}"
-        return (await self.desk.propose(caller, "cell", summary, [edit], message.cell, message.draft)).id
+        return (await self.store.propose(caller, "cell", summary, [edit], message.cell, message.draft)).id
 
     def read(self, caller: Caller, call: ReadHarness) -> list[Entry]:
         if call.kind and call.name is not None:
-            return list(filter(None, [self.desk.get(caller, (call.kind, call.name))]))
-        entries = [entry for entry in self.desk.view(caller).values() if call.kind in (None, entry.kind)]
+            return list(filter(None, [self.store.get(caller, (call.kind, call.name))]))
+        entries = [entry for entry in self.store.view(caller).values() if call.kind in (None, entry.kind)]
         if call.query is None:
             return [msgspec.structs.replace(entry, content="") for entry in entries]  # the kernel fetches what it uses
         return [entry for score, entry in list(briefing.rank(entries, call.query))[: call.limit] if score]
 
-    async def on_errand(self, message: Errand) -> BriefingReceived | str | None:
+    async def on_refiner_task(self, message: RefinerTask) -> BriefingReceived | str | None:
         match event := message.record.event:
             case BriefingRequested():
                 return await self.brief(message.caller, event)
             case RefinementStarted() | ReviewStarted():
-                return await self.errands.run(message.caller, message.record.id, event)
+                return await self.tasks.run(message.caller, message.record.id, event)
             case QuestionAnswered():
-                self.errands.hear(event)
+                self.tasks.hear(event)
             case _:
-                self.errands.stop(message.caller.session)
+                self.tasks.stop(message.caller.session)
         return None
 
     async def brief(self, caller: Caller, request: BriefingRequested) -> BriefingReceived:
-        harness, view = self.desk.harness, self.desk.view
+        harness, view = self.store.harness, self.store.view
         if request.since is None:
-            files, skipped = await self.library.briefing(caller)
+            files, skipped = await self.instruction_files.briefing(caller)
             text = "\n\n".join(filter(None, (files, briefing.briefing(view(caller), request.query))))
             return BriefingReceived(text, harness.last, tuple(skipped))
         if request.since >= harness.last:

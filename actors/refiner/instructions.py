@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from reprise.events import frontmatter
 from reprise.events.errors import UsageError
+from reprise.events.text import frontmatter
 
 NAMES = ("agents.md", "claude.md")
 SKILL_FOLDERS = (".agents/skills", ".claude/skills")

@@ -32,7 +32,7 @@ Changes = dict[str, Blob | None]  # by path: what to write there, or None to del
 
 
 class Capture(NamedTuple):
-    tree: str
+    checkpoint: str  # the id of a git tree
     skipped: dict[str, str]
     head: str
     refs: dict[str, str]

@@ -19,7 +19,7 @@ ID = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")
 REF = re.compile(r"refs/(stash|(heads|tags)/[^\0- ]+)")
 
 
-class Furnished(NamedTuple):
+class PreparedWorkspace(NamedTuple):
     borrowed: list[Path]  # the origin's folders that the fork links to
     notes: list[str]
     python_path: list[Path]  # the fork's own copies of what a lent venv has installed as editable
@@ -30,7 +30,7 @@ def _shareable(path: Path) -> bool:
 
 
 @disk.reporting("set up the fork")
-def furnish(
+def prepare_fork_workspace(
     origin: Path,
     into: Path,
     head: str,
@@ -38,10 +38,10 @@ def furnish(
     exclude: Sequence[Path] = (),
     lends: Callable[[Path], bool] = _shareable,
     commits: Iterable[str] = (),
-) -> Furnished:
+) -> PreparedWorkspace:
     """Call it after `checkout`. No folder that holds `into` or a path of `exclude` is lent. `commits` get no ref."""
     origin, into, private = origin.resolve(), into.resolve(), [path.resolve() for path in (into, *exclude)]
-    done, links = Furnished([], _copy_history(origin, into, head, refs, commits) if head else [], []), []
+    done, links = PreparedWorkspace([], _copy_history(origin, into, head, refs, commits) if head else [], []), []
     for path in map(Path, sorted(Scan(origin, private, {}).ignored) if origin.is_dir() else ()):
         folder = origin / path
         if any(own.is_relative_to(folder) for own in private) or "\n" in str(path) or not lends(folder):

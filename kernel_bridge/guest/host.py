@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from reprise.events.store import Store
+from reprise.events.storage.store import Store
 from reprise.kernel_bridge.guest.link import Link
 from reprise.kernel_bridge.protocol import HOST, Setup
 

@@ -4,10 +4,11 @@ import psutil
 import pytest
 from click.testing import CliRunner
 
-from reprise.events.messages import WantSecrets, Watch
+from reprise.events.messages.control import WantSecrets
+from reprise.events.messages.journal import Watch
 from reprise.tools.bench import crash, soak
 from reprise.tools.bench.rig import open_rig
-from reprise.tools.client import Client
+from reprise.tools.client.connection import Client
 from support.user import until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmark reads /proc")

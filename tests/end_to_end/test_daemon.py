@@ -19,15 +19,15 @@ def test_a_stale_card_and_socket_are_no_obstacle(user):
     user.home.create()
     (user.home.folder / "run").mkdir()
     (user.home.folder / "run" / "control").write_text("")
-    user.home.card.write_text(json.dumps({"pid": 1, "version": "0.1.0", "address": "ipc:///none", "token": "t"}))
+    user.home.daemon_info.write_text(json.dumps({"pid": 1, "version": "0.1.0", "address": "ipc:///none", "token": "t"}))
     assert user.rows("status")[0]["pid"] is None
     user("run", "go")
 
 
 def test_an_idle_daemon_of_another_version_is_replaced(user):
     user("run", "go")
-    card = json.loads(user.home.card.read_text())
-    user.home.card.write_text(json.dumps(card | {"version": "0.0.1"}))
+    card = json.loads(user.home.daemon_info.read_text())
+    user.home.daemon_info.write_text(json.dumps(card | {"version": "0.0.1"}))
     user("run", "go")
     assert user.pid not in (None, card["pid"])
 
@@ -52,7 +52,7 @@ def test_the_daemon_leaves_when_it_has_nothing_to_do(user):
 def test_the_control_socket_demands_the_token(user):
     user("run", "go")
     with zmq.Context() as context, context.socket(zmq.DEALER) as socket:
-        socket.connect(json.loads(user.home.card.read_text())["address"])
+        socket.connect(json.loads(user.home.daemon_info.read_text())["address"])
         socket.send_multipart([b"guess", b'{"type": "watch", "after": 0}'])
         assert socket.poll(30_000) and "token" in json.loads(socket.recv())["error"]
 

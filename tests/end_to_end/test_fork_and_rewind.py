@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from reprise.kernel_bridge.files.checkpoints import Checkpoints
-from reprise.tools.client import Client
+from reprise.tools.client.connection import Client
 from reprise.tools.travel import rewind
 from support.strict_api import cell, say
 from support.user import by_task, in_order, steps, until

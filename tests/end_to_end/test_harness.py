@@ -245,8 +245,8 @@ def test_a_rollback_spares_pinned_and_user_entries_and_withdraws_proposals(user)
 
 def test_bisect_finds_one_of_64_in_7_runs(user):
     from reprise.events.harness import Edit
-    from reprise.tools.client import Client
-    from reprise.tools.harness import ProjectHarness
+    from reprise.tools.client.connection import Client
+    from reprise.tools.client.harness import ProjectHarness
 
     user("harness", "add", "memory", "start", "fine")
     good, project = last_event(user), ProjectHarness(Client(user.home), user.workspace)

@@ -72,8 +72,8 @@ def test_after_shutdown_no_process_is_left_and_sessions_resume_on_request(user):
     )
     user("run", "ROOT", "--name", "root", "--detach")
     until((user.workspace / "ran").exists)
-    keeper = psutil.Process(user.pid).parent()
-    family = [keeper, *keeper.children(recursive=True)]
+    watchdog = psutil.Process(user.pid).parent()
+    family = [watchdog, *watchdog.children(recursive=True)]
     user("shutdown")
     until(lambda: not alive(family))
     user("run", "other")

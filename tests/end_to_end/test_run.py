@@ -98,11 +98,11 @@ def test_cells_see_the_users_path_and_none_of_their_secrets(user):
     tool.chmod(0o755)
     user.env |= {"PATH": f"{tool.parent}:{user.env['PATH']}", "DEPLOY_TOKEN": "hunter2-hunter2"}
     seen = user.cells(
-        "!mytool", "!env", f"open({str(user.home.card)!r}).read()", f"open({str(user.folder / 'x')!r}, 'w')"
+        "!mytool", "!env", f"open({str(user.home.daemon_info)!r}).read()", f"open({str(user.folder / 'x')!r}, 'w')"
     )
     assert "from my tool" in seen[0]
     assert KEY not in seen[1] and "hunter2" not in seen[1]
-    assert "Error" in seen[2] and json.loads(user.home.card.read_text())["token"] not in seen[2]
+    assert "Error" in seen[2] and json.loads(user.home.daemon_info.read_text())["token"] not in seen[2]
     assert not (user.folder / "x").exists()
 
 

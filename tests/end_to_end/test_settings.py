@@ -1,6 +1,6 @@
 import pytest
 
-from reprise.tools.settings import DEFAULT_MODEL
+from reprise.events.settings import DEFAULT_MODEL
 
 
 def project_file(user, text):

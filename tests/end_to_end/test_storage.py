@@ -7,7 +7,7 @@ import nbformat
 import pytest
 
 from reprise.events.home import Home
-from reprise.tools.client import Client
+from reprise.tools.client.connection import Client
 from support.strict_api import say
 from support.user import KEY, by_task, steps
 

@@ -4,13 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reprise.events import blobs
 from reprise.events.errors import RepriseError
-from reprise.events.log import Log
 from reprise.events.record import Record
 from reprise.events.session import MessageReceived
+from reprise.events.storage import blobs
+from reprise.events.storage.log import Log
+from reprise.events.storage.writer import Writer
 from reprise.events.text import clean, shorten
-from reprise.events.writer import Writer
 
 
 def message(id, text):

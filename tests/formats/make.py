@@ -10,11 +10,11 @@ from pathlib import Path
 
 import msgspec
 
+from reprise.actors.travel import bundle
 from reprise.events.base import Event, kinds
-from reprise.events.log import FORMAT
-from reprise.events.messages import Import, Note, Remove
+from reprise.events.messages.control import Import, Note, Remove
+from reprise.events.storage.log import FORMAT
 from reprise.testing import World
-from reprise.tools.travel import bundle
 from support.story import tell_story
 
 FOLDER = Path(__file__).parent / str(FORMAT)
@@ -53,7 +53,7 @@ def main():
         )
         tell_story(world)
         world.ask(Remove(world.start("to be removed")))
-        seen = {record.event.tag() for record in world.log.select("1")}
+        seen = {record.event.tag() for record in world.log.events()}
         for tag, kind in kinds_by_tag().items():
             if tag not in seen:
                 world.ask(Note(msgspec.convert(sample(msgspec.inspect.type_info(kind)), kind), "samples"))

@@ -7,16 +7,16 @@ from pathlib import Path
 
 import pytest
 
-from reprise.events import blobs
+from reprise.actors.travel import bundle
 from reprise.events.base import Event, kinds
 from reprise.events.home import Home
-from reprise.events.lineage import lineage
-from reprise.events.log import FORMAT
 from reprise.events.model import ModelRequested
-from reprise.events.writer import Writer
+from reprise.events.storage import blobs
+from reprise.events.storage.lineage import lineage
+from reprise.events.storage.log import FORMAT
+from reprise.events.storage.writer import Writer
 from reprise.projections.harness import Harness
 from reprise.projections.session import apply, begin
-from reprise.tools.travel import bundle
 from support.user import until
 
 FOLDERS = [Path(__file__).parent / str(version) for version in range(1, FORMAT + 1)]
@@ -37,7 +37,7 @@ def test_a_log_opens_whole_and_its_requests_are_the_same(folder, tmp_path):
     log = Writer(tmp_path / "log.db").log
     texts = dict(log.db.execute("select digest, text from blobs"))
     stored = dict(log.db.execute("select id, data from events"))
-    records = list(log.select("1"))
+    records = list(log.events())
     assert [record.id for record in records] == list(stored)
     for record in records:
         written = blobs.unpack(blobs.pack(record.event, texts), texts.__getitem__)
@@ -45,7 +45,7 @@ def test_a_log_opens_whole_and_its_requests_are_the_same(folder, tmp_path):
         assert holds(json.loads(written), {key: value for key, value in old.items() if value}), record
     if folder == FOLDERS[-1]:
         assert {type(record.event) for record in records} == set(kinds(Event))
-    assert {row.name for row in log.sessions("parent is null")} == {"imported", "story", "spender", "forked"}
+    assert {row.name for row in log.sessions(roots=True)} == {"imported", "story", "spender", "forked"}
     assert Harness(log.stream("harness")).changes
     checked = 0
     for row in log.sessions():

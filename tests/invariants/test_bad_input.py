@@ -20,12 +20,12 @@ from hypothesis import strategies as st
 from reprise.events import host_calls
 from reprise.events.config import Config
 from reprise.events.errors import UsageError
-from reprise.events.harness_folder import FOLDERS
-from reprise.events.units import format_duration, parse_duration
+from reprise.events.settings import SETTINGS, configure, from_toml
+from reprise.events.text.harness_folder import FOLDERS
+from reprise.events.text.units import format_duration, parse_duration
 from reprise.events.values import Rights
 from reprise.tools import cli
-from reprise.tools.settings import SETTINGS, configure, from_toml
-from reprise.tools.when import parse_timer
+from reprise.tools.client.when import parse_timer
 from support.strict_api import cell, say
 from support.user import by_task, in_order, steps
 

@@ -7,7 +7,7 @@ from reprise.events.harness import Edit
 from reprise.events.kernel import FilesSaved
 from reprise.events.learning import RefinementRequested
 from reprise.testing import World, does
-from reprise.tools import sessions
+from reprise.tools.client import sessions
 from reprise.tools.travel import fork, rewind
 
 

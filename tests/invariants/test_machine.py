@@ -47,7 +47,7 @@ class Machine(Everything):
     def finish(self):
         self.check_harness()
         super().finish()
-        Machine.inputs += sum(isinstance(record.event, Input) for record in self.world.log.select("1"))
+        Machine.inputs += sum(isinstance(record.event, Input) for record in self.world.log.events())
         Machine.events += self.world.log.last_id()
         Machine.crashes += self.world.crashes
 
@@ -59,7 +59,7 @@ class Machine(Everything):
                 (owner, *key): entry for owner in harness.accepted for key, entry in harness.entries(owner, id).items()
             }
             assert {key: (entry.content, entry.pinned) for key, entry in entries.items()} == expected
-        for row in self.world.log.sessions("parent is null"):
+        for row in self.world.log.sessions(roots=True):
             who = Viewpoint(row.project, row.tree)
             assert all(harness.get(who, key) == entry for key, entry in harness.view(who).items())
             if row.tree not in harness.forks:

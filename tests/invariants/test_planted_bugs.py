@@ -6,15 +6,15 @@ import pytest
 from msgspec.structs import replace
 
 from reprise.actors import ledger, session
-from reprise.actors.deciders import children, gate, turn
+from reprise.actors.deciders import children, harness_checks, turn
 from reprise.actors.deciders import session as deciders
 from reprise.actors.runtime import Runtime
-from reprise.events import index
 from reprise.events.errors import RepriseError
 from reprise.events.kernel import CellStarted
-from reprise.events.messages import Deliver
+from reprise.events.messages.session import Deliver
 from reprise.events.model import ModelReplied
-from reprise.events.writer import Writer
+from reprise.events.storage import index
+from reprise.events.storage.writer import Writer
 from reprise.projections import conversation, harness
 from reprise.projections.ledger import Ledger
 from reprise.testing import World
@@ -90,7 +90,7 @@ def letters_are_not_recognised_again(patch):
 
 
 def pins_are_not_checked(patch):
-    patch.setattr(gate, "check_proposal", lambda *arguments: None)
+    patch.setattr(harness_checks, "check_proposal", lambda *arguments: None)
 
 
 def proposals_leak_to_every_tree(patch):

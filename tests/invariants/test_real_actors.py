@@ -13,11 +13,11 @@ from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule
 
-from reprise.events.messages import Tell
+from reprise.events.messages.control import Tell
 from reprise.events.session import StopRequested, TextAppended
-from reprise.tools import sessions
 from reprise.tools.bench.rig import survivors
-from reprise.tools.client import Client
+from reprise.tools.client import sessions
+from reprise.tools.client.connection import Client
 from support.strict_api import cell, say
 from support.user import User, by_task, steps, until
 

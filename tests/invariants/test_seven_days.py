@@ -6,8 +6,8 @@ from zoneinfo import ZoneInfo
 
 from reprise.events.autonomy import TimerFired
 from reprise.testing import World, does, say
-from reprise.tools import sessions
-from reprise.tools.when import parse_timer
+from reprise.tools.client import sessions
+from reprise.tools.client.when import parse_timer
 
 ZONE = "America/New_York"
 

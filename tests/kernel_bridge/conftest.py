@@ -7,7 +7,7 @@ import pytest
 import trio
 import zmq
 
-from reprise.events.store import Store
+from reprise.events.storage.store import Store
 from reprise.events.values import Rights
 from reprise.kernel_bridge.launcher import open_launcher
 from reprise.kernel_bridge.sandbox.host import open_sandbox

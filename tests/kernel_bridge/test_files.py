@@ -11,7 +11,7 @@ import pytest
 from reprise.events.errors import RepriseError
 from reprise.kernel_bridge.files import disk, objects, scan
 from reprise.kernel_bridge.files.checkpoints import EMPTY_TREE, Blob, Checkpoints
-from reprise.kernel_bridge.files.forks import furnish
+from reprise.kernel_bridge.files.forks import prepare_fork_workspace
 
 
 @pytest.fixture
@@ -55,16 +55,16 @@ def state(folder):
 
 
 def paths(store, work, **options):
-    return set(store.changes("", store.capture(work, **options).tree))
+    return set(store.changes("", store.capture(work, **options).checkpoint))
 
 
 def go_back(store, work, tree):
-    store.apply(work, {path: after for path, (_, after) in store.changes(store.capture(work).tree, tree).items()})
+    store.apply(work, {path: after for path, (_, after) in store.changes(store.capture(work).checkpoint, tree).items()})
 
 
 def blob(store, work, data):
     write(work, {"f": data})
-    return store.changes("", store.capture(work).tree)["f"][1]
+    return store.changes("", store.capture(work).checkpoint)["f"][1]
 
 
 def settle(store, work):
@@ -79,20 +79,20 @@ def test_a_tree_is_what_git_makes_and_round_trips(store, work, tmp_path):
     (work / "run").chmod(0o755)
     (work / "link").symlink_to("../outside")
     captured = store.capture(work)
-    store.checkout(captured.tree, tmp_path / "copy")
+    store.checkout(captured.checkpoint, tmp_path / "copy")
     assert state(tmp_path / "copy") == state(work)
     assert captured[1:] == ({}, "", {}, ())
     git(work, "init", "-q")
     git(work, "add", ".")
-    assert captured.tree == git(work, "write-tree")
+    assert captured.checkpoint == git(work, "write-tree")
     with pytest.raises(RepriseError, match="not empty"):
-        store.checkout(captured.tree, work)
+        store.checkout(captured.checkpoint, work)
 
 
 def test_an_empty_workspace(store, work, tmp_path):
     assert (store.size_bytes(), store.folder.exists(), store.prune([])) == (0, False, 0)
     assert (store.has("1" * 40), store.has("")) == (False, True)
-    assert store.capture(work).tree == EMPTY_TREE
+    assert store.capture(work).checkpoint == EMPTY_TREE
     store.checkout(EMPTY_TREE, tmp_path / "copy")
     store.pack([EMPTY_TREE], tmp_path / "pack")
     store.unpack(tmp_path / "pack")
@@ -145,7 +145,7 @@ def test_the_repository_is_only_read_and_nothing_of_it_runs(store, work, tmp_pat
     tree, skipped, head, refs, _ = store.capture(work)
     assert (skipped, head, refs) == ({}, "refs/heads/main", {"refs/heads/main": first, "refs/tags/v1": first})
     store.checkout(tree, tmp_path / "fork")
-    furnish(work, tmp_path / "fork", head, refs)
+    prepare_fork_workspace(work, tmp_path / "fork", head, refs)
     assert "+one\r\n" in store.patch("", tree)
     assert (tmp_path / "fork/a.txt").read_bytes() == b"one\r\n$Format:%H$ $Id$\n"
     assert state(work) == before
@@ -160,7 +160,7 @@ def test_what_cannot_be_captured_is_reported(store, work, monkeypatch):
         os.mkfifo(work / name)
     captured = store.capture(work)
     assert set(captured.skipped) == {"big", ".gitignore", ".git"}
-    assert set(store.changes("", captured.tree)) == {"a"}
+    assert set(store.changes("", captured.checkpoint)) == {"a"}
     for n in range(150):
         os.mkfifo(work / f"pipe{n}")
     assert len(store.capture(work).skipped) == scan.MAX_SKIPPED + 1
@@ -188,7 +188,10 @@ def test_an_unchanged_workspace_is_not_read_again_and_starts_no_process(store, w
     os.utime(work / "a", ns=(info.st_atime_ns, info.st_mtime_ns))
     git(work, "checkout", "-q", "--detach")
     second = store.capture(work)
-    assert (set(store.changes(first.tree, second.tree)), second.head) == ({"a"}, first.refs["refs/heads/main"])
+    assert (set(store.changes(first.checkpoint, second.checkpoint)), second.head) == (
+        {"a"},
+        first.refs["refs/heads/main"],
+    )
 
 
 def test_apply_turns_any_workspace_into_any_other(store, work):
@@ -200,7 +203,7 @@ def test_apply_turns_any_workspace_into_any_other(store, work):
             if not os.path.lexists(path) and not any(p.is_file() or p.is_symlink() for p in path.parents):
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.symlink_to("nowhere") if chance.random() < 0.3 else path.write_bytes(chance.randbytes(2))
-        seen.append((store.capture(work).tree, state(work)))
+        seen.append((store.capture(work).checkpoint, state(work)))
     for tree, expected in seen:
         go_back(store, work, tree)
         assert state(work) == expected
@@ -236,9 +239,9 @@ def test_merge(store, work):
 
 def test_a_pack_carries_only_its_trees(store, work, tmp_path):
     write(work, {"d/e/f": "1"})
-    first = store.capture(work).tree
+    first = store.capture(work).checkpoint
     write(work, {"d/e/f": "2"})
-    second, other = store.capture(work).tree, Checkpoints(tmp_path / "other")
+    second, other = store.capture(work).checkpoint, Checkpoints(tmp_path / "other")
     store.pack([second], tmp_path / "pack")
     other.unpack(tmp_path / "pack")
     other.checkout(second, tmp_path / "copy")
@@ -263,32 +266,32 @@ def test_an_unsafe_pack_is_refused(store, tmp_path, flaw):
 
 def test_prune_deletes_and_capture_recovers(store, work, tmp_path):
     write(work, {f"d/{n}": str(n) for n in range(50)} | {"secret": os.urandom(50_000)})
-    first = settle(store, work).tree
+    first = settle(store, work).checkpoint
     secret = store.changes("", first)["secret"][1]
     (work / "secret").unlink()
-    second = settle(store, work).tree
+    second = settle(store, work).checkpoint
     assert Checkpoints(store.folder).prune([second, "1" * 40]) > 45_000
     assert (store.prune([second]), store.has(first), store.has(second)) == (0, False, True)
     with pytest.raises(RepriseError):
         store.read(secret)
     store.prune([])
     assert store.size_bytes() < 100
-    store.checkout(store.capture(work).tree, tmp_path / "copy")
+    store.checkout(store.capture(work).checkpoint, tmp_path / "copy")
     assert state(tmp_path / "copy") == state(work)
 
 
 def test_captures_at_once_agree(store, work):
     write(work, {f"d/{n}": str(n) for n in range(100)})
     with ThreadPoolExecutor(6) as pool:
-        (tree,) = set(pool.map(lambda _: Checkpoints(store.folder).capture(work).tree, range(6)))
+        (tree,) = set(pool.map(lambda _: Checkpoints(store.folder).capture(work).checkpoint, range(6)))
     assert len(store.changes("", tree)) == 100
 
 
 def fork(store, origin, into, captured=None):
     tree, _, head, refs, _ = captured or store.capture(origin)
     store.checkout(tree, into)
-    done = furnish(origin, into, head, refs, exclude=[origin / "private/home"])
-    assert store.capture(into).tree == tree
+    done = prepare_fork_workspace(origin, into, head, refs, exclude=[origin / "private/home"])
+    assert store.capture(into).checkpoint == tree
     return done
 
 
@@ -361,5 +364,5 @@ def test_a_fork_gets_no_objects_of_another_repository(work, tmp_path, how):
         (work / ".git/objects/pack" / file.name).symlink_to(file)
     (into := tmp_path / "into").mkdir()
     id = git(other, "rev-parse", "HEAD").strip()
-    assert "no git history" in furnish(work, into, "refs/heads/x", {"refs/heads/x": id}).notes[0]
+    assert "no git history" in prepare_fork_workspace(work, into, "refs/heads/x", {"refs/heads/x": id}).notes[0]
     assert not objects.kinds(into / ".git", [id])

@@ -155,7 +155,7 @@ async def test_the_parent_is_restarted_and_nothing_leaks(rig, kernel):
 def test_nothing_outlives_a_killed_daemon(tmp_path, nap):
     script = f"""
 import os, pathlib, tempfile, trio, zmq
-from reprise.events.store import Store
+from reprise.events.storage.store import Store
 from reprise.events.values import Rights
 from reprise.kernel_bridge.launcher import open_launcher
 from reprise.kernel_bridge.sandbox.host import open_sandbox

@@ -8,7 +8,7 @@ from reprise.events.harness import Edit
 from reprise.events.learning import RefinementRequested
 from reprise.events.session import CompactionRequested
 from reprise.testing import Reply, does, fail, say
-from reprise.tools import sessions
+from reprise.tools.client import sessions
 from reprise.tools.travel import fork, rewind
 
 
@@ -62,7 +62,7 @@ def tell_story(world):
     middle = [record.id for record in world.log.stream(root) if record.event.tag() == "cell_finished"][1]
     forked, _ = fork.fork(world, world.log.find(root), middle, world.folder / "fork", "forked", {})
     sessions.tell(world, forked.id, sessions.prompt("go on"))
-    sessions.resume(world, world.log.find(root), sessions.Order(flags={"read_only": True}))
+    sessions.resume(world, world.log.find(root), sessions.SessionRequest(flags={"read_only": True}))
     world.settle()
     rewind.rewind(world, world.log.find(root), middle)
     tell(sessions.prompt("again"))

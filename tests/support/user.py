@@ -8,8 +8,8 @@ import time
 from pathlib import Path
 
 from reprise.events.home import Home
-from reprise.events.log import Log
-from reprise.tools.client import Client
+from reprise.events.storage.log import Log
+from reprise.tools.client.connection import Client
 from reprise.tools.invariants import violations
 from support.strict_api import Reply, StrictApi, cell, say
 
@@ -120,7 +120,7 @@ class User:
 
     @property
     def pid(self):
-        return (card := Client(self.home).card()) and card.pid
+        return (card := Client(self.home).daemon_info()) and card.pid
 
     def close(self):
         Client(self.home).shut_down()

@@ -188,7 +188,7 @@ async def test_a_turn_outlives_a_killed_daemon_and_reports_a_shutdown(user):
     async with opened(user) as editor:
         turn = asyncio.create_task(editor.ask(session := await editor.new(), "go"))
         await editor.sees("```\\ntick")
-        os.killpg(os.getpgid(user.pid), signal.SIGKILL)  # its keeper too
+        os.killpg(os.getpgid(user.pid), signal.SIGKILL)  # its watchdog too
         assert await turn == "end_turn" and editor.text() == "back"
         editor.updates.clear()
         turn = asyncio.create_task(editor.ask(session, "again"))

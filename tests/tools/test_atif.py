@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 
 from reprise.events.kernel import CellFinished
-from reprise.tools import sessions
-from reprise.tools.client import Client
+from reprise.tools.client import sessions
+from reprise.tools.client.connection import Client
 from support.strict_api import Reply, cell, say
 from support.user import by_task, steps, until
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import click
 import pytest
 
+from reprise.events import settings
 from reprise.kernel_bridge.guest.api import NAMES
-from reprise.tools import settings
 from reprise.tools.cli import reprise
 
 ROOT = Path(__file__).parents[2]

@@ -11,10 +11,10 @@ from pathlib import Path
 import psutil
 import pytest
 
+from reprise.actors.travel import bundle
+from reprise.actors.travel.replay import replay_tree
 from reprise.tools.bench.rig import survivors
 from reprise.tools.invariants import violations
-from reprise.tools.travel import bundle
-from reprise.tools.travel.replay import replay_tree
 from support.strict_api import cell, fail, say
 from support.user import until
 

@@ -13,9 +13,9 @@ from reprise.events.kernel import CellFinished, CellStarted
 from reprise.events.model import ModelReplied, Usage
 from reprise.events.record import Record
 from reprise.events.session import SessionCreated, StatusChanged
+from reprise.events.storage.writer import Writer
 from reprise.events.values import Rights
-from reprise.events.writer import Writer
-from reprise.tools.client import Client
+from reprise.tools.client.connection import Client
 from reprise.tools.report.html import report
 from reprise.tools.report.timeline import Timeline
 from support.strict_api import say

@@ -11,10 +11,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from reprise.events.messages import Live
+from reprise.events.views import Live
 from reprise.tools.bench.server import ModelServer
 from reprise.tools.bench.ui import terminal
-from reprise.tools.sessions import Order
+from reprise.tools.client.sessions import SessionRequest
 from reprise.tools.ui import blocks
 from reprise.tools.ui.app import Ui
 from support.strict_api import cell, say
@@ -59,7 +59,7 @@ def opened(user, monkeypatch):
     @contextlib.asynccontextmanager
     async def opened(name="", size=(100, 40)):
         session = next(row["id"] for row in user.rows("ls") if row["name"] == name) if name else ""
-        ui = Ui(user.home, Order(name="main"), session)
+        ui = Ui(user.home, SessionRequest(name="main"), session)
         async with ui.run_test(size=size, notifications=True) as pilot:
             yield Screen(ui, pilot)
         ui.orders.thread.shutdown()

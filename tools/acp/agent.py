@@ -14,19 +14,18 @@ from acp import RequestError, schema
 
 from reprise.events.errors import RepriseError, UsageError
 from reprise.events.home import Home
-from reprise.events.index import Row
-from reprise.events.lineage import lineage
-from reprise.events.log import Log
-from reprise.events.messages import Live
 from reprise.events.model import ModelFailed, ModelReplied
 from reprise.events.session import MessageReceived
+from reprise.events.settings import Values
+from reprise.events.storage.lineage import lineage
+from reprise.events.storage.log import Log
 from reprise.events.version import VERSION
-from reprise.tools import sessions
+from reprise.events.views import Live, SessionRow
 from reprise.tools.acp.updates import Updates, chunk, fenced
 from reprise.tools.api.connection import call, connect
 from reprise.tools.api.orders import folder
-from reprise.tools.client import Client, DaemonGone
-from reprise.tools.settings import Values
+from reprise.tools.client import sessions
+from reprise.tools.client.connection import Client, DaemonGone
 
 T = TypeVar("T")
 POLL_S = 0.04
@@ -38,8 +37,8 @@ LINK_INSTEAD = "save it in the workspace, and link to it"
 class Thread:
     """A session that the editor has open."""
 
-    row: Row
-    order: sessions.Order
+    row: SessionRow
+    order: sessions.SessionRequest
     seen: int = 0  # the editor has the events up to this one
     updates: Updates = field(default_factory=Updates)
     warnings: list[str] = field(default_factory=list)  # each is shown once, with the next turn
@@ -106,12 +105,12 @@ class Agent:
             raise RequestError(INVALID_PARAMS, "this session is still answering a prompt: wait for it, or cancel it")
         return self.threads[id]
 
-    def _order(self, servers: list[Any] | None) -> sessions.Order:
+    def _order(self, servers: list[Any] | None) -> sessions.SessionRequest:
         described = {server.name: server.model_dump(exclude={"name", "field_meta"}) for server in servers or ()}
         for server in described.values():
             for key in server.keys() & {"env", "headers"}:
                 server[key] = {pair["name"]: pair["value"] for pair in server[key]}
-        return sessions.Order(flags=self.flags, mcp=described, detached=False)
+        return sessions.SessionRequest(flags=self.flags, mcp=described, detached=False)
 
     async def _work(self, job: Callable[[Client], T]) -> T:
         def work() -> T:
@@ -160,7 +159,7 @@ class Agent:
             try:
                 live = sessions.live(client, row.id)
             except DaemonGone:
-                if not client.log.quiet(row.tree):  # it was killed with its keeper, not shut down
+                if not client.log.quiet(row.tree):  # it was killed with its watchdog, not shut down
                     sessions.resume(client, row, thread.order)
 
 

@@ -7,10 +7,10 @@ from typing import Any
 from acp import schema
 
 from reprise.events.kernel import CellFinished, CellStarted
-from reprise.events.messages import Live
 from reprise.events.model import ModelFailed, ModelReplied, ModelRequested
 from reprise.events.record import Record
 from reprise.events.session import MessageReceived, SessionCreated, TurnEnded
+from reprise.events.views import Live
 from reprise.tools.progress import describe, excerpt, remarks
 
 CHUNKS = {"thinking": schema.AgentThoughtChunk, "text": schema.AgentMessageChunk, "user": schema.UserMessageChunk}

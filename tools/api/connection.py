@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
 from reprise.events.home import Home
-from reprise.tools.client import Client
+from reprise.tools.client.connection import Client
 
 if TYPE_CHECKING:
-    from reprise.tools.embedded import Embedded
+    from reprise.tools.client.embedded import Embedded
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -39,7 +39,7 @@ def connect(home: Home, daemon: bool = True) -> Iterator[Client]:
     """Actors in this process serve all of its threads, and last until the last of them is done."""
     with _turn:
         if not daemon and home.folder not in _embedded:
-            from reprise.tools.embedded import Embedded
+            from reprise.tools.client.embedded import Embedded
 
             _embedded[home.folder] = Embedded(home).__enter__()
         actors = _embedded.get(home.folder)

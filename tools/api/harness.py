@@ -10,7 +10,7 @@ from reprise.events.home import Home
 from reprise.projections.harness import Change, Entry
 from reprise.tools.api.connection import connect
 from reprise.tools.api.orders import StrPath, folder
-from reprise.tools.harness import ProjectHarness
+from reprise.tools.client.harness import ProjectHarness
 
 
 class Harness:

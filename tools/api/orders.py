@@ -7,11 +7,12 @@ from typing import Any
 from warnings import warn
 
 from reprise.actors.deciders.schemas import schema_fault
+from reprise.events import settings
 from reprise.events.config import Schema
 from reprise.events.errors import UsageError
-from reprise.tools import settings, when
-from reprise.tools.context import from_value
-from reprise.tools.sessions import Order
+from reprise.tools.client import when
+from reprise.tools.client.context import from_value
+from reprise.tools.client.sessions import SessionRequest
 
 StrPath = str | os.PathLike[str]
 
@@ -42,7 +43,7 @@ def order(
     heartbeat: tuple[str | float, str] | None = None,
     mcp: dict[str, dict[str, Any]] | None = None,
     **given: Any,
-) -> Order:
+) -> SessionRequest:
     expected = {"prompt": (prompt, str), "name": (name, str), "schema": (schema, dict), "mcp": (mcp, dict)}
     for label, (value, kind) in expected.items():
         if value is not None and not isinstance(value, kind):
@@ -52,4 +53,6 @@ def order(
     if heartbeat and not (isinstance(heartbeat, tuple | list) and len(heartbeat) == 2):
         raise UsageError('heartbeat: give a period and a message, as in ("5m", "check the build")')
     timers = (when.heartbeat(*heartbeat),) if heartbeat else ()
-    return Order(prompt, name, flags(given), schema, partial(from_value, context), goal, timers, mcp or {}, warn=warn)
+    return SessionRequest(
+        prompt, name, flags(given), schema, partial(from_value, context), goal, timers, mcp or {}, warn=warn
+    )

@@ -4,20 +4,21 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from reprise.actors.travel.replay import Replay, replay_tree
 from reprise.events.errors import UsageError
 from reprise.events.home import Home
-from reprise.events.index import Row
-from reprise.events.log import END
 from reprise.events.record import Record
-from reprise.tools import sessions as steering
+from reprise.events.storage.log import END
+from reprise.events.views import SessionRow
 from reprise.tools.api.connection import call, connect
 from reprise.tools.api.orders import StrPath, folder, order
 from reprise.tools.api.session import Result, Session
-from reprise.tools.client import Client
-from reprise.tools.travel.replay import Replay, located, replay_tree
+from reprise.tools.client import sessions as steering
+from reprise.tools.client.connection import Client
+from reprise.tools.client.recordings import located
 
 
-def _begin(client: Client, cwd: StrPath, resume: str | Session | None, asked: steering.Order) -> Row:
+def _begin(client: Client, cwd: StrPath, resume: str | Session | None, asked: steering.SessionRequest) -> SessionRow:
     if resume is None and asked.prompt is None:
         raise UsageError("give a prompt, or a session to resume")
     return steering.begin(client, folder(cwd), resume.id if isinstance(resume, Session) else resume, asked)
@@ -44,7 +45,7 @@ def run(
             for record in steering.follow(client, row.tree, after, read=on_event is not None):
                 assert on_event
                 on_event(record)
-        steering.report_spend(client.log.sessions("tree = ?", row.tree))
+        steering.report_spend(client.log.sessions(tree=row.tree))
         return Result.of(client, row)
 
 
@@ -62,7 +63,7 @@ def start(
         return Session(_begin(client, cwd, resume, asked).id)
 
 
-def sessions() -> list[Row]:
+def sessions() -> list[SessionRow]:
     """Every session of the home, sub-agents included, oldest first."""
     with connect(Home.find()) as client:
         return client.listing()

@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from reprise.events.home import Home
-from reprise.events.index import Row
 from reprise.events.record import Record
 from reprise.events.session import Ending
-from reprise.events.units import parse_duration
-from reprise.tools import sessions
+from reprise.events.text.units import parse_duration
+from reprise.events.views import SessionRow
 from reprise.tools.api import orders
 from reprise.tools.api.connection import call, connect
-from reprise.tools.client import Client
+from reprise.tools.client import sessions
+from reprise.tools.client.connection import Client
 
 BATCH = 1000
 
@@ -33,8 +33,8 @@ class Result:
     status: Ending
 
     @classmethod
-    def of(cls, client: Client, row: Row) -> "Result":
-        ended, rows = sessions.outcome(client.log, row.id), client.log.sessions("tree = ?", row.tree)
+    def of(cls, client: Client, row: SessionRow) -> "Result":
+        ended, rows = sessions.outcome(client.log, row.id), client.log.sessions(tree=row.tree)
         tokens, cost = sum(each.tokens for each in rows), sum(each.cost for each in rows)
         return cls(ended.text, row.id, tokens, cost, ended.data, ended.status)
 
@@ -51,10 +51,10 @@ class Session:
     def __repr__(self) -> str:
         return f"Session({self.id!r})"
 
-    def info(self) -> Row:
+    def info(self) -> SessionRow:
         """Its present name, parent, status, workspace, tokens and cost."""
         with connect(self._home) as client:
-            return client.listing("id = ?", client.log.find(self.id).id)[0]
+            return client.listing(id=client.log.find(self.id).id)[0]
 
     def send(self, text: str, *, follow_up: bool = False) -> None:
         """Steer it at its next step, or with `follow_up` after its turn, or wake it. Returns once that is logged."""

@@ -19,7 +19,7 @@ from reprise.events.kernel import CellFinished, CellStarted
 from reprise.events.session import TextAppended
 from reprise.tools.bench.rig import Rig, open_rig, survivors
 from reprise.tools.bench.server import Code, Visit
-from reprise.tools.client import Client
+from reprise.tools.client.connection import Client
 from reprise.tools.invariants import violations
 
 TREES, ROOT_STEPS, CHILD_STEPS, SENDS = 2, 10, 2, 3
@@ -97,9 +97,9 @@ class Storm:
         yield from (f"{process} outlived its parent" for process in survivors(self.bereaved))
         yield from (f"{process} outlived the shutdown" for process in self.rig.left_by_shutdown())
         yield from (f"{name}: {line}" for name, lines in violations(log).items() for line in lines)
-        yield from (f"{row.name} is {row.status}" for row in log.sessions("status not in ('done', 'stopped')"))
+        yield from (f"{row.name} is {row.status}" for row in log.sessions() if row.status not in ("done", "stopped"))
         marks, heard, cells = Counter((self.rig.workspace / "marks").read_text().split()), Counter[str](), {}
-        for record in log.select("1", types=[TextAppended, CellStarted, CellFinished]):
+        for record in log.events(types=[TextAppended, CellStarted, CellFinished]):
             match record.event:
                 case TextAppended(text=text):
                     heard.update(re.findall(r"note\d+", text))

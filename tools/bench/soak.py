@@ -11,7 +11,7 @@ from reprise.events.home import Home
 from reprise.tools.bench.overhead import Figures
 from reprise.tools.bench.rig import Rig
 from reprise.tools.bench.server import Code, Visit
-from reprise.tools.client import Client
+from reprise.tools.client.connection import Client
 
 STEPS, SAMPLES = 20_000, 4
 SETTLE_S = NAP_S + 1  # a child that has answered keeps its mailboxes for one nap, so the count would follow the pace

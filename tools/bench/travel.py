@@ -14,7 +14,7 @@ from reprise.events import harness
 from reprise.events.home import Home
 from reprise.events.record import Record
 from reprise.events.session import SessionCreated
-from reprise.events.writer import Writer
+from reprise.events.storage.writer import Writer
 from reprise.tools.bench.overhead import Figures, counting, gaps_ms
 from reprise.tools.bench.rig import Rig
 from reprise.tools.bench.server import Code, Visit

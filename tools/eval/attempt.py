@@ -15,27 +15,28 @@ from msgspec.structs import replace
 
 from reprise.actors.refiner.instructions import user_skill_folders
 from reprise.actors.secrets import redact
+from reprise.actors.travel import bundle
+from reprise.events import settings
 from reprise.events.errors import RepriseError
 from reprise.events.harness import Edit
-from reprise.events.harness_folder import write_folder
 from reprise.events.home import Home
 from reprise.events.kernel import CellFinished, KernelStarted
-from reprise.events.log import Log
-from reprise.events.messages import Settle
+from reprise.events.messages.control import Settle
 from reprise.events.model import CallDropped, ModelFailed, ModelReplied, RetryScheduled
 from reprise.events.session import SessionSetAside, TurnEnded
+from reprise.events.settings.project import Project
+from reprise.events.storage.log import Log
 from reprise.events.text import clean, shorten
+from reprise.events.text.harness_folder import write_folder
 from reprise.events.version import VERSION
-from reprise.tools import context, sessions, settings
-from reprise.tools.embedded import Embedded
+from reprise.tools.client import context, sessions
+from reprise.tools.client.embedded import Embedded
+from reprise.tools.client.harness import ProjectHarness
 from reprise.tools.eval.benchmarks import SCORERS
 from reprise.tools.eval.environments import Attached
 from reprise.tools.eval.files import Files, unpack
 from reprise.tools.eval.results import Outcome, Result
 from reprise.tools.eval.tasks import Task
-from reprise.tools.harness import ProjectHarness
-from reprise.tools.project import Project
-from reprise.tools.travel import bundle
 
 ATTEMPTS_PER_HOME = 50  # a home only grows
 KEPT_CHARS = 2000
@@ -99,12 +100,12 @@ def _attempt(client: Embedded, folder: Path, job: Job, outcome: Outcome) -> None
         if job.mode == "continual":
             outcome.harness = [entry.as_edit() for entry in ProjectHarness(client, workspace).entries()]
     finally:
-        rows = client.log.sessions("tree = ?", tree)
+        rows = client.log.sessions(tree=tree)
         result.tokens, result.cost = sum(row.tokens for row in rows), sum(row.cost for row in rows)
         secrets = client.control.runtime.secrets(tree, client.log.config(tree))
         bundle.write(client.home, client.log, tree, folder / "bundle", secrets)
         outcome.bundle = (folder / "bundle").read_bytes()
-    del client.environs[tree]
+    client.trees.put_to_sleep(tree)
     shutil.rmtree(client.home.tree(tree), ignore_errors=True)  # whatever a cell has locked goes with the home
 
 
@@ -114,7 +115,7 @@ def _start(client: Embedded, workspace: Path, job: Job) -> str:
     if (root := Project.at(workspace, client.log).workspace) != workspace:
         raise RepriseError(f"the temporary folder is inside the repository {root}: set TMPDIR to another")
     hidden = [*job.hidden, Path(tempfile.gettempdir()), Home.find().folder, *user_skill_folders(os.environ)]
-    order = sessions.Order(environment=bool(job.task.environment), hidden=tuple(map(os.path.realpath, hidden)))
+    order = sessions.SessionRequest(environment=bool(job.task.environment), hidden=tuple(map(os.path.realpath, hidden)))
     order.flags = job.settings | {"gate": (*job.settings["gate"], *job.task.gate)}
     if job.script:
         (script := workspace.with_name("model.py")).write_text(job.script, "utf-8")
@@ -141,7 +142,7 @@ def _play(client: Embedded, tree: str, task: Task, result: Result) -> None:
         list(sessions.follow(client, tree, 0, read=False))
         result.seconds, ended = round(time.monotonic() - started, 3), sessions.outcome(log, tree)
         fault = _fault(log, tree, ended)
-        if log.sessions("tree = ? and status = 'scheduled'", tree):
+        if log.sessions(tree=tree, statuses=["scheduled"]):
             sessions.halt(client, log.find(tree))
         client.ask(Settle(tree, evict=True))
         if fault:

@@ -12,7 +12,7 @@ from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future
 from msgspec.structs import replace
 
 from reprise.events.errors import RepriseError
-from reprise.events.harness_folder import write_folder
+from reprise.events.text.harness_folder import write_folder
 from reprise.tools.eval.attempt import Job, attempt, desks
 from reprise.tools.eval.files import pack
 from reprise.tools.eval.results import Outcome, Result, Run

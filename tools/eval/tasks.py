@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from reprise.events.errors import UsageError
 from reprise.events.text import read_text
-from reprise.tools import sessions
+from reprise.tools.client import sessions
 from reprise.tools.eval import environments, sources
 from reprise.tools.eval.benchmarks import SCORERS, convert
 from reprise.tools.eval.files import pack

@@ -1,7 +1,8 @@
 """What must hold of every log, one invariant a module. The tests and `reprise doctor --verify` both use these."""
 
 from reprise.events.errors import RepriseError
-from reprise.events.log import Log
+from reprise.events.storage import queries
+from reprise.events.storage.log import Log
 from reprise.tools.invariants import cells, folds, messages, protection, requests, rest, rollbacks, spend
 
 INVARIANTS = {
@@ -22,8 +23,7 @@ INVARIANTS = {
 def violations(log: Log) -> dict[str, list[str]]:
     """By invariant. Empty if all hold. The daemon may be writing meanwhile: this reads one snapshot."""
     found = {}
-    log.db.execute("begin")
-    try:
+    with queries.snapshot(log):
         for name, check in INVARIANTS.items():
             try:
                 broken = list(check(log))
@@ -31,6 +31,4 @@ def violations(log: Log) -> dict[str, list[str]]:
                 broken = [f"the log cannot be folded: {error!r}"]
             if broken:
                 found[name] = broken
-    finally:
-        log.db.execute("rollback")
     return found

@@ -2,16 +2,17 @@ from collections import Counter
 from collections.abc import Iterator
 
 from reprise.events.kernel import CellFinished, CellSkipped, CellStarted
-from reprise.events.log import Log
 from reprise.events.model import ModelFailed, ModelReplied, ModelRequested
 from reprise.events.session import TurnEnded
+from reprise.events.storage import queries
+from reprise.events.storage.log import Log
 from reprise.projections.conversation import usable
 from reprise.tools.invariants.walk import branches, native
 
 
 def one_result_a_call(log: Log) -> Iterator[str]:
     """Each tool call has one result, no cell starts twice, and no outcome is logged before the event that began it."""
-    for (id,) in log.db.execute("select id from events where cause >= id"):
+    for id in queries.events_before_their_causes(log):
         yield f"event {id} comes before its cause"
     for row in native(log):
         starts = Counter(

@@ -2,7 +2,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from reprise.events.kernel import CellFinished, HostAnswered
-from reprise.events.log import Log
 from reprise.events.record import Record
 from reprise.events.session import (
     BranchStarted,
@@ -14,17 +13,17 @@ from reprise.events.session import (
     StopRequested,
     TextAppended,
 )
+from reprise.events.storage import queries
+from reprise.events.storage.log import Log
 from reprise.tools.invariants.walk import branches, native
 
 
 def messages_arrive_once(log: Log) -> Iterator[str]:
     """A message arrives once, in its sender's order, and reaches the model once. So does each end of a child."""
-    rows, pending = {row.id: row for row in native(log)}, {id for (id,) in log.db.execute("select id from outbox")}
-    sent = {
-        r.id: (r.session, r.event.to) for r in log.select("1", types=[MessageSent]) if isinstance(r.event, MessageSent)
-    }
+    rows, pending = {row.id: row for row in native(log)}, set(queries.outbox(log))
+    sent = {r.id: (r.session, r.event.to) for r in log.events(types=[MessageSent]) if isinstance(r.event, MessageSent)}
     arrivals, latest = Counter[int | str](), dict[tuple[str, str], int]()
-    for record in log.select("1", types=Letter.__args__):
+    for record in log.events(types=Letter.__args__):
         if record.session in rows and (mark := getattr(record.event, "key", "") or record.cause):
             arrivals[mark] += 1
             if isinstance(mark, int) and mark in sent:

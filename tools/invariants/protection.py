@@ -3,8 +3,8 @@ from collections.abc import Iterator
 from reprise.events import harness as events
 from reprise.events.kernel import HostRead
 from reprise.events.learning import BriefingReceived
-from reprise.events.log import Log
 from reprise.events.session import SessionCreated
+from reprise.events.storage.log import Log
 from reprise.projections.briefing import line
 from reprise.projections.harness import USER, Harness, written
 from reprise.tools.invariants.walk import native

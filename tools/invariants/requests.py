@@ -7,10 +7,10 @@ from msgspec.json import decode
 from reprise.actors.deciders.session import advance, recovery
 from reprise.events.base import Decision, Event
 from reprise.events.learning import BriefingReceived
-from reprise.events.log import Log
 from reprise.events.model import CallGranted, ModelFailed, ModelReplied, ModelRequested, Usage
 from reprise.events.record import Record
 from reprise.events.session import BranchStarted, ContextOpened, MessageReceived, StopRequested
+from reprise.events.storage.log import Log
 from reprise.projections.conversation import THINKING, Request, text_block
 from reprise.projections.session import Session, apply, begin
 from reprise.tools.invariants.walk import branches, native

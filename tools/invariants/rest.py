@@ -1,9 +1,10 @@
 from collections.abc import Iterator
 
 from reprise.actors.deciders.session import wake_at
-from reprise.events.lineage import lineage
-from reprise.events.log import Log
 from reprise.events.session import BUSY, Letter, SessionCreated
+from reprise.events.storage import queries
+from reprise.events.storage.lineage import lineage
+from reprise.events.storage.log import Log
 from reprise.projections.session import fold
 from reprise.tools.invariants.walk import native
 
@@ -15,12 +16,12 @@ def trees_come_to_rest(log: Log) -> Iterator[str]:
         if isinstance(created, SessionCreated) and created.origin and (origin := log.session(created.origin.session)):
             if origin.workspace == row.workspace or origin.tree == row.tree:
                 yield f"{row.name} shares its workspace or its tree with its origin"
-            caused = log.select("session = ? and cause in (select id from events where session = ?)", origin.id, row.id)
+            caused = queries.caused_by(log, origin.id, row.id)
             yield from (
                 f"{row.name} caused event {r.id} of its origin" for r in caused if not isinstance(r.event, Letter)
             )
-    in_the_post = {to for (to,) in log.db.execute("select recipient from outbox")}
-    for row in native(log, f"status in {BUSY}"):
+    in_the_post = set(queries.outbox(log).values())
+    for row in log.sessions(statuses=BUSY, imported=False):
         state = fold(lineage(log, row.id))
         assert state
         kernel, children = (

@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
 from reprise.events import harness as events
-from reprise.events.log import Log
+from reprise.events.storage.log import Log
 from reprise.projections.harness import USER, Harness, written
 
 

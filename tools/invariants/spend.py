@@ -3,16 +3,15 @@ from collections.abc import Iterator
 
 from reprise.actors.reads import within
 from reprise.events.config import Config
-from reprise.events.log import Log
 from reprise.events.model import CallGranted, CallPlanned, ModelFailed, ModelReplied, SpendCharged
 from reprise.events.session import ChildSpawned, ConfigChanged, MessageSent, SessionCreated
+from reprise.events.storage.log import Log
 from reprise.projections.ledger import HANDLERS, Ledger, Spend
-from reprise.tools.invariants.walk import native
 
 
 def spend_stays_within_limits(log: Log) -> Iterator[str]:
     """A tree's spend is the sum of its calls, and no grant lets it pass a limit. No child has more rights than its parent."""
-    for root in native(log, "parent is null"):
+    for root in log.sessions(roots=True, imported=False):
         ledger, total, configs, changed_at = Ledger(), 0.0, dict[str, Config](), 0
         for record in log.tree(root.id, types=[*HANDLERS, MessageSent, ChildSpawned, CallPlanned]):
             ledger.apply(record)
@@ -32,7 +31,7 @@ def spend_stays_within_limits(log: Log) -> Iterator[str]:
                     yield from (
                         f"grant {record.id} lets {name} pass a limit" for name in _overdrawn(ledger, record.session)
                     )
-        if not math.isclose(total, shown := sum(row.cost for row in log.sessions("tree = ?", root.id)), abs_tol=1e-6):
+        if not math.isclose(total, shown := sum(row.cost for row in log.sessions(tree=root.id)), abs_tol=1e-6):
             yield f"{root.name} shows ${shown}, but its calls cost ${total}"
 
 

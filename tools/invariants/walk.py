@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator
 
-from reprise.events.index import Row
-from reprise.events.lineage import lineage
-from reprise.events.log import END, Log
 from reprise.events.record import Record
 from reprise.events.session import SessionRewound
+from reprise.events.storage.lineage import lineage
+from reprise.events.storage.log import END, Log
+from reprise.events.views import SessionRow
 
 
-def native(log: Log, where: str = "1") -> list[Row]:
+def native(log: Log) -> list[SessionRow]:
     """The sessions that ran here. An imported one is checked by its replay alone."""
-    return log.sessions(f"not imported and ({where})")
+    return log.sessions(imported=False)
 
 
 def branches(log: Log, session: str) -> Iterator[list[Record]]:

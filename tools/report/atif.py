@@ -9,14 +9,14 @@ from typing import Any
 import msgspec
 
 from reprise.events.errors import RepriseError
-from reprise.events.index import Row
 from reprise.events.kernel import CellFinished, CellSkipped, CellStarted
-from reprise.events.lineage import lineage, spans
-from reprise.events.log import Log
 from reprise.events.model import CallPlanned, ModelReplied
 from reprise.events.record import Record
 from reprise.events.session import ChildSpawned, ContextOpened, MessageReceived, SessionCreated, TextAppended
+from reprise.events.storage.lineage import lineage, spans
+from reprise.events.storage.log import Log
 from reprise.events.values import Image
+from reprise.events.views import SessionRow
 from reprise.projections.conversation import result_text, usable
 
 Json = dict[str, Any]
@@ -50,17 +50,17 @@ class Export:
     def __init__(self, log: Log, tree: str, image_folder: str) -> None:
         self.log, self.image_folder = log, image_folder
         self.images: dict[str, bytes] = {}
-        self.children: dict[str | None, list[Row]] = defaultdict(list)
-        for row in log.sessions("tree = ?", tree):
+        self.children: dict[str | None, list[SessionRow]] = defaultdict(list)
+        for row in log.sessions(tree=tree):
             self.children[row.parent].append(row)
 
-    def encode(self, row: Row) -> bytes:
+    def encode(self, row: SessionRow) -> bytes:
         return msgspec.json.format(msgspec.json.encode(self._trajectory(row))) + b"\n"
 
-    def _cost(self, row: Row) -> float:
+    def _cost(self, row: SessionRow) -> float:
         return row.cost + sum(map(self._cost, self.children[row.id]))
 
-    def _trajectory(self, row: Row) -> Json:
+    def _trajectory(self, row: SessionRow) -> Json:
         children = [child for child in self.children[row.id] if child.status != "abandoned"]
         # A fork's children have new ids, and its past names the old ones.
         ids = {span.session: child.id for child in children for span in spans(self.log, child.id)}

@@ -8,11 +8,8 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from reprise.events.harness import STREAM
-from reprise.events.index import Row, nested
 from reprise.events.kernel import CellFinished, CellStarted
 from reprise.events.learning import ChangeReported
-from reprise.events.lineage import spans
-from reprise.events.log import Log
 from reprise.events.model import ModelReplied
 from reprise.events.record import Record
 from reprise.events.session import (
@@ -24,7 +21,10 @@ from reprise.events.session import (
     SessionRewound,
     TurnEnded,
 )
+from reprise.events.storage.lineage import spans
+from reprise.events.storage.log import Log
 from reprise.events.values import Image
+from reprise.events.views import SessionRow, nested
 from reprise.projections import briefing
 from reprise.projections.harness import Harness
 from reprise.tools.progress import describe
@@ -72,7 +72,7 @@ def _entry(record: Record) -> Entry | None:
     return Entry("", text) if (text := describe(record, None)) else None
 
 
-def _transcript(log: Log, row: Row, cited: set[int]) -> Iterator[tuple[int, Entry, str]]:
+def _transcript(log: Log, row: SessionRow, cited: set[int]) -> Iterator[tuple[int, Entry, str]]:
     """Each event's id, what to show of it, and whether it came from a fork's origin or was undone."""
     live = spans(log, row.id)
     starts = [span.after for span in live]
@@ -96,7 +96,7 @@ def _changes(log: Log, tree: str) -> Iterator[dict[str, Any]]:
 
 
 def report(log: Log, tree: str) -> bytes:
-    rows, changes = log.sessions("tree = ?", tree), list(_changes(log, tree))
+    rows, changes = log.sessions(tree=tree), list(_changes(log, tree))
     cited = {id for item in changes for id in item["evidence"]}
     transcripts = {row.id: list(_transcript(log, row, cited)) for row in rows}
     # A link's target, and the anchor that stands for it. A fork's children have new ids.

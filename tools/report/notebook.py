@@ -5,8 +5,8 @@ import json
 from typing import Any
 
 from reprise.events.kernel import CellFinished, CellStarted
-from reprise.events.lineage import lineage
-from reprise.events.log import Log
+from reprise.events.storage.lineage import lineage
+from reprise.events.storage.log import Log
 from reprise.projections import history
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jinja2
 from markupsafe import Markup
 
-from reprise.events.units import format_duration
+from reprise.events.text.units import format_duration
 
 TEMPLATES = Path(__file__).with_name("templates")
 LEFT, RIGHT, TOP, BOTTOM = 58, 490, 10, 170  # of a plot's area, in a picture of 520 by 195

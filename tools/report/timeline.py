@@ -5,12 +5,12 @@ from collections.abc import Iterable
 
 from markupsafe import Markup
 
-from reprise.events.index import Row
 from reprise.events.kernel import CellFinished, CellStarted
 from reprise.events.learning import ChangeReported
 from reprise.events.model import ModelFailed, ModelReplied, ModelRequested, SpendCharged
 from reprise.events.record import Record
 from reprise.events.session import BUSY, SessionRewound, SessionSetAside, SessionSuspended, StatusChanged
+from reprise.events.views import SessionRow
 from reprise.tools.report.page import Series, count, dollars, duration, line_plot
 
 Points = list[tuple[float, float]]
@@ -65,7 +65,7 @@ class Timeline:
     def percent(self, time_s: float) -> float:
         return round(100 * time_s / (self.now_s or 1), 2)
 
-    def plots(self, rows: list[Row]) -> dict[str, Markup]:
+    def plots(self, rows: list[SessionRow]) -> dict[str, Markup]:
         contexts = [Series(row.name, self.context[row.id], "faint" if row.parent else "first") for row in rows[::-1]]
         spend = (
             ("Cost of the whole tree", [Series("cost", self.cost)], dollars)

@@ -16,12 +16,12 @@ from reprise.actors.models.scripted import Reply, Request, say
 from reprise.events.autonomy import GoalSet, Timer, TimerCancelRequested
 from reprise.events.errors import RepriseError
 from reprise.events.harness import Edit
-from reprise.events.index import Row
 from reprise.events.kernel import UserCellRequested
 from reprise.events.learning import RefinementRequested
 from reprise.events.session import CompactionRequested
+from reprise.events.views import SessionRow
 from reprise.projections.harness import Entry
-from reprise.tools import sessions
+from reprise.tools.client import sessions
 from reprise.tools.testing import strategies
 from reprise.tools.testing.outside import does
 from reprise.tools.testing.world import World
@@ -50,8 +50,8 @@ class Agents(RuleBasedStateMachine):
     def accepted(self, kind: str | None = None) -> list[Entry]:
         return [entry for entry in self.world.harness().entries() if kind in (None, entry.kind)]
 
-    def pick(self, n: int, where: str = "1") -> Row:
-        rows = self.world.log.sessions(f"status != 'abandoned' and {where}")
+    def pick(self, n: int, roots: bool = False) -> SessionRow:
+        rows = self.world.log.sessions(roots=roots, abandoned=False)
         return rows[n % len(rows)]
 
     @initialize()
@@ -96,7 +96,7 @@ class Agents(RuleBasedStateMachine):
             wait = world.outside.waits[0]
             world.release(wait, answer(wait.request) if wait.request else 0)
         for _ in range(8):
-            for row in world.log.sessions("status != 'abandoned'"):
+            for row in world.log.sessions(abandoned=False):
                 for timer in sessions.timers_of(world.log, row.id):  # they are inputs too
                     sessions.tell(world, row.id, TimerCancelRequested(timer))
             world.settle()
@@ -126,7 +126,7 @@ class Everything(Agents):
             yield
         self.world.settle()
 
-    def event(self, n: int, row: Row) -> int:
+    def event(self, n: int, row: SessionRow) -> int:
         ids = [record.id for record in self.world.log.tree(row.tree, row.first - 1)]
         return ids[-1 - n % len(ids)]
 
@@ -136,7 +136,7 @@ class Everything(Agents):
         flags=st.sampled_from([{}, {"gate": ("test",)}, {"max_steps": 3}]),
     )
     def another_tree(self, folder: str, goal: bool, flags: dict[str, Any]) -> None:
-        if len(self.world.log.sessions("parent is null")) < 3:
+        if len(self.world.log.sessions(roots=True)) < 3:
             self.world.start("another task", folder, goal=goal, flags=flags, detached=goal)
 
     @rule(
@@ -161,7 +161,7 @@ class Everything(Agents):
     )
     def resume(self, n: int, flags: dict[str, Any]) -> None:
         with self.command():
-            sessions.resume(self.world, self.pick(n, "parent is null"), sessions.Order(flags=flags))
+            sessions.resume(self.world, self.pick(n, roots=True), sessions.SessionRequest(flags=flags))
 
     @rule(n=picks, every_s=st.sampled_from([0, 60]))
     def schedule(self, n: int, every_s: float) -> None:
@@ -223,7 +223,7 @@ class Everything(Agents):
 
     @rule(n=picks, back=picks)
     def rewind(self, n: int, back: int) -> None:
-        row = self.pick(n, "parent is null")
+        row = self.pick(n, roots=True)
         with self.command():
             rewind.rewind(self.world, row, self.event(back, row))
 

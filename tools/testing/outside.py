@@ -14,7 +14,7 @@ from reprise.actors.models import Models, scripted
 from reprise.actors.models.exchange import Exchange
 from reprise.actors.models.scripted import Reply, Request
 from reprise.events.errors import RepriseError
-from reprise.events.log import Log
+from reprise.events.storage.log import Log
 from reprise.events.values import Snapshot
 from reprise.kernel_bridge.kernel import CellResult, HostCall
 from reprise.kernel_bridge.launcher import CommandResult
@@ -65,8 +65,8 @@ class Outside(Models):
         return wait.value
 
     async def complete(self, exchange: Exchange) -> None:
-        query = "select 1 from events where session = ? and type = 'model_requested' and id = ?"
-        if not self.log.db.execute(query, (exchange.session, exchange.event)).fetchall():
+        record = self.log.record(exchange.event)
+        if not record or record.session != exchange.session or record.event.tag() != "model_requested":
             self.faults.append(f"request {exchange.event} was sent before it was in the log")
         body = exchange.request.body()
         scripted.fill(

@@ -12,18 +12,20 @@ from typing import Any, Self
 import trio
 import trio.testing
 
+from reprise.actors import addresses
 from reprise.actors.runtime import Runtime
 from reprise.events.home import Home
 from reprise.events.kernel import CellStarted
-from reprise.events.lineage import lineage
-from reprise.events.messages import Message, Watch
+from reprise.events.messages.base import Message
+from reprise.events.messages.journal import Watch
 from reprise.events.record import Record
-from reprise.events.writer import Writer
+from reprise.events.storage.lineage import lineage
+from reprise.events.storage.writer import Writer
 from reprise.projections.session import Session, fold
-from reprise.tools import sessions
-from reprise.tools.client import DaemonGone
-from reprise.tools.embedded import Embedded
-from reprise.tools.harness import ProjectHarness
+from reprise.tools.client import sessions
+from reprise.tools.client.connection import DaemonGone
+from reprise.tools.client.embedded import Embedded
+from reprise.tools.client.harness import ProjectHarness
 from reprise.tools.invariants import violations
 from reprise.tools.testing.outside import Outside, Wait
 
@@ -36,7 +38,7 @@ class Crash(BaseException):
 
 
 class World(Embedded):
-    """`settings` is the text of the home's config.toml. It is a client like any other: see `reprise.tools.sessions`."""
+    """`settings` is the text of the home's config.toml. It is a client like any other: see `reprise.tools.client.sessions`."""
 
     def __init__(self, settings: str = "", start: float = START) -> None:
         self._folder = tempfile.TemporaryDirectory(
@@ -142,7 +144,7 @@ class World(Embedded):
 
     def start(self, prompt: str, folder: str = "project", **order: Any) -> str:  # type: ignore[override]
         (self.folder / folder).mkdir(exist_ok=True)
-        id = sessions.start(self, self.folder / folder, sessions.Order(prompt, **order))
+        id = sessions.start(self, self.folder / folder, sessions.SessionRequest(prompt, **order))
         self.settle()
         return id
 
@@ -153,13 +155,15 @@ class World(Embedded):
         """The invariants of the log, and what only a simulation can see: live state, and effects."""
         self.settle()
         found = violations(self.log)
-        live = (state for id, state in self._states.items() if f"session/{id}" in self.control.runtime.post.mailboxes)
+        live = (
+            state for id, state in self._states.items() if self.control.runtime.post.is_running(addresses.session(id))
+        )
         stale = [
             f"the live state of {state.id} is not its fold"
             for state in live
             if state != fold(lineage(self.log, state.id))
         ]
-        runs, started = self.outside.runs, sum(1 for _ in self.log.select("1", types=[CellStarted]))
+        runs, started = self.outside.runs, sum(1 for _ in self.log.events(types=[CellStarted]))
         effects = self.outside.faults + [f"{runs} cells ran, and {started} are in the log"] * (runs > started)
         errors = [logging.Formatter().format(record) for record in self._errors.buffer]
         for name, more in (("state_is_the_fold", stale), ("one_result_a_call", effects), ("no_actor_fails", errors)):

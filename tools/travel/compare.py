@@ -5,21 +5,21 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from reprise.events.index import Row
-from reprise.events.lineage import lineage
-from reprise.events.log import Log
+from reprise.actors.travel.moments import Moment
+from reprise.events.storage.lineage import lineage
+from reprise.events.storage.log import Log
+from reprise.events.views import SessionRow
 from reprise.kernel_bridge.files.checkpoints import Checkpoints
 from reprise.projections import briefing, history
 from reprise.projections.harness import Step
-from reprise.tools.client import Client
-from reprise.tools.travel.moments import Moment
+from reprise.tools.client.connection import Client
 
 
 def _moment(log: Log, name: str) -> Moment:
     """A number is an event, unless it is a session's name, or is past the log's end and starts a session's id."""
-    if re.fullmatch("#?[0-9]{1,11}", name) and not log.sessions("name = ?", name):
+    if re.fullmatch("#?[0-9]{1,11}", name) and not log.sessions(name=name):
         event = int(name.removeprefix("#"))
-        if event <= log.last_id() or not log.sessions("id like ?", f"{name}%"):
+        if event <= log.last_id() or not log.sessions(id_prefix=name):
             return Moment.of(log, event)
     return Moment.of(log, None, log.find(name))
 
@@ -54,7 +54,7 @@ def differences(client: Client, first: str, second: str) -> dict[str, str]:
     ]
     before, after = a.harness(), b.harness()
     steps = (Step(key, "project", before.get(key), after.get(key)) for key in sorted(before | after))
-    trees = a.files().tree, b.files().tree
+    trees = a.files().checkpoint, b.files().checkpoint
     stored = all(trees) and all(map(checkpoints.has, trees))
     return {
         "conversation": _conversation(a, b),
@@ -64,7 +64,7 @@ def differences(client: Client, first: str, second: str) -> dict[str, str]:
     }
 
 
-def summary(log: Log, event: int, row: Row) -> dict[str, Any]:
+def summary(log: Log, event: int, row: SessionRow) -> dict[str, Any]:
     moment = Moment.of(log, event, row)
     state, entries = moment.state(), _entries(moment)
     variables, lost = moment.variables(state)
@@ -80,7 +80,7 @@ def summary(log: Log, event: int, row: Row) -> dict[str, Any]:
         "variables": sorted(variables),
         "unsaved_variables": lost,
         "children": {name: "working" if name in state.family.working else "idle" for name in state.family.children},
-        "files": moment.files().tree,
+        "files": moment.files().checkpoint,
         "harness": [" ".join(key) for key in sorted(moment.harness())],
         "latest": [{"id": entry.id, "kind": entry.kind, "text": entry.text} for entry in entries[-4:]],
     }

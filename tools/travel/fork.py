@@ -7,35 +7,35 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from reprise.actors.travel.moments import Moment
 from reprise.events.base import Event
 from reprise.events.config import Config
 from reprise.events.errors import RepriseError, UsageError
 from reprise.events.harness import STREAM, Amendment, HarnessForked, HarnessProposed
-from reprise.events.index import Row
 from reprise.events.kernel import FilesSaved, VariablesSaved
-from reprise.events.lineage import lineage
-from reprise.events.messages import Branch, Settle
+from reprise.events.messages.control import Branch, Settle
 from reprise.events.session import BranchStarted, Origin
+from reprise.events.settings import Values, configure, connected, home_settings
+from reprise.events.settings.project import Project
+from reprise.events.storage.lineage import lineage
+from reprise.events.storage.references import TYPES, StoreReferences
 from reprise.events.values import Rights
 from reprise.events.version import VERSION
+from reprise.events.views import SessionRow
 from reprise.kernel_bridge.files.checkpoints import Checkpoints
-from reprise.kernel_bridge.files.forks import furnish
+from reprise.kernel_bridge.files.forks import prepare_fork_workspace
 from reprise.kernel_bridge.sandbox.policy import within
 from reprise.projections import briefing
 from reprise.projections.files import path_of
 from reprise.projections.harness import Harness, Viewpoint
-from reprise.projections.holdings import TYPES, Holdings
 from reprise.projections.session import Session, moved
-from reprise.tools import sessions
-from reprise.tools.client import Client
-from reprise.tools.project import Project
-from reprise.tools.settings import Values, configure, connected, home_settings
-from reprise.tools.travel.moments import Moment
+from reprise.tools.client import sessions
+from reprise.tools.client.connection import Client
 
 
 def fork(
-    client: Client, row: Row, event: int | None, into: Path, name: str | None, flags: Values
-) -> tuple[Row, list[str]]:
+    client: Client, row: SessionRow, event: int | None, into: Path, name: str | None, flags: Values
+) -> tuple[SessionRow, list[str]]:
     """The new root, and what the user should know about it."""
     into, tree = into.resolve(), os.urandom(6).hex()
     name = sessions.check_name(client.log, name) if name else f"{row.name[:50]}-fork-{tree[:4]}"
@@ -44,7 +44,7 @@ def fork(
     if row.workspace and into.is_relative_to(row.workspace):
         raise UsageError(f"{into} is inside the workspace, which a fork must not change: choose a folder outside it")
     asked = Moment.of(client.log, event, row)
-    if not asked.files().tree and not row.imported:
+    if not asked.files().checkpoint and not row.imported:
         client.ask(Settle(row.tree))
     family = list(asked.family())
     moment, root = family[0]
@@ -57,7 +57,7 @@ def fork(
         project = Project.at(into, client.log).id if row.imported else row.project
         amendments, news = _harness(moment, family, tree, project)
         plans = _plan(family, tree, name, project, config, news)
-        plans[tree].append(FilesSaved(files.tree, 0, head=files.head, refs=files.refs, private=files.private))
+        plans[tree].append(FilesSaved(files.checkpoint, 0, head=files.head, refs=files.refs, private=files.private))
         _share_store(client, family, tree)
         client.ask(Branch(tree, plans, amendments))
     except RepriseError:
@@ -70,8 +70,8 @@ def fork(
 
 def _furnish(client: Client, moment: Moment, state: Session, into: Path, notes: list[str]) -> Config:
     files, checkpoints, old = moment.files(), Checkpoints(client.home.checkpoints), state.config.rights.workspace
-    checkpoints.require(files.tree, cause=files.error)
-    checkpoints.checkout(files.tree, into, set(map(path_of, files.private)))
+    checkpoints.require(files.checkpoint, cause=files.error)
+    checkpoints.checkout(files.checkpoint, into, set(map(path_of, files.private)))
     cwd = moved(state.config.cwd, old, str(into))
     if not Path(cwd).resolve().is_relative_to(into):
         cwd = str(into)
@@ -80,7 +80,7 @@ def _furnish(client: Client, moment: Moment, state: Session, into: Path, notes: 
         # A bundle's rights, commands and scripts are a stranger's. Only this machine's settings count.
         notes.append("an imported session has no git history here, and takes this machine's settings")
         return configure(Config("", Rights(str(into)), cwd, schema=state.config.schema), home_settings(client.home))
-    lent = furnish(Path(old), into, files.head, files.refs, [client.home.folder])
+    lent = prepare_fork_workspace(Path(old), into, files.head, files.refs, [client.home.folder])
     notes += [*lent.notes, *(f"{path} is shared with the origin, read-only" for path in lent.borrowed)]
     if lent.python_path:
         notes.append(f"a shared folder has an editable install of {old}, so PYTHONPATH puts the fork's code first")
@@ -154,7 +154,7 @@ def _plan(
 
 
 def _share_store(client: Client, family: list[tuple[Moment, Session]], tree: str) -> None:
-    source, target, held = client.home.store(family[0][0].row.tree), client.home.store(tree), Holdings()
+    source, target, held = client.home.store(family[0][0].row.tree), client.home.store(tree), StoreReferences()
     types = [kind for kind in TYPES if kind is not VariablesSaved]  # of the variables, only the last are needed
     for moment, state in family:
         for record in lineage(moment.log, state.id, upto=moment.at, types=types):

@@ -3,22 +3,22 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from reprise.actors.deciders.gate import Refused
-from reprise.actors.deciders.takeback import take_back
+from reprise.actors.deciders.harness_checks import Refused
+from reprise.actors.deciders.rewind_harness import take_back
+from reprise.actors.travel.moments import Moment
+from reprise.actors.travel.undo import moved_by_others, ref_commands, undo
 from reprise.events import harness
 from reprise.events.base import Event
 from reprise.events.errors import RepriseError, UsageError
-from reprise.events.index import Row
 from reprise.events.kernel import FilesSaved
-from reprise.events.messages import Branch, Settle
+from reprise.events.messages.control import Branch, Settle
 from reprise.events.session import ALIVE, BranchStarted, SessionAbandoned, SessionRewound
+from reprise.events.views import SessionRow
 from reprise.kernel_bridge.files.checkpoints import Capture, Changes, Checkpoints
 from reprise.projections.files import Files, path_key
 from reprise.projections.harness import Harness
-from reprise.tools import sessions
-from reprise.tools.client import Client
-from reprise.tools.travel.moments import Moment
-from reprise.tools.travel.undo import moved_by_others, ref_commands, undo
+from reprise.tools.client import sessions
+from reprise.tools.client.connection import Client
 
 OWN_EDITS = "if you edited one of these while a cell was running, that edit goes too: undoing the rewind restores it"
 
@@ -39,7 +39,7 @@ class Plan:
             raise RepriseError("\n".join([*self.conflicts, advice]))
 
 
-def plan(client: Client, row: Row, event: int) -> Plan:
+def plan(client: Client, row: SessionRow, event: int) -> Plan:
     """Reads the log and the workspace, and stops nothing."""
     if row.imported:
         raise UsageError(f"{row.name} was imported, so it has no workspace here: use `reprise fork`")
@@ -56,7 +56,7 @@ def plan(client: Client, row: Row, event: int) -> Plan:
     for cut, state in family:
         branch = BranchStarted(notice, log.config(state.id), cut.late_saves(state))
         result.sessions[state.id] = [SessionRewound(cut.at), branch]
-    for other in log.sessions("tree = ? and status != 'abandoned'", row.tree):
+    for other in log.sessions(tree=row.tree, abandoned=False):
         if other.id not in result.sessions:
             result.sessions[other.id] = [SessionAbandoned()]
             result.lines.append(f"sub-agent {other.name}: abandoned")
@@ -74,7 +74,7 @@ def _plan_files(client: Client, moment: Moment, then_s: float, result: Plan) -> 
     checkpoints, workspace = Checkpoints(client.home.checkpoints), Path(moment.row.workspace)
     now: Files | Capture
     # While the tree is writing, only the daemon can tell its changes from others'.
-    if client.card() and client.ask(Settle(moment.row.id, if_working=True), timeout_s=None):
+    if client.daemon_info() and client.ask(Settle(moment.row.id, if_working=True), timeout_s=None):
         now = Moment.of(client.log, None, moment.row).files()
     else:
         now = checkpoints.capture(workspace, [client.home.folder])
@@ -104,10 +104,10 @@ def _plan_harness(moment: Moment, result: Plan) -> None:
             result.lines.append(f"harness: withdraw change {amendment.change}")
 
 
-def rewind(client: Client, row: Row, event: int) -> tuple[Plan, int]:
+def rewind(client: Client, row: SessionRow, event: int) -> tuple[Plan, int]:
     """Returns what was done, and the event to rewind to in order to undo it."""
     root = client.log.find(row.tree)
-    if any(other.status in (*ALIVE, "suspended") for other in client.log.sessions("tree = ?", root.id)):
+    if any(other.status in (*ALIVE, "suspended") for other in client.log.sessions(tree=root.id)):
         sessions.halt(client, root)
     planned = int(client.ask(Settle(root.id, evict=True), timeout_s=None))
     (final := plan(client, root, event)).check()

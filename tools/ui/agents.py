@@ -6,10 +6,10 @@ from rich.text import Text
 from textual.binding import Binding
 
 from reprise.events.harness import STREAM
-from reprise.events.index import Row, nested
-from reprise.events.units import format_duration
+from reprise.events.text.units import format_duration
+from reprise.events.views import SessionRow, nested
 from reprise.projections.harness import Harness
-from reprise.tools.client import Client
+from reprise.tools.client.connection import Client
 from reprise.tools.progress import describe, spend
 from reprise.tools.ui.blocks import one_line, plain
 from reprise.tools.ui.browser import Browser, Items
@@ -19,7 +19,7 @@ COLOURS = {"Running": "yellow", "Waiting for you": "red", "Idle": "blue", "Finis
 RESTING = {"idle": "Idle", "scheduled": "Idle", "done": "Finished", "stopped": "Finished"}
 
 
-def line(tree: list[Row], row: Row, depth: int, colour: str) -> tuple[str, Text]:
+def line(tree: list[SessionRow], row: SessionRow, depth: int, colour: str) -> tuple[str, Text]:
     name, own = one_line(row.name, "" if depth else "bold"), [row] if depth else tree  # a root stands for its tree
     name.truncate(max(4, 30 - 2 * depth), overflow="ellipsis", pad=True)
     ago_s = (time.time() - max(each.updated for each in own)) // 60 * 60
@@ -45,8 +45,8 @@ class Agents(Browser):
         if (last := client.log.last(STREAM)) and last.id != self.folded:
             changes = Harness(client.log.stream(STREAM)).changes.values()
             self.folded, self.proposing = last.id, {change.tree for change in changes if change.status == "proposed"}
-        rows, items = client.listing("status != 'abandoned'"), Items()
-        trees, groups = dict[str, list[Row]](), {name: list[list[Row]]() for name in COLOURS}
+        rows, items = client.listing(abandoned=False), Items()
+        trees, groups = dict[str, list[SessionRow]](), {name: list[list[SessionRow]]() for name in COLOURS}
         for row in rows:
             trees.setdefault(row.tree, []).append(row)
         for tree in sorted(trees.values(), key=lambda tree: -(tree[0].first if tree[0].busy else tree[0].updated)):
@@ -61,7 +61,7 @@ class Agents(Browser):
         return f"{spend(rows)} · enter opens", items
 
     def detail(self, client: Client, id: str) -> Text:
-        latest = [describe(record, None) for record in client.log.select("session = ?", id, order="id desc limit 80")]
+        latest = [describe(record, None) for record in client.log.latest(id, 80)]
         said = [plain(text[:600]) for text in latest if text][: 12 if self.has_class("wide") else 1]
         row = client.log.find(id)
         return Text("\n").join([one_line(f"{row.name}: {spend([row])}", "bold"), *reversed(said)])

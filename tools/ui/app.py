@@ -15,21 +15,21 @@ from textual.screen import Screen
 from reprise.events.errors import RepriseError
 from reprise.events.home import Home
 from reprise.events.text import clean
-from reprise.tools.client import Client
-from reprise.tools.sessions import Order
+from reprise.tools.client.connection import Client
+from reprise.tools.client.sessions import SessionRequest
 
 Result = TypeVar("Result")
 COLOURS = ("121212", "f7768e", "9ece6a", "e0af68", "7aa2f7", "bb9af7", "7dcfff", "e0e0e0")
 
 
-class Lane:
+class ClientThread:
     """A thread with a client of its own. Its jobs run in the order given."""
 
     def __init__(self, home: Home) -> None:
         self.client, self.thread = Client(home), ThreadPoolExecutor(1)
 
     def _run(self, job: Callable[[Client], Result]) -> Result:
-        if self.client.log.stand_in and self.client.card():
+        if self.client.log.stand_in and self.client.daemon_info():
             self.client.refresh()
         return job(self.client)
 
@@ -60,14 +60,14 @@ class Ui(App[None]):
     Ask VerticalScroll { height: auto; max-height: 65vh; margin-bottom: 1; }
     """
 
-    def __init__(self, home: Home, order: Order, session: str = "", first: str = "") -> None:
+    def __init__(self, home: Home, order: SessionRequest, session: str = "", first: str = "") -> None:
         """`first` is entered in the chat at once."""
         from reprise.tools.ui.chat import Chat
 
         super().__init__()
         palette = [(red, green, blue) for red, green, blue in map(bytes.fromhex, COLOURS)]
         self.ansi_theme_dark = TerminalTheme(palette[0], palette[-1], palette, [(128, 128, 128), *palette[1:]])
-        self.read, self.orders, self.chat = Lane(home), Lane(home), Chat(self, order, session, first)
+        self.read, self.orders, self.chat = ClientThread(home), ClientThread(home), Chat(self, order, session, first)
         self.fault: BaseException | None = None
 
     def get_default_screen(self) -> Screen[None]:

@@ -14,11 +14,11 @@ from textual.strip import Strip
 
 from reprise.events.kernel import CellFinished, CellStarted
 from reprise.events.learning import ChangeReported
-from reprise.events.messages import Live
 from reprise.events.model import ModelFailed, ModelReplied
 from reprise.events.record import Record
 from reprise.events.session import ChildAnswered, ChildSpawned, MessageReceived, SessionSetAside, TurnEnded
 from reprise.events.text import clean, shorten
+from reprise.events.views import Live
 from reprise.tools.progress import describe, remarks
 
 MAX_CHARS = 60_000

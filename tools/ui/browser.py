@@ -11,7 +11,7 @@ from textual.screen import ModalScreen, Screen
 from textual.widgets import Footer, Input, OptionList, Static
 from textual.widgets.option_list import Option
 
-from reprise.tools.client import Client
+from reprise.tools.client.connection import Client
 from reprise.tools.ui.app import Ui
 from reprise.tools.ui.blocks import one_line, plain
 

@@ -10,12 +10,14 @@ from textual.binding import Binding
 from textual.screen import Screen
 from textual.widgets import Static
 
+from reprise.events import settings
 from reprise.events.config import Config
 from reprise.events.errors import RepriseError
 from reprise.events.session import MessageReceived
-from reprise.tools import sessions, settings
-from reprise.tools.client import Client
-from reprise.tools.project import Project
+from reprise.events.settings.project import Project
+from reprise.events.storage import queries
+from reprise.tools.client import sessions
+from reprise.tools.client.connection import Client
 from reprise.tools.ui import blocks, slash
 from reprise.tools.ui.app import Ui
 from reprise.tools.ui.feed import Feed, setup_line
@@ -39,7 +41,7 @@ class Chat(Screen[None]):
         Binding("ctrl+l", "enter('/harness')"),
     ]
 
-    def __init__(self, ui: Ui, order: sessions.Order, session: str, first: str) -> None:
+    def __init__(self, ui: Ui, order: sessions.SessionRequest, session: str, first: str) -> None:
         super().__init__()
         self.ui, self.session, self.first, self.busy, self.ready = ui, session, first, False, asyncio.Event()
         self.order = replace(order, prompt=None, detached=True, warn=lambda text: ui.notify(text, markup=False))
@@ -57,8 +59,7 @@ class Chat(Screen[None]):
         self.action_enter(self.first)
 
     async def warm(self) -> None:
-        where = "session in (select id from sessions where parent is null order by updated desc limit 50)"
-        sent = await self.ui.act(lambda c: [*c.log.select(where, types=[MessageReceived], order="+id desc limit 200")])
+        sent = await self.ui.act(lambda client: queries.recent_messages(client.log, roots=50, limit=200))
         messages = (record.event for record in sent if isinstance(record.event, MessageReceived))
         self.prompt.earlier += [m.text for m in messages if m.sender == "user"]
         await self.ui.act(Client.start)
@@ -111,11 +112,11 @@ class Chat(Screen[None]):
     def send(self, client: Client, text: str | None = None, goal: bool = False) -> None:
         """A prompt. With none, a new session starts idle, and a halted one goes on."""
         if self.session:
-            order = sessions.Order(text, goal=goal, steers=True)
+            order = sessions.SessionRequest(text, goal=goal, steers=True)
             return sessions.resume(client, client.log.find(self.session), order)
         order = replace(self.order, prompt=text, goal=bool(text) and (goal or self.order.goal))
         self.session = sessions.start(client, Path.cwd(), order)
-        self.order = sessions.Order(flags=order.flags, warn=order.warn, detached=True)
+        self.order = sessions.SessionRequest(flags=order.flags, warn=order.warn, detached=True)
         self.call_later(self.open, self.session)
 
     def action_enter(self, text: str) -> None:

@@ -10,15 +10,16 @@ from rich.text import Text
 from reprise.events.autonomy import GoalPaused, GoalSet
 from reprise.events.config import Config
 from reprise.events.kernel import CellFinished, CellStarted
-from reprise.events.lineage import spans
-from reprise.events.messages import Live
 from reprise.events.model import ModelFailed, ModelReplied, ModelRequested
 from reprise.events.record import Record
 from reprise.events.session import BranchStarted, TurnEnded
-from reprise.events.units import format_duration
+from reprise.events.storage import queries
+from reprise.events.storage.lineage import spans
+from reprise.events.text.units import format_duration
+from reprise.events.views import Live
 from reprise.projections.ledger import HANDLERS, Ledger
-from reprise.tools import sessions
-from reprise.tools.client import Client, DaemonGone
+from reprise.tools.client import sessions
+from reprise.tools.client.connection import Client, DaemonGone
 from reprise.tools.ui import blocks
 
 PAGE = 40
@@ -46,8 +47,7 @@ class Feed:
     def _backwards(self) -> Iterator[Record]:
         """No query stays open between pages."""
         for log, session, after, last in reversed(spans(self.log, self.row.id, self.after)):
-            within = "session = ? and id > ? and id <= ?"
-            while page := list(log.select(within, session, after, last, order="id desc limit 200")):
+            while page := log.latest(session, 200, after, last):
                 yield from page
                 last = page[-1].id - 1
 
@@ -70,9 +70,8 @@ class Feed:
         return list(filter(None, map(blocks.of, records)))
 
     def _gauges(self, config: Config) -> Iterator[str]:
-        where = "session = ? and json_extract(data, '$.purpose') = 'turn'"
-        for record in self.log.select(where, self.row.id, types=[ModelReplied], order="id desc limit 1"):
-            if isinstance(reply := record.event, ModelReplied):
+        for reply in [queries.last_turn_reply(self.log, self.row.id)]:
+            if reply:
                 used, window = reply.usage.tokens + reply.usage.cache_read, config.context_window or reply.window
                 yield f"context {used / window:.0%}" if window else f"context {used:,}"
         spent, limits = (account := self.ledger.accounts[self.row.tree]).spent, account.limits
@@ -90,7 +89,7 @@ class Feed:
         if not self.counted or (moved and moved.id > self.counted):
             goal = sessions.goal_of(log, row.id)
             self.goal = goal.text and f" · goal{' (paused)' * goal.paused}: {goal.text}"
-        self.counted, working = self.after, sum(other.busy for other in log.sessions("parent = ?", row.id))
+        self.counted, working = self.after, sum(other.busy for other in log.sessions(parent=row.id))
         self.busy, state = bool(row.busy or working) and self.client.held(), row.status
         if self.busy:
             step = log.last(row.id, ModelRequested, CellStarted)

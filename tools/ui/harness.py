@@ -6,8 +6,8 @@ from rich.text import Text
 from textual.binding import Binding
 
 from reprise.events.harness import STREAM
-from reprise.tools.client import Client
-from reprise.tools.harness import ProjectHarness
+from reprise.tools.client.connection import Client
+from reprise.tools.client.harness import ProjectHarness
 from reprise.tools.ui.blocks import one_line, plain
 from reprise.tools.ui.browser import Browser, Items
 

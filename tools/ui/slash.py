@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING
 
 import click
 
+from reprise.events import settings
 from reprise.events.errors import UsageError
 from reprise.events.learning import RefinementRequested
 from reprise.events.session import CompactionRequested
-from reprise.tools import sessions, settings
-from reprise.tools.commands import event_id, options
+from reprise.tools.cli import options
+from reprise.tools.cli.terminal import event_id
+from reprise.tools.client import sessions
 
 if TYPE_CHECKING:
     from reprise.tools.ui.chat import Chat
@@ -67,7 +69,7 @@ async def configure(chat: "Chat", text: str) -> str:
         if not os.path.exists(path):  # before the first prompt, no sandbox is there to refuse it
             raise UsageError(f"cannot allow {path}, which does not exist")
     if chat.session:
-        order = sessions.Order(flags=flags, warn=chat.order.warn, steers=True)
+        order = sessions.SessionRequest(flags=flags, warn=chat.order.warn, steers=True)
         await chat.ui.act(lambda client: sessions.resume(client, client.log.find(chat.session), order, go_on=False))
     else:
         await chat.show_setup(flags := settings.layered(chat.order.flags, flags))

@@ -9,11 +9,11 @@ from rich.text import Text
 from textual.binding import Binding
 
 from reprise.events.kernel import CellFinished, CellStarted
-from reprise.events.lineage import spans
-from reprise.events.log import END
 from reprise.events.model import ModelRequested
 from reprise.events.record import Record
-from reprise.tools.client import Client
+from reprise.events.storage.lineage import spans
+from reprise.events.storage.log import END
+from reprise.tools.client.connection import Client
 from reprise.tools.progress import describe
 from reprise.tools.ui.app import Ui
 from reprise.tools.ui.blocks import one_line, plain, python
@@ -37,19 +37,19 @@ async def travel(ui: Ui, how: str, event: int) -> None:
 
 
 def state(client: Client, record: Record, tab: str) -> list[Text]:
+    from reprise.actors.travel.moments import Moment
     from reprise.kernel_bridge.files.checkpoints import Checkpoints
-    from reprise.tools.travel.moments import Moment
 
     log, start, end = client.log, record, record  # of a cell
     if isinstance(record.event, CellStarted | CellFinished):
         start = log.last(record.session, CellStarted, upto=record.id) or record
-        ends = log.select("session = ? and id > ?", record.session, start.id, types=[CellFinished], order="id limit 1")
+        ends = iter(log.earliest(record.session, 1, start.id, [CellFinished]))
         end = next(iter(list(ends)), record)
     if tab == "Event":
         code = [python(start.event.code), Text()] if isinstance(start.event, CellStarted) else []
         return code if code and end == start else [*code, plain(textwrap.dedent(describe(end, None)))]
     if tab == "Files":
-        trees = [Moment.of(log, id).files().tree for id in (log.find(record.session).first, start.id, end.id)]
+        trees = [Moment.of(log, id).files().checkpoint for id in (log.find(record.session).first, start.id, end.id)]
         earlier, step = (plain(Checkpoints(client.home.checkpoints).patch(*trees[n : n + 2]) or "none") for n in (0, 1))
         return [Text("Changes in this step", "bold"), step, Text("\nChanges before it", "bold"), earlier]
     if tab == "Harness":
@@ -88,8 +88,8 @@ class Timeline(Browser):
         log, row, items = client.log, client.log.find(self.ui.chat.session), Items()
         if self.chosen in [id for id, _ in self.shown[:20] + self.shown[-20:]]:
             self.centre = int(self.chosen)
-        before = list(log.select("session = ? and id <= ?", row.id, self.centre, order=f"id desc limit {REACH}"))
-        after = log.select("session = ? and id > ?", row.id, self.centre, order=f"id limit {REACH}")
+        before = log.latest(row.id, REACH, upto=self.centre)
+        after = log.earliest(row.id, REACH, self.centre)
         kept = spans(log, row.id, rewinds=not row.imported)
         for record in [*reversed(before), *after]:
             if text := describe(record, None) or "(no output)" * isinstance(record.event, CellFinished):

@@ -8,8 +8,8 @@ from typing import Any
 
 import cloudpickle  # type: ignore[import-untyped]
 
-from reprise.events.preview import MAX_CONTEXT_BYTES, describe
-from reprise.events.specs import parse_spec
+from reprise.events.text.preview import MAX_CONTEXT_BYTES, describe
+from reprise.events.text.specs import parse_spec
 from reprise.kernel_bridge.guest import host
 from reprise.kernel_bridge.guest.api.harness import harness
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from reprise.events.errors import UsageError
 from reprise.events.text import encodable
-from reprise.events.units import parse_duration
+from reprise.events.text.units import parse_duration
 from reprise.kernel_bridge.guest import host
 
 

@@ -10,12 +10,12 @@ from reprise.actors.daemon import OPEN_FILES, socket_folder
 from reprise.events.errors import RepriseError, first_cause
 from reprise.events.home import Home
 from reprise.events.kernel import CellFinished, KernelStarted
-from reprise.events.log import END, Log
+from reprise.events.settings import home_settings
+from reprise.events.storage.log import END, Log
 from reprise.kernel_bridge.files import disk
 from reprise.kernel_bridge.launcher import open_launcher
 from reprise.kernel_bridge.sandbox.host import available
-from reprise.tools import sessions
-from reprise.tools.settings import home_settings
+from reprise.tools.client import sessions
 from reprise.tools.travel.execute.scratch import Scratch
 from reprise.tools.travel.execute.stage import Stage
 from reprise.tools.travel.execute.walk import Rerun, Walk

@@ -5,14 +5,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from reprise.kernel_bridge.files import disk
-from reprise.kernel_bridge.files.forks import OUTPUTS, Furnished, furnish
+from reprise.kernel_bridge.files.forks import OUTPUTS, PreparedWorkspace, prepare_fork_workspace
 from reprise.kernel_bridge.files.scan import CACHES, Scan
 from reprise.tools.travel.execute.scratch import Scratch
 
 MAX_COPIED_BYTES = 1 << 30
 
 
-def supply(scratch: Scratch, private: list[Path]) -> tuple[Furnished, list[str]]:
+def supply(scratch: Scratch, private: list[Path]) -> tuple[PreparedWorkspace, list[str]]:
     """Also returns the ignored paths that may not be as the cells found them."""
     rights, began = scratch.setup.config.rights, scratch.began
     origin, online = Path(rights.workspace), rights.allow_net or rights.allow_hosts or rights.sandbox == "off"
@@ -29,7 +29,9 @@ def supply(scratch: Scratch, private: list[Path]) -> tuple[Furnished, list[str]]
         return bool(online) or not made_by_cells(path)
 
     commits = {id for _, saved in scratch.saves for id in (saved.head, *(saved.refs or {}).values())}
-    lent = furnish(origin, scratch.folder, scratch.files.head, scratch.files.refs, private, lends, commits)
+    lent = prepare_fork_workspace(
+        origin, scratch.folder, scratch.files.head, scratch.files.refs, private, lends, commits
+    )
     if not origin.is_dir():
         return lent, []
     scan = Scan(origin, private, {})
@@ -40,7 +42,9 @@ def supply(scratch: Scratch, private: list[Path]) -> tuple[Furnished, list[str]]
             room_bytes -= (origin / path).lstat().st_size
             _copy(origin, scratch.folder, path)
     # The rules of the session's start may not have ignored all that is ignored now.
-    extra = scratch.checkpoints.changes(scratch.files.tree, scratch.checkpoints.capture(scratch.folder).tree)
+    extra = scratch.checkpoints.changes(
+        scratch.files.checkpoint, scratch.checkpoints.capture(scratch.folder).checkpoint
+    )
     scratch.checkpoints.apply(scratch.folder, {path: None for path, (before, _) in extra.items() if not before})
     return lent, sorted(path for path in scan.ignored if (origin / path).lstat().st_ctime > began)
 

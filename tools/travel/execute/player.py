@@ -17,8 +17,9 @@ from reprise.actors.secrets import redact, secret_values
 from reprise.events.autonomy import JobStarted
 from reprise.events.host_calls import Call, ReadHistory, Send, Spawn, StartJob
 from reprise.events.kernel import CellFinished, VariablesSaved
-from reprise.events.lineage import lineage
-from reprise.events.log import Log
+from reprise.events.storage import queries
+from reprise.events.storage.lineage import lineage
+from reprise.events.storage.log import Log
 from reprise.events.text import shorten
 from reprise.kernel_bridge.kernel import CellResult, HostCall, Kernel
 from reprise.projections.history import TYPES, Entry, entry
@@ -111,9 +112,10 @@ class Player:
         """Such a read is not logged, since the log up to the cell is its answer."""
         records = lineage(self.log, self.state.id, request.after, self.cell.id, TYPES)
         if request.elsewhere:
-            others = "+session in (select id from sessions where project = ? and id != ?) and id > ? and id < ?"
-            values = self.state.setup.project, self.state.id, request.after, self.cell.id
-            records = self.log.select(others, *values, types=TYPES)
+            project = self.state.setup.project
+            records = queries.events_elsewhere(
+                self.log, project, self.state.id, request.after + 1, self.cell.id - 1, TYPES
+            )
         entries, store = filter(None, map(entry, records)), self.stage.store
         return page_of(e if not e.whole or store.path(e.whole).exists() else replace(e, whole="") for e in entries)
 

@@ -32,10 +32,10 @@ class Scratch:
         self.on_write: list[Callable[[], None]] = []
         self.files, self.checkpoints = Files(), Checkpoints(self.home.checkpoints)
         self.checkpoints.borrow(Checkpoints(source.checkpoints))
-        while self.saves and not self.files.tree:
+        while self.saves and not self.files.checkpoint:
             self.files.apply(self.saves.pop()[0])
-        self.checkpoints.require(self.files.tree, cause=self.files.error)
-        self.checkpoints.checkout(self.files.tree, self.folder, set(map(path_of, self.files.private)))
+        self.checkpoints.require(self.files.checkpoint, cause=self.files.error)
+        self.checkpoints.checkout(self.files.checkpoint, self.folder, set(map(path_of, self.files.private)))
 
     def _changes(self, old: str, new: str) -> dict[str, tuple[Blob | None, Blob | None]]:
         self.checkpoints.require(old, new)
@@ -53,7 +53,7 @@ class Scratch:
             if due := [
                 key for key, at in edits.items() if saved.moment <= record.id or (started and at <= record.time)
             ]:
-                changes = self._changes(saved.base, saved.tree)
+                changes = self._changes(saved.base, saved.checkpoint)
                 self._write({path: changes[path][1] for path in map(path_of, due) if path in changes})
             for key in due:
                 del edits[key]
@@ -66,16 +66,16 @@ class Scratch:
         if self.files.error:
             return []
         now = self.checkpoints.capture(self.folder)
-        if now.tree != self.files.tree and self.checkpoints.has(self.files.tree):
+        if now.checkpoint != self.files.checkpoint and self.checkpoints.has(self.files.checkpoint):
             # The copy may lack the git index that kept an ignored file in the record, or have other global ignores.
-            now = self.checkpoints.capture(self.folder, also=self.checkpoints.files(self.files.tree))
+            now = self.checkpoints.capture(self.folder, also=self.checkpoints.files(self.files.checkpoint))
         for name in now.refs.keys() & self.files.refs.keys():
             if now.refs[name] != self.files.refs[name]:
                 self.noise.commits |= {now.refs[name][:7], self.files.refs[name][:7]}
-        if now.tree == self.files.tree:
+        if now.checkpoint == self.files.checkpoint:
             return []
         unseen = self.volatile.union(self.files.skipped, *(edits for _, edits in self.edits))
-        changes = self._changes(self.files.tree, now.tree)
+        changes = self._changes(self.files.checkpoint, now.checkpoint)
         changes = {path: pair for path, pair in changes.items() if path_key(path) not in unseen}
         diffs = filter(None, (self._diff(path, *pair) for path, pair in changes.items()))
         self._write({path: recorded for path, (recorded, _) in changes.items()})

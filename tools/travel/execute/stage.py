@@ -6,15 +6,15 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from reprise.actors.travel.undo import ref_commands
 from reprise.events.values import Rights
 from reprise.kernel_bridge.files import disk
-from reprise.kernel_bridge.files.forks import Furnished
+from reprise.kernel_bridge.files.forks import PreparedWorkspace
 from reprise.kernel_bridge.launcher import Launcher
 from reprise.kernel_bridge.sandbox.host import Sandbox, open_sandbox
 from reprise.projections.session import moved
 from reprise.tools.travel.execute.ignored import supply
 from reprise.tools.travel.execute.scratch import Scratch
-from reprise.tools.travel.undo import ref_commands
 
 BUNDLE = "a bundle has no git history, ignored files, read grants, --with packages or --env values"
 GIT_TIMEOUT_S = 60
@@ -40,7 +40,7 @@ class Stage:
         for value in self.source_store.folder.glob("[0-9a-f]*"):
             (self.store.folder / value.name).symlink_to(value)
         self.sandboxes, self.held = dict[Rights, Sandbox](), contextlib.AsyncExitStack()
-        self.lent, self.doubtful = supply(scratch, private) if own else (Furnished([], [BUNDLE], []), [])
+        self.lent, self.doubtful = supply(scratch, private) if own else (PreparedWorkspace([], [BUNDLE], []), [])
         self.refs = (scratch.files.head, scratch.files.refs) if own and scratch.files.head else None
         self.stands_in = own and os.path.isdir(self.workspace)
         self.seen_at = str(scratch.folder)  # the workspace's path, as cells see it now

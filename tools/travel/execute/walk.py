@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import trio
 from msgspec.structs import replace
 
+from reprise.actors.travel.replay import Divergence
 from reprise.events.autonomy import JobFinished, JobStarted
 from reprise.events.kernel import (
     CellFinished,
@@ -16,17 +17,16 @@ from reprise.events.kernel import (
     HostRead,
     KernelStarted,
 )
-from reprise.events.lineage import lineage
-from reprise.events.log import END, Log
 from reprise.events.record import Record
 from reprise.events.session import SessionAbandoned, SessionCreated, SessionRewound
+from reprise.events.storage.lineage import lineage
+from reprise.events.storage.log import END, Log
 from reprise.events.text import shorten
 from reprise.projections.session import apply, fold
 from reprise.tools.travel.execute.causes import causes
 from reprise.tools.travel.execute.player import Player
 from reprise.tools.travel.execute.stage import Stage
 from reprise.tools.travel.execute.work import Cell, Job, cells_of
-from reprise.tools.travel.replay import Divergence
 
 ACTIVITY = CellStarted | HostAnswered | JobStarted  # after each, something may be writing
 

@@ -1,0 +1,34 @@
+"""Folding a long past on the daemon's loop, in batches between which the other actors run."""
+
+import itertools
+from collections.abc import AsyncIterator, Iterable
+
+import trio
+
+from reprise.events.base import Tagged
+from reprise.events.record import Record
+from reprise.events.storage.lineage import spans
+from reprise.events.storage.log import END, Log
+from reprise.projections.session import Session, fold
+
+BATCH_EVENTS = 2000
+
+
+async def batches(
+    log: Log, stream: str, after: int = 0, upto: int = END, types: Iterable[type[Tagged]] = ()
+) -> AsyncIterator[list[Record]]:
+    """A stream's events. No query stays open between two batches, and a short stream is read with no pause."""
+    while batch := list(itertools.islice(log.stream(stream, after, upto, types), BATCH_EVENTS)):
+        yield batch
+        after = batch[-1].id
+        if len(batch) == BATCH_EVENTS:
+            await trio.lowlevel.checkpoint()
+
+
+async def load_session(log: Log, id: str, upto: int = END) -> Session | None:
+    """A session's state after that event, or None if the session had not begun."""
+    state = None
+    for span in spans(log, id, upto):
+        async for batch in batches(span.log, span.session, span.after, span.upto):
+            state = fold(batch, state)
+    return state

@@ -1,0 +1,127 @@
+"""A session, with its files, variables, children and H, as of one event."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from reprise.events import harness
+from reprise.events.base import Decision
+from reprise.events.errors import RepriseError, UsageError
+from reprise.events.kernel import CellFinished, CellStarted, FilesSaved, VariablesSaved
+from reprise.events.session import (
+    BranchStarted,
+    MessageReceived,
+    RulesChanged,
+    SessionAbandoned,
+    SessionCreated,
+    SessionRewound,
+)
+from reprise.events.storage.lineage import lineage
+from reprise.events.storage.log import Log
+from reprise.events.values import Variable
+from reprise.events.views import SessionRow
+from reprise.projections.files import Files
+from reprise.projections.harness import Harness, View, Viewpoint
+from reprise.projections.session import Session, fold
+
+
+@dataclass(frozen=True)
+class Moment:
+    """For an imported tree, `log` is its archive and `at` an original id."""
+
+    log: Log
+    row: SessionRow
+    at: int
+
+    @classmethod
+    def of(cls, log: Log, event: int | None, row: SessionRow | None = None) -> "Moment":
+        """With no row, in the event's own session. With no event, now."""
+        if event is not None:
+            owner = log.session(stream := log.get(event).session)
+            if row is None and owner and owner.status == "removed":
+                raise UsageError(f"event {event} belongs to a session that was removed")
+            if row is None and not owner:
+                raise UsageError(f"event {event} belongs to no session, but to {stream!r}")
+            if row and owner and owner.tree != row.tree:
+                raise UsageError(f"event {event} belongs to {owner.name}, not to the tree of {row.name}")
+            row = row or owner
+        assert row
+        if event is not None and event < row.first:
+            raise UsageError(f"{row.name} began at event {row.first}, after event {event}")
+        source = log.archive(row.tree)
+        return cls(source, source.session(row.id) or row, source.last_id() if event is None else event - source.offset)
+
+    @property
+    def event(self) -> int:
+        """`at`, as the user knows it."""
+        return self.at + self.log.offset
+
+    def state(self) -> Session:
+        state = fold(lineage(self.log, self.row.id, upto=self.at))
+        assert state
+        return state
+
+    def settled(self) -> "Moment":
+        """This moment, or if a cell was running, the one just before that cell."""
+        if (end := self._end_of_branching()) != self.at:
+            return replace(self, at=end)
+        last = self.log.last(self.row.id, CellStarted, CellFinished, SessionRewound, upto=self.at)
+        return replace(self, at=last.id - 1) if last and isinstance(last.event, CellStarted) else self
+
+    def _end_of_branching(self) -> int:
+        """A fork or a rewind is several events, and the tree is whole only after the last of them."""
+        start = self.log.last(self.row.tree, SessionCreated, SessionRewound, upto=self.at)
+        if not start or (isinstance(start.event, SessionCreated) and not start.event.origin):
+            return self.at
+        end = start.id
+        for record in self.log.tree(self.row.tree, start.id):
+            jump = isinstance(record.event, SessionCreated | SessionRewound) and record.session != self.row.tree
+            follows = isinstance(record.event, BranchStarted | RulesChanged | SessionAbandoned | Decision | FilesSaved)
+            if record.id != end + 1 or not (jump or follows):
+                break
+            end = record.id
+        return max(self.at, end)
+
+    def late_saves(self, state: Session) -> tuple[VariablesSaved, ...]:
+        """Variables are saved while the model thinks, so those of the last cell are logged after this moment."""
+        later = self.log.stream(self.row.id, self.at, types=[VariablesSaved, SessionRewound])
+        saves = []
+        for record in later if state.kernel.results else ():
+            if not (isinstance(record.event, VariablesSaved) and record.event.cell in state.kernel.results):
+                break
+            saves.append(record.event)
+        return tuple(saves)
+
+    def variables(self, state: Session) -> tuple[dict[str, Variable], dict[str, str]]:
+        """By name, and those that could not be saved. This moves `state` on to the late saves."""
+        for saved in self.late_saves(state):
+            state.kernel.absorb(saved)
+        return {name: v for v in state.kernel.variables.values() for name in v.names}, state.kernel.lost
+
+    def files(self) -> Files:
+        return Files(self.log.tree(self.row.tree, types=[FilesSaved]), self.at)
+
+    def harness(self) -> View:
+        return Harness(self.log.stream(harness.STREAM)).view(Viewpoint(self.row.project, self.row.tree), self.at)
+
+    def family(self) -> Iterator[tuple["Moment", Session]]:
+        """This session and those below it, parents first, each at its last settled point."""
+        moment = self.settled()
+        yield moment, (state := moment.state())
+        for child in state.family.children.values():
+            if child.started:
+                # A child that had been sent its task has it, even if it arrived a moment later.
+                began = next(self.log.stream(child.spawn.id, types=[MessageReceived, BranchStarted]), None)
+                if not (began and (row := self.log.session(child.spawn.id))):
+                    raise RepriseError(f"{child.spawn.name} is only now starting: try again")
+                yield from Moment(self.log, row, max(moment.at, began.id)).family()
+
+    def caveats(self, state: Session) -> list[str]:
+        """What a return to this moment cannot bring back."""
+        files, (_, lost) = self.files(), self.variables(state)
+        notes = [f"variable {name} was not saved: {why}" for name, why in lost.items()]
+        if state.kernel.saved != state.kernel.latest:
+            notes.append(f"the variables are those of #{state.kernel.saved}, the last that were saved")
+        notes += [f"file {path} was not captured: {why}" for path, why in files.skipped.items()]
+        if files.error and files.checkpoint:
+            notes.append(f"the files are from an earlier checkpoint: {files.error}")
+        return notes

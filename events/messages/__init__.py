@@ -1,0 +1,1 @@
+"""What actors and clients send each other, one module for each receiver."""

@@ -1,0 +1,55 @@
+"""The stream in which the daemon notes the commands that it has taken, and the files that they still have to write."""
+
+from typing import Any
+
+from reprise.events.base import Event
+from reprise.events.values import Value
+
+STREAM = "commands"
+
+
+class CommandAccepted(Event, frozen=True):
+    """Committed together with the events of a command. A request with the same id gets this result again."""
+
+    request: str
+    command: str
+    tree: str = ""  # removing that tree also blanks the result
+    result: Any = None
+
+
+class FileVersion(Value, frozen=True):
+    """The content of a file, as a blob in the store of checkpoints."""
+
+    mode: int
+    id: str
+
+
+class FileChange(Value, frozen=True):
+    """None stands for no file."""
+
+    before: FileVersion | None
+    after: FileVersion | None
+
+
+class StagingOpened(Event, frozen=True):
+    """A fork or a rewind is about to write its files to a folder of its own. Recovery deletes an unused one."""
+
+    tree: str
+    workspace: str
+    folder: str  # its name in the workspace
+    made: tuple[str, ...] = ()  # the folders that are made for a fork, innermost first
+
+
+class PlacementPromised(Event, frozen=True):
+    """Committed together with a fork or a rewind. From here on, recovery puts the staged files in their places."""
+
+    staging: int
+    changes: dict[str, FileChange] | None = None  # of a rewind; a fork takes all that is staged
+    private: tuple[str, ...] = ()  # the files that only their owner may read
+
+
+class StagingClosed(Event, frozen=True):
+    """The files are in their places if they were promised, and the staging folder is gone."""
+
+    staging: int
+    kept: tuple[str, ...] = ()  # files that someone changed in the meantime, and that were left as they were

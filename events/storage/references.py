@@ -1,0 +1,59 @@
+"""Which values in a tree's store its events name."""
+
+import msgspec
+
+from reprise.events.autonomy import JobFinished
+from reprise.events.kernel import CellFinished, VariablesSaved
+from reprise.events.record import Record
+from reprise.events.session import BranchStarted, ChildSpawned, ContextReplaced, SessionCreated
+from reprise.events.storage.lineage import lineage, spans
+from reprise.events.storage.log import Log
+
+TYPES = (SessionCreated, ContextReplaced, ChildSpawned, CellFinished, VariablesSaved, BranchStarted, JobFinished)
+
+
+def _saves(record: Record) -> tuple[VariablesSaved, ...]:
+    event = record.event
+    return event.saved if isinstance(event, BranchStarted) else (event,) if isinstance(event, VariablesSaved) else ()
+
+
+class StoreReferences(msgspec.Struct):
+    needed: set[str] = set()  # contexts, whole outputs, and each session's latest variables
+    past: set[str] = set()  # every variable
+    labels: dict[str, str] = {}
+
+    @classmethod
+    def of(cls, log: Log, tree: str) -> "StoreReferences":
+        held = cls()
+        for row in log.sessions(tree=tree):
+            for span in spans(log, row.id, rewinds=False):
+                for record in span.log.stream(span.session, upto=span.upto, types=TYPES):
+                    held.add(record)
+            latest: dict[str, str] = {}
+            for record in lineage(log, row.id, types=[VariablesSaved, BranchStarted]):
+                for saved in _saves(record):
+                    latest = (
+                        {name: digest for name, digest in latest.items() if name not in saved.gone}
+                        if saved.gone
+                        else latest
+                    )
+                    latest |= {variable.names[0]: variable.digest for variable in saved.changed}
+            held.needed.update(latest.values())
+        return held
+
+    def add(self, record: Record) -> None:
+        for variable in (variable for saved in _saves(record) for variable in saved.changed):
+            self.past.add(variable.digest)
+            self.labels[variable.digest] = f"variable {', '.join(variable.names)}"
+        event = record.event
+        if isinstance(event, SessionCreated | ContextReplaced | ChildSpawned) and event.context:
+            self._need(event.context.digest, "variable context")
+        if isinstance(event, SessionCreated):
+            self._need(event.config.frozen_harness, "the frozen harness")
+        if isinstance(event, CellFinished | JobFinished):
+            self._need(event.whole, f"the whole output of #{record.id}")
+
+    def _need(self, digest: str, label: str) -> None:
+        if digest:
+            self.needed.add(digest)
+            self.labels[digest] = label

@@ -1,0 +1,1 @@
+"""Upgrades of the events of model calls."""

@@ -1,0 +1,1 @@
+"""Upgrades of the events of a session and its turns."""

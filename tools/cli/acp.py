@@ -1,0 +1,21 @@
+"""`reprise acp`: Reprise as an editor's agent."""
+
+from typing import Any
+
+import click
+
+from reprise.tools.cli import options
+
+
+@click.command()
+@options.setting_options
+def acp(**flags: Any) -> None:
+    """Serve an editor over the Agent Client Protocol. It uses standard input and output. Flags apply to each session."""
+    values = options.given(flags)
+    import asyncio
+
+    from acp import run_agent
+
+    from reprise.tools.acp.agent import Agent
+
+    asyncio.run(run_agent(Agent(values)))  # type: ignore[arg-type]  # the SDK refuses the methods that it lacks

@@ -1,0 +1,79 @@
+"""A tour of Reprise: real commands, in a temporary folder, with a temporary home."""
+
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from reprise.events.errors import RepriseError
+from reprise.events.home import Home
+from reprise.events.kernel import CellFinished
+from reprise.tools.client.connection import Client
+
+FILES = {
+    "stats.py": """\
+def median(values):
+    ordered = sorted(values)
+    middle = len(ordered) // 2
+    return ordered[middle]
+""",
+    "test_stats.py": """\
+import unittest
+
+from stats import median
+
+
+class Median(unittest.TestCase):
+    def test_odd(self):
+        self.assertEqual(median([3, 1, 2]), 2)
+
+    def test_even(self):
+        self.assertEqual(median([4, 1, 3, 2]), 2.5)
+""",
+}
+
+
+def stops(client: Client) -> Iterator[tuple[str, str]]:
+    """Each is run before the next is asked for."""
+    yield "A test fails. The agent works in a sandboxed IPython kernel.", "run 'Fix the failing test' --name fix"
+    yield "Every step is in the log, with what it used.", "ls"
+    yield "What it learned was reviewed, and is now part of this project's harness.", "harness blame memory run-tests"
+    yield "Anything learned can be taken back: here, to before the run.", "harness rollback 0"
+    yield "The run replays from the log alone, with no model and no kernel.", "replay fix"
+    at = next(client.log.stream(client.log.find("fix").id, types=[CellFinished])).id
+    yield "Any event can be forked: here, to before the fix.", f"fork fix --at {at} --into ../before --name before"
+    yield "And any two can be compared.", "diff before fix"
+
+
+def tour(client: Client, workspace: Path) -> None:
+    workspace.mkdir()
+    for name, content in FILES.items():
+        (workspace / name).write_text(content)
+    client.home.create()
+    (client.home.folder / "model.py").write_text("from reprise.tools.demo_model import reply\n")
+    client.home.config.write_text('model = "script:model.py"\n')
+    environ = os.environ | {"REPRISE_HOME": str(client.home.folder)}
+    for explanation, line in stops(client):
+        click.secho(f"\n# {explanation}", fg="cyan")
+        click.secho(f"$ reprise {line}", bold=True)
+        command = [sys.executable, "-P", "-m", "reprise", *shlex.split(line)]
+        if code := subprocess.call(command, cwd=workspace, env=environ, stdin=subprocess.DEVNULL):
+            raise RepriseError(f"the tour ends here, because that command exited with {code}")
+
+
+@click.command()
+def demo() -> None:
+    """Take a tour on a scripted model. It needs no key, and leaves nothing behind."""
+    click.echo("The model in this tour is SCRIPTED. The daemon, kernel, sandbox and log are the real ones.")
+    with tempfile.TemporaryDirectory(prefix="reprise-demo-") as name:
+        client = Client(Home((folder := Path(name).resolve()) / "home"))
+        try:
+            tour(client, folder / "project")
+        finally:
+            client.shut_down()
+    click.secho('\nNow try a real model, in your own repository: reprise login, then reprise run "..."', fg="cyan")
