@@ -51,6 +51,7 @@ class FilesActor:
                     self.runtime.post.offer(message.reply_to, Reply())
                 elif isinstance(message, SaveFiles):
                     requests.append(message)
+                    self.at_risk.update(map(path_of, message.also))
                 elif isinstance(message, Working):
                     self.note(message)
                 elif isinstance(message, Branch):
@@ -67,6 +68,8 @@ class FilesActor:
         return bool(self.since or self.write_intervals or self.unsure)
 
     def skips(self, request: SaveFiles) -> bool:
+        if request.also:
+            return False
         if request.poll:
             return bool(self.since) or time.time() < self.saved_at + POLL_RATIO * self.cost_s
         if request.within_s is not None:

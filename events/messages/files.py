@@ -22,6 +22,7 @@ class SaveFiles(Message, frozen=True):
     if_working: bool = False
     within_s: float | None = None  # only if a checkpoint takes no longer than this
     poll: bool = False  # only if that adds little to the time spent on checkpoints
+    also: tuple[str, ...] = ()  # path keys that this checkpoint takes even if they are ignored
 
 
 class McpCall(Message, frozen=True):
