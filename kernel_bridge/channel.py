@@ -8,16 +8,11 @@ import msgspec
 import trio
 import zmq
 
+from reprise.kernel_bridge.kernel import HostCall
 from reprise.kernel_bridge.protocol import HOST, MAX_MESSAGE_BYTES, PORTS, Reply, new_session, serialize
 from reprise.kernel_bridge.wire import Socket
 
 T = TypeVar("T")
-
-
-class HostCall(msgspec.Struct, frozen=True):
-    id: int
-    name: str
-    arguments: dict[str, Any]
 
 
 class Pending(Generic[T]):

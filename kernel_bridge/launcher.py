@@ -16,21 +16,18 @@ import zmq
 
 from reprise.events.errors import RepriseError
 from reprise.events.storage.store import Store
-from reprise.kernel_bridge.channel import Channel, HostCall
+from reprise.kernel_bridge.channel import Channel
 from reprise.kernel_bridge.intake import Intake
-from reprise.kernel_bridge.kernel import Kernel
+from reprise.kernel_bridge.kernel import CommandResult as CommandResult
+from reprise.kernel_bridge.kernel import HostCall
+from reprise.kernel_bridge.kernel import Launcher as Launcher
+from reprise.kernel_bridge.local_kernel import LocalKernel
 from reprise.kernel_bridge.process import Process
 from reprise.kernel_bridge.protocol import PORTS, Launch, Setup
 from reprise.kernel_bridge.sandbox.host import Sandbox
 
 _START_TIMEOUT_S = 60
 _FINDS_PYTHON = ("PYTHONHOME", "PYTHONPATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
-
-
-class CommandResult(msgspec.Struct, frozen=True):
-    code: int  # as in a shell: 128 plus the number of the signal that killed it
-    output: str
-    timed_out: bool
 
 
 async def _hand_over(link: trio.socket.SocketType, fds: Sequence[int]) -> bool:
@@ -43,7 +40,7 @@ async def _hand_over(link: trio.socket.SocketType, fds: Sequence[int]) -> bool:
         return False
 
 
-class Launcher:
+class LocalLauncher:
     def __init__(self, context: "zmq.Context[zmq.Socket[bytes]]", sockets: Path, nursery: trio.Nursery) -> None:
         self._context, self._sockets, self._nursery = context, sockets, nursery
         self._turn = trio.Lock()
@@ -113,7 +110,7 @@ class Launcher:
 
     async def kernel(
         self, sandbox: Sandbox, *, cwd: str, seed: int, store: Store, on_call: Callable[[HostCall], None]
-    ) -> Kernel:
+    ) -> LocalKernel:
         folders = str(sandbox.scratch.resolve()), str(store.folder.resolve()), sandbox.packages
         setup = Setup(secrets.token_hex(16), seed, *folders)
         address = self._sockets / f"k{secrets.token_hex(4)}"
@@ -134,7 +131,7 @@ class Launcher:
                 kept.callback(process.close)
                 ports = {f"{name}_port": port for name, port in (PORTS | {"stdin": 5}).items()}
                 info = {"transport": "ipc", "ip": str(address), "key": setup.key, **ports}
-                kernel = Kernel(info, channel, process, Intake(setup.scratch, store, notices), on_call)
+                kernel = LocalKernel(info, channel, process, Intake(setup.scratch, store, notices), on_call)
                 self._nursery.start_soon(kernel.serve, kept.pop_all())
         except (OSError, UnicodeError, zmq.ZMQError) as error:
             raise RepriseError(f"Cannot start a kernel with its sockets in {self._sockets}: {error}") from error
@@ -168,10 +165,10 @@ class Launcher:
 
 
 @contextlib.asynccontextmanager
-async def open_launcher(context: "zmq.Context[zmq.Socket[bytes]]", sockets: Path) -> AsyncIterator[Launcher]:
+async def open_launcher(context: "zmq.Context[zmq.Socket[bytes]]", sockets: Path) -> AsyncIterator[LocalLauncher]:
     """Leaving the block kills every kernel."""
     async with trio.open_nursery() as nursery:
-        launcher = Launcher(context, sockets, nursery)
+        launcher = LocalLauncher(context, sockets, nursery)
         try:
             yield launcher
         finally:

@@ -64,7 +64,7 @@ async def test_a_malformed_message_ends_only_that_kernel(rig, kernel):
 
 
 async def test_open_calls_are_capped(rig, kernel, monkeypatch):
-    monkeypatch.setattr("reprise.kernel_bridge.kernel.MAX_OPEN_CALLS", 3)
+    monkeypatch.setattr("reprise.kernel_bridge.local_kernel.MAX_OPEN_CALLS", 3)
     await rig.ok(kernel, "slow = [host.start('slow') for _ in range(3)]")
     result = await kernel.run("host.call('echo', value=1)", timeout_s=60)
     assert result.output.endswith("HostError: 3 calls are waiting already. Work in smaller batches.\n")
