@@ -1,12 +1,60 @@
 """Choosing a back end, and closing it."""
 
+import os
+import shutil
+import signal
+import subprocess
+import sys
+
 import psutil
 import pytest
+import trio
 
 from reprise.events.errors import RepriseError, UsageError
-from reprise.kernel_bridge.sandbox import linux
+from reprise.kernel_bridge.sandbox import bubblewrap, linux
 from reprise.kernel_bridge.sandbox.host import available
 from support.box import only_bubblewrap, only_landlock, write
+from support.survivors import Survivors
+
+DAEMON = """
+import os, sys, trio
+from reprise.kernel_bridge.sandbox import bubblewrap
+trio.run(bubblewrap.hold, bubblewrap.PROBE, os.environ, (), sys.argv[1] == "True")
+"""
+
+
+def wrap_bwrap(box, script):
+    """Puts a script first on the box's PATH as `bwrap`. In it, $REAL is the real one."""
+    text = f"#!/bin/bash\nREAL={shutil.which('bwrap')}\n{script}"
+    wrapper = write(box.root / "bin/bwrap", text, 0o755)
+    box.environ["PATH"] = f"{wrapper.parent}:{box.environ['PATH']}"
+
+
+@only_bubblewrap
+@pytest.mark.parametrize("all_ids", [False, True])
+async def test_a_daemon_that_is_killed_while_a_sandbox_starts_leaves_no_process(box, all_ids):
+    survivors = Survivors(box.root)
+    wrap_bwrap(box, 'kill -9 $PPID; cat >/dev/null; exec $REAL "$@"')  # `cat` ends when the daemon has
+    daemon = subprocess.run([sys.executable, "-c", DAEMON, str(all_ids)], env=box.environ, timeout=60)
+    assert daemon.returncode == -signal.SIGKILL
+    assert survivors.wait() == {}
+
+
+@only_bubblewrap
+async def test_a_start_that_is_cancelled_leaves_no_process(box):
+    survivors = Survivors(box.root)
+    info = write(box.root / "info")
+    pause = box.root / "pause"
+    os.mkfifo(pause)
+    # The real bwrap makes its child, writes `info`, and then waits for ever before it lets the child go on.
+    wrap_bwrap(box, f"exec $REAL --unshare-user --info-fd 8 --userns-block-fd 9 true 8>{info} 9<>{pause}")
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(bubblewrap.hold, bubblewrap.PROBE, box.environ)
+        while "}" not in info.read_text():
+            await trio.sleep(0.005)
+        assert len(survivors.find()) == 2
+        nursery.cancel_scope.cancel()
+    assert survivors.wait() == {}
 
 
 @only_bubblewrap
