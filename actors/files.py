@@ -1,9 +1,15 @@
-"""The actor that checkpoints one tree's workspace, and tells the tree's own edits from everyone else's."""
+"""The actor that checkpoints one tree's workspace, and tells the tree's own edits from everyone else's.
 
+Workers tell it when they may be writing. A file that changed at any other time is foreign, and a rewind keeps it.
+"""
+
+import contextlib
 import math
 import os
 import sys
 import time
+from collections import deque
+from collections.abc import Iterable
 from pathlib import Path
 
 import trio
@@ -13,122 +19,197 @@ from reprise.actors.post import Mailbox
 from reprise.actors.runtime import Runtime
 from reprise.events.errors import RepriseError
 from reprise.events.kernel import FilesSaved
-from reprise.events.messages.base import Reply
-from reprise.events.messages.control import Branch
+from reprise.events.messages.base import Message, Reply
 from reprise.events.messages.files import SaveFiles, Working
+from reprise.events.storage.log import Log
 from reprise.kernel_bridge.files import disk
 from reprise.projections.files import Files, path_of
 
 IDLE_S = 60.0
-POLL_RATIO = 10
+POLL_RATIO = 10  # between two polls pass at least this many times what one costs
+RETRY_RATIO = 100  # the same, after a checkpoint that failed
 _REALTIME_COARSE = 5
 
 
 def file_clock() -> float:
-    """No file that is changed from now on gets an earlier time than this. Linux stamps files by a coarser clock."""
-    return time.clock_gettime(_REALTIME_COARSE) if sys.platform == "linux" else time.time()
+    """Return a time that no later change of a file is stamped before. Linux stamps files by a coarser clock."""
+    if sys.platform == "linux":
+        return time.clock_gettime(_REALTIME_COARSE)
+    return time.time()
+
+
+class Writers:
+    """When the tree's workers may have been writing, since the last checkpoint."""
+
+    def __init__(self) -> None:
+        self.since: dict[str, float] = {}  # the workers that may be writing now
+        self.ended: list[tuple[float, float]] = []  # when others were
+        self.unattended: set[str] = set()
+        self.unsure = False  # an unattended worker ran, so a change at another time may still be the tree's
+
+    @property
+    def may_have_written(self) -> bool:
+        return bool(self.since or self.ended or self.unsure)
+
+    def note(self, message: Working) -> None:
+        worker = message.worker
+        if message.unattended:
+            if message.until is None:
+                self.unattended.add(worker)
+            else:
+                self.unattended.discard(worker)
+            if self.unattended:
+                self.unsure = True
+            return
+        if message.since is not None:
+            self.since.setdefault(worker, message.since)
+        if message.until is not None and worker in self.since:
+            self.ended.append((self.since.pop(worker), message.until))
+
+    def intervals(self) -> list[tuple[float, float]]:
+        return self.ended + [(since, math.inf) for since in self.since.values()]
+
+    def foreign(self, times: dict[str, float]) -> dict[str, float]:
+        """Return the changes that were made while no worker could write."""
+        intervals = self.intervals()
+        foreign = {}
+        for path, at in times.items():
+            if not any(start <= at <= end for start, end in intervals):
+                foreign[path] = at
+        return foreign
+
+    def forget(self, until: float) -> None:
+        """Drop what a checkpoint that began at this time has accounted for."""
+        self.unsure = bool(self.unattended)
+        self.ended = [(start, end) for start, end in self.ended if end > until]
 
 
 class FilesActor:
     def __init__(self, runtime: Runtime, mailbox: Mailbox, tree: str) -> None:
-        self.runtime, self.mailbox = runtime, mailbox
-        self.files = Files(runtime.log.tree(tree, types=[FilesSaved]))
-        self.retry_at = self.saved_at = -math.inf
-        self.cost_s = 0.0
-        self.since: dict[str, float] = {}  # the workers that may be writing now
-        self.write_intervals: list[tuple[float, float]] = []  # when others were, since the last checkpoint
-        self.unattended: set[str] = set()
-        self.unsure = False
-        self.at_risk: set[str] = set()  # what a rewind will overwrite. The next checkpoint takes it, even if ignored
+        self.runtime = runtime
+        self.mailbox = mailbox
+        self.tree = tree
+        self.files = Files()
+        self.writers = Writers()
+        self.requests: list[SaveFiles] = []  # those that the next checkpoint answers
+        self.backlog: deque[Message] = deque()  # taken from the mailbox, and not yet looked at
+        self.retry_at = -math.inf
+        self.saved_at = -math.inf
+        self.cost_s = 0.0  # of a checkpoint that finds no change
+        self.at_risk: set[str] = set()
 
     async def run(self) -> None:
-        """Requests that come together share one checkpoint."""
-        requests: list[SaveFiles] = []
+        """Serve until there has long been nothing to do. Every request that was taken is answered."""
+        try:
+            self.files = await self.runtime.blocking(_load, self.runtime.home.log, self.tree)
+            await self.serve()
+        except Exception as error:
+            reason = f"the checkpoint failed ({error!r}): see {self.runtime.home.diagnostics}"
+            for request in (*self.requests, *self.backlog):
+                self.runtime.post.offer(request.reply_to, Reply(error=reason))
+            raise
+
+    async def serve(self) -> None:
+        """Take messages as they come. Requests that come together share one checkpoint."""
         while True:
             with trio.move_on_after(IDLE_S) as nap:
-                message = await self.mailbox.receive()
-                if isinstance(message, SaveFiles) and self.skips(message):
-                    self.runtime.post.offer(message.reply_to, Reply())
-                elif isinstance(message, SaveFiles):
-                    requests.append(message)
-                    self.at_risk.update(map(path_of, message.also))
-                elif isinstance(message, Working):
-                    self.note(message)
-                elif isinstance(message, Branch):
-                    self.at_risk = set(map(path_of, message.files))
-            if requests and self.mailbox.empty:
+                self.take(await self.receive())
+            if self.backlog or not self.mailbox.empty:
+                continue
+            if self.requests:
                 async with self.runtime.captures:
-                    await self.save(requests)
-                requests = []
-            elif nap.cancelled_caught and self.mailbox.empty and not self.working:
+                    await self.save()
+            elif nap.cancelled_caught and not self.writers.may_have_written:
                 return
 
-    @property
-    def working(self) -> bool:
-        return bool(self.since or self.write_intervals or self.unsure)
+    async def receive(self) -> Message:
+        if self.backlog:
+            return self.backlog.popleft()
+        return await self.mailbox.receive()
+
+    def take(self, message: Message) -> None:
+        if isinstance(message, Working):
+            self.writers.note(message)
+        elif not isinstance(message, SaveFiles):
+            self.at_risk = set(map(path_of, getattr(message, "files", ())))  # a `Branch`
+        elif self.skips(message):
+            self.runtime.post.offer(message.reply_to, Reply())
+        else:
+            self.requests.append(message)
 
     def skips(self, request: SaveFiles) -> bool:
-        if request.also:
+        """Return whether the request's own conditions say that no checkpoint is needed."""
+        writing = bool(self.writers.since)
+        if request.also or request.own:
             return False
         if request.poll:
-            return bool(self.since) or time.time() < self.saved_at + POLL_RATIO * self.cost_s
+            return writing or time.time() < self.saved_at + POLL_RATIO * self.cost_s
         if request.within_s is not None:
-            return bool(self.since) or self.cost_s > request.within_s
-        return request.if_working and not self.working
+            return writing or self.cost_s > request.within_s
+        return request.if_working and not self.writers.may_have_written
 
-    def note(self, message: Working) -> None:
-        if message.unattended:
-            (self.unattended.add if message.until is None else self.unattended.discard)(message.worker)
-            self.unsure |= bool(self.unattended)
-            return
-        if message.since is not None:
-            self.since.setdefault(message.worker, message.since)
-        if message.until is not None and message.worker in self.since:
-            self.write_intervals.append((self.since.pop(message.worker), message.until))
+    async def save(self) -> None:
+        """Make one checkpoint, log it if it is new, and answer the requests with it."""
+        request = _merged(self.requests)
+        started = time.time()
+        saved, times = await self.attempt(request)
+        await self.catch_up()
+        foreign = self.writers.foreign(times)
+        saved = replace(saved, unsure=self.writers.unsure and bool(foreign))
+        self.saved_at = time.time()
+        if saved.checkpoint:
+            if self.git_moved(saved) and not self.writers.intervals():
+                foreign[".git"] = started
+            self.writers.forget(until=started)
+        if news := self.files.news(saved, foreign):
+            self.files.apply(await self.runtime.record(request.session, news))
+        for answered in self.requests:
+            self.runtime.post.offer(answered.reply_to, Reply(saved.checkpoint))
+        self.requests = []
 
-    async def save(self, requests: list[SaveFiles]) -> None:
-        last, started = max(requests, key=lambda request: request.moment), time.time()
+    def git_moved(self, saved: FilesSaved) -> bool:
+        moved = saved.head != self.files.head or saved.refs != self.files.refs
+        return bool(saved.base) and moved
+
+    async def attempt(self, request: SaveFiles) -> tuple[FilesSaved, dict[str, float]]:
+        """Return what `capture` does, or an event that says why it failed."""
+        if trio.current_time() < self.retry_at:
+            return FilesSaved("", request.moment, error=self.files.error), {}
+        started = time.time()
         try:
-            if trio.current_time() < self.retry_at:
-                raise RepriseError(self.files.error)
-            saved, times = await self.runtime.blocking(self.capture, last)
+            return await self.runtime.blocking(self.capture, request)  # type: ignore[no-any-return]
         except RepriseError as error:
             # A workspace that is too large is slow to refuse, and no step should wait for that again and again.
-            self.retry_at = max(self.retry_at, trio.current_time() + 100 * (time.time() - started))
-            saved, times = FilesSaved("", last.moment, error=str(error)), {}
-        # A cell may have started while the workspace was being read.
-        later = []
+            self.retry_at = trio.current_time() + RETRY_RATIO * (time.time() - started)
+            return FilesSaved("", request.moment, error=str(error)), {}
+
+    async def catch_up(self) -> None:
+        """Note the workers that started while the workspace was being read. Other mail waits its turn."""
         while not self.mailbox.empty:
             message = await self.mailbox.receive()
-            self.note(message) if isinstance(message, Working) else later.append(message)
-        write_intervals = [*self.write_intervals, *((since, math.inf) for since in self.since.values())]
-        foreign = {
-            path: at for path, at in times.items() if not any(start <= at <= end for start, end in write_intervals)
-        }
-        saved, self.saved_at = replace(saved, unsure=self.unsure and bool(foreign)), time.time()
-        if saved.checkpoint:
-            if saved.base and not write_intervals and (saved.head, saved.refs) != (self.files.head, self.files.refs):
-                foreign[".git"] = started
-            self.unsure = bool(self.unattended)
-            self.write_intervals = [spell for spell in self.write_intervals if spell[1] > started]
-        if news := self.files.news(saved, foreign):
-            self.files.apply(await self.runtime.record(last.session, news, None))
-        for request in requests:
-            self.runtime.post.offer(request.reply_to, Reply(saved.checkpoint))
-        for message in later:
-            self.mailbox.put(message)
+            if isinstance(message, Working):
+                self.writers.note(message)
+            else:
+                self.backlog.append(message)
 
     def capture(self, request: SaveFiles) -> tuple[FilesSaved, dict[str, float]]:
-        """The workspace now, and when each path that differs from the last checkpoint was changed."""
-        checkpoints, workspace, base = self.runtime.checkpoints, Path(request.workspace), self.files.checkpoint
-        started_s, also, self.at_risk = time.thread_time(), self.at_risk, set()
+        """Checkpoint the workspace. Also return when each path was changed that may be someone else's doing."""
+        checkpoints = self.runtime.checkpoints
+        workspace = Path(request.workspace)
+        base = self.files.checkpoint
+        also = set(map(path_of, request.also)) | self.at_risk
+        self.at_risk = set()
+        own = set(map(path_of, request.own))
+        started_s = time.thread_time()
         found = checkpoints.capture(workspace, [self.runtime.home.folder], also)
-        self.cost_s = time.thread_time() - started_s if found.checkpoint == base else self.cost_s
-        changed = (
-            checkpoints.changes(base, found.checkpoint)
-            if base not in ("", found.checkpoint) and checkpoints.has(base)
-            else {}
-        )
+        times = {}
+        if found.checkpoint == base:
+            self.cost_s = time.thread_time() - started_s
+        elif base and checkpoints.has(base):
+            for path, (before, after) in checkpoints.changes(base, found.checkpoint).items():
+                only_taken_now = not before and path in also
+                if not only_taken_now and path not in own:
+                    times[path] = _changed_at(workspace, path, bool(after), self.files.time)
         saved = FilesSaved(
             found.checkpoint,
             request.moment,
@@ -138,23 +219,51 @@ class FilesActor:
             skipped=found.skipped,
             private=found.private,
         )
-        return saved, {
-            path: _changed_at(workspace, path, bool(after), self.files.time)
-            for path, (before, after) in changed.items()
-            if before or path not in also
-        }
+        return saved, times
+
+
+def _load(path: Path, tree: str) -> Files:
+    """Fold a tree's checkpoints. It may have very many, so this runs in a thread, on a connection of its own."""
+    with contextlib.closing(Log.open(path)) as log:
+        return Files(log.tree(tree, types=[FilesSaved]))
+
+
+def _merged(requests: list[SaveFiles]) -> SaveFiles:
+    """Return the request for the latest moment, with the paths that any of them names."""
+    also: list[str] = []
+    own: list[str] = []
+    for request in requests:
+        also += request.also
+        own += request.own
+    latest = max(requests, key=lambda request: request.moment)
+    return replace(latest, also=tuple(also), own=tuple(own))
 
 
 def _changed_at(workspace: Path, name: str, captured: bool, since: float) -> float:
-    """A file that is gone has left its time on the nearest folder that is not.
+    """Return when a path that differs from the checkpoint of the time `since` was changed.
 
-    One with a time from before the last checkpoint came with a renamed folder, or has left by being ignored.
+    A file that is gone has left its time on the nearest folder that is not. One with a time from before the last
+    checkpoint came with a renamed folder, or has left by being ignored.
     """
     path = workspace / name
-    folders = [workspace / folder for folder in Path(name).parents]
-    own = next(os.lstat(place).st_ctime for place in (path, *path.parents) if os.path.lexists(place))
+    own = _first_change([path, *path.parents], after=-math.inf)
+    assert own is not None  # the root folder is always there
     if own >= since:
         return own
-    causes = folders[:-1] if captured else [*folders[:-1], *(folder / ".gitignore" for folder in folders)]
-    times = (os.lstat(place).st_ctime for place in causes if os.path.lexists(place))
-    return next((at for at in times if at > max(own, since - disk.TICK_S)), own)
+    folders = [workspace / folder for folder in Path(name).parents]
+    causes = folders[:-1]
+    if not captured:
+        causes += [folder / ".gitignore" for folder in folders]
+    return _first_change(causes, after=max(own, since - disk.TICK_S)) or own
+
+
+def _first_change(places: Iterable[Path], after: float) -> float | None:
+    """Return the time of the first of these places that exists and was changed after that time."""
+    for place in places:
+        try:
+            at = os.lstat(place).st_ctime
+        except OSError:  # these are live files, which may go at any moment
+            continue
+        if at > after:
+            return at
+    return None

@@ -1,6 +1,7 @@
 """A tree's checkpoints of its workspace."""
 
 from collections.abc import Iterable
+from typing import TypeVar
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
 from msgspec.structs import replace
@@ -9,46 +10,73 @@ from reprise.events.kernel import FilesSaved
 from reprise.events.record import Record
 from reprise.events.text import encodable
 
+T = TypeVar("T")
+
 
 def path_key(path: str) -> str:
-    """A path as the log can hold it, even if it is not valid Unicode."""
-    return path if encodable(path) == path else "/" + quote_from_bytes(path.encode(errors="surrogateescape"))
+    """Return a path as the log can hold it, even if it is not valid Unicode."""
+    if encodable(path) == path:
+        return path
+    return "/" + quote_from_bytes(path.encode(errors="surrogateescape"))
 
 
 def path_of(key: str) -> str:
-    return unquote_to_bytes(key[1:]).decode(errors="surrogateescape") if key.startswith("/") else key
+    """Return the path that `path_key` made this key of."""
+    if key.startswith("/"):
+        return unquote_to_bytes(key[1:]).decode(errors="surrogateescape")
+    return key
 
 
 class Files:
+    """The latest checkpoint of a tree, and what was noted with it."""
+
     def __init__(self, records: Iterable[Record] = (), at: int | None = None) -> None:
-        """With `at`, as of that event. A checkpoint is logged a little after the moment that it shows."""
-        self.checkpoint = self.head = self.error = ""
+        """Fold the records. With `at`, fold only the checkpoints that show the files up to that event.
+
+        A checkpoint is logged a little after the moment that it shows, so its own id does not tell.
+        """
+        self.checkpoint = ""
+        self.head = ""
+        self.error = ""
         self.refs: dict[str, str] = {}
         self.skipped: dict[str, str] = {}
         self.private: tuple[str, ...] = ()
-        self.time = 0.0  # when `tree` was logged
-        self.later: list[FilesSaved] = []
+        self.time = 0.0  # when `checkpoint` was logged
+        self.later: list[FilesSaved] = []  # the checkpoints after `at`
         for record in records:
-            if isinstance(saved := record.event, FilesSaved):
-                if at is None or not self.checkpoint or (saved.moment <= at and not self.later):
-                    self.apply(record)
-                elif saved.checkpoint:
-                    self.later.append(saved)
+            saved = record.event
+            if not isinstance(saved, FilesSaved):
+                continue
+            if at is None or self._belongs_before(saved, at):
+                self.apply(record)
+            elif saved.checkpoint:
+                self.later.append(saved)
+
+    def _belongs_before(self, saved: FilesSaved, at: int) -> bool:
+        if not self.checkpoint:
+            return True  # the first checkpoint also stands for all that came before it
+        return saved.moment <= at and not self.later
 
     def apply(self, record: Record) -> None:
         saved = record.event
         assert isinstance(saved, FilesSaved)
         self.error = saved.error
-        if saved.checkpoint:
-            self.checkpoint, self.head, self.time = saved.checkpoint, saved.head, record.time
-            self.refs = self.refs if saved.refs is None else saved.refs
-            self.skipped = self.skipped if saved.skipped is None else saved.skipped
-            self.private = self.private if saved.private is None else saved.private
+        if not saved.checkpoint:
+            return
+        self.checkpoint = saved.checkpoint
+        self.head = saved.head
+        self.time = record.time
+        if saved.refs is not None:
+            self.refs = saved.refs
+        if saved.skipped is not None:
+            self.skipped = saved.skipped
+        if saved.private is not None:
+            self.private = saved.private
 
     def news(self, saved: FilesSaved, foreign: dict[str, float]) -> FilesSaved | None:
-        """The event to log for a checkpoint, with only what has changed, or None if nothing has."""
+        """Return the event to log for a checkpoint, with only what has changed, or None if nothing has."""
         if saved.error:
-            return None if saved.error == self.error else saved
+            return _if_changed(saved, saved.error != self.error)
         refs = {encodable(name): id for name, id in (saved.refs or {}).items()}
         skipped = {path_key(path): why for path, why in (saved.skipped or {}).items()}
         private = tuple(map(path_key, saved.private or ()))
@@ -56,9 +84,18 @@ class Files:
             saved,
             head=encodable(saved.head),
             foreign={path_key(path): at for path, at in foreign.items()},
-            refs=None if refs == self.refs else refs,
-            skipped=None if skipped == self.skipped else skipped,
-            private=None if private == self.private else private,
+            refs=_if_changed(refs, refs != self.refs),
+            skipped=_if_changed(skipped, skipped != self.skipped),
+            private=_if_changed(private, private != self.private),
         )
-        now = news.checkpoint, news.head, "", news.refs, news.skipped, news.private
-        return None if now == (self.checkpoint, self.head, self.error, None, None, None) else news
+        same_files = news.checkpoint == self.checkpoint and news.head == self.head
+        same_notes = news.refs is None and news.skipped is None and news.private is None
+        if same_files and same_notes and not self.error:
+            return None
+        return news
+
+
+def _if_changed(value: T, changed: bool) -> T | None:
+    if changed:
+        return value
+    return None

@@ -5,7 +5,7 @@ from reprise.events.messages.base import Message
 
 
 class Working(Message, frozen=True):
-    """A worker's code may be changing files from one time on, or can no longer be from another."""
+    """Says that a worker's code may be changing files from `since` on, or has stopped at `until`."""
 
     worker: str
     since: float | None = None
@@ -14,19 +14,23 @@ class Working(Message, frozen=True):
 
 
 class SaveFiles(Message, frozen=True):
-    """Sent by way of the session, which fills it in. Answered with the checkpoint."""
+    """Asks for a checkpoint. A kernel sends it by way of its session, which fills it in.
+
+    The answer is the checkpoint's id, "" if none could be made, or None if a condition here says that none is needed.
+    """
 
     moment: int = 0
     session: str = ""
     workspace: str = ""
-    if_working: bool = False
+    if_working: bool = False  # only if the tree may have changed files since the last checkpoint
     within_s: float | None = None  # only if a checkpoint takes no longer than this
     poll: bool = False  # only if that adds little to the time spent on checkpoints
     also: tuple[str, ...] = ()  # path keys that this checkpoint takes even if they are ignored
+    own: tuple[str, ...] = ()  # path keys that the tree itself changed, whatever their times say
 
 
 class McpCall(Message, frozen=True):
-    """To a tree's MCP actor. With no call, it cancels the one with this ticket."""
+    """Asks a tree's MCP actor to make a call. With no call, it cancels the one with this ticket."""
 
     session: str
     ticket: int
