@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from reprise.events.base import Decision, Event, Input
+from reprise.events.base import Decision, Event, Input, Wording
 from reprise.events.config import Config, Context
 from reprise.events.kernel import VariablesSaved
 from reprise.events.learning import ChangeReported
@@ -13,6 +13,33 @@ Status = Literal["idle", "running", "waiting", "parked", "scheduled", "suspended
 BUSY = ("running", "waiting", "parked")
 ALIVE = (*BUSY, "scheduled")  # a session that needs the daemon
 Sender = Literal["user", "parent", "agent", "harness", "event"]  # the last two are Reprise; only an event wakes
+
+# Which limit ended a turn whose status is "limit".
+Limit = Literal[
+    "",
+    "cost",  # --max-cost
+    "daily_cost",  # the allowance that is renewed each day
+    "child_cost",  # the `max_cost` of a sub-agent
+    "tokens",  # --max-tokens
+    "steps",  # --max-steps
+    "time",  # --max-time
+    "hops",  # agents kept answering each other
+    "progress",  # the model kept repeating itself
+    "gate",  # a gate kept failing on the same files
+]
+
+# Why a turn whose status is "failed" did.
+Cause = Literal[
+    "",
+    "model_service",  # the service was down, or refused this request
+    "model_setup",  # no request could work: no key, a refused key, an unknown model or endpoint
+    "refusal",  # the model would not go on
+    "cut_off",  # its replies kept passing the output limit
+    "empty",  # its replies kept being empty
+    "schema",  # its answer did not fit the schema
+    "compaction",  # the conversation could not be made to fit the window
+    "crashes",  # Reprise itself kept failing in this session
+]
 
 
 class Origin(Value, frozen=True):
@@ -137,7 +164,9 @@ class TurnHalted(Decision, frozen=True):
     """Everything under way is to be wound up."""
 
     status: Ending
-    reason: str
+    reason: Wording
+    limit: Limit = ""
+    cause: Cause = ""
 
 
 class TurnEnded(Decision, frozen=True):
@@ -145,6 +174,8 @@ class TurnEnded(Decision, frozen=True):
     text: str  # the answer, or the reason
     data: Any = None  # the answer, if there is a schema
     interim: bool = False  # a child, a job or a timer will start another turn
+    limit: Limit = ""
+    cause: Cause = ""
 
 
 class StatusChanged(Decision, frozen=True):

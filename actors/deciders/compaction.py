@@ -6,7 +6,7 @@ from reprise.actors.deciders import inbox
 from reprise.actors.deciders.halting import halt
 from reprise.events.base import Decision
 from reprise.events.model import Block, CallPlanned, ModelReplied
-from reprise.events.session import CompactionFailed, CompactionStarted, ContextOpened, Ending
+from reprise.events.session import Cause, CompactionFailed, CompactionStarted, ContextOpened, Ending, Limit
 from reprise.events.text import shorten
 from reprise.projections.compaction import is_summary
 from reprise.projections.session import Session
@@ -59,8 +59,11 @@ def after_reply(state: Session, reply: ModelReplied) -> list[Decision]:
     return _ask(state, running, state.compaction.pieces) if running.piece_chars else []
 
 
-def fail(state: Session, status: Ending, reason: str) -> list[Decision]:
-    return [CompactionFailed(reason), *(halt(state, status, reason) if state.turn.open or state.inbox.orders else [])]
+def fail(state: Session, status: Ending, reason: str, *, limit: Limit = "", cause: Cause = "") -> list[Decision]:
+    decisions: list[Decision] = [CompactionFailed(reason)]
+    if state.turn.open or state.inbox.orders:
+        decisions += halt(state, status, reason, limit=limit, cause=cause)
+    return decisions
 
 
 def _begin(state: Session, instructions: str, piece_chars: int) -> list[Decision]:

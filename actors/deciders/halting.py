@@ -10,8 +10,10 @@ from reprise.events.model import CallDropped, CallPlanned
 from reprise.events.record import Record
 from reprise.events.session import (
     BranchStarted,
+    Cause,
     ChildCancelled,
     Ending,
+    Limit,
     MessageSent,
     SessionResumed,
     StopRequested,
@@ -25,10 +27,10 @@ from reprise.projections.session import Session
 MAX_RESUMES = 7
 
 
-def halt(state: Session, status: Ending, reason: str) -> list[Decision]:
+def halt(state: Session, status: Ending, reason: str, *, limit: Limit = "", cause: Cause = "") -> list[Decision]:
     if state.turn.halting:
         return []
-    return [TurnHalted(status, reason), *stop_all_below(state, reason)]
+    return [TurnHalted(status, reason, limit, cause), *stop_all_below(state, reason)]
 
 
 def stop_all_below(state: Session, reason: str) -> list[Decision]:
@@ -82,7 +84,7 @@ def wind_up(state: Session) -> list[Decision]:
     if decisions or state.kernel.cell or state.calls.open or state.jobs.running:
         return decisions
     skipped = [CellSkipped(call["id"], f"Not run: {halting.reason}.") for call in state.conversation.owed]
-    return [*skipped, TurnEnded(halting.status, halting.reason)]
+    return [*skipped, TurnEnded(halting.status, halting.reason, limit=halting.limit, cause=halting.cause)]
 
 
 def deadline(state: Session) -> float | None:

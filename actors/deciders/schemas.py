@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from reprise.events.config import Schema
+from reprise.events.model import ModelReplied
 from reprise.events.text import shorten
 
 _FENCED = re.compile(r"```(?:json)?[ \t]*\n(.*)\n[ \t]*```", re.DOTALL | re.IGNORECASE)
@@ -97,3 +98,8 @@ def parse(text: str, schema: Schema) -> Any:
     if error:
         raise Misfit(f"does not fit the schema at {error.json_path}: {shorten(error.message, 400)}")
     return data
+
+
+def data_of(reply: ModelReplied, schema: Schema) -> Any:
+    """The data in a reply. Raises Misfit if it does not fit the schema."""
+    return parse(reply.text, schema)
