@@ -29,6 +29,9 @@ class Refining(Value, frozen=True):
     check: str = ""
     model: str = ""
     reviewer: str = ""
+    given: tuple[
+        str, ...
+    ] = ()  # the fields that this session was given itself; the others follow the project's settings
 
 
 class Endpoint(Value, frozen=True):

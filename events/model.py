@@ -2,11 +2,14 @@
 
 from typing import Any, Literal
 
-from reprise.events.base import Decision, Input
+from reprise.events.base import Decision, Input, Wording
 from reprise.events.config import Schema
 from reprise.events.values import Value
 
 Purpose = Literal["turn", "llm", "compact", "refine", "review"]
+# The limits of a budget: --max-cost, a sub-agent's own `max_cost`, --max-tokens and --max-steps.
+BudgetLimit = Literal["cost", "child_cost", "tokens", "steps"]
+FailureKind = Literal["transient", "rate_limit", "overflow", "fatal", "cancelled", "lost"]
 Block = dict[str, Any]  # a content block, in the shape of the Messages API
 
 
@@ -28,22 +31,30 @@ class CallPlanned(Decision, frozen=True):
 
     purpose: Purpose
     model: str
-    question: str = ""  # all but a turn have one
+    question: Wording = ""  # all but a turn have one
     fresh: bool = False  # asked alone, not at the end of the conversation
     schema: Schema | None = None
     repair: bool = False
-    asker: int = 0  # the ticket of the host call, or the refiner's errand, that waits for it
+    asker: int = 0  # the ticket of the host call, or the refiner's task, that waits for it
 
 
 class CallGranted(Input, frozen=True):
+    """The call may start. The ledger gives the first three fields, and the model's provider the others.
+
+    So what is known about models and vendors is logged input, and a change to it alters no old decision.
+    """
+
     call: int
     max_tokens: int
     reserved: Usage
+    options: dict[str, Any] = {}  # for the request, beside `model` and `max_tokens`, or in place of them
+    fits_window: bool = False  # the provider asks for a shorter reply once it knows the model's window
 
 
 class CallDenied(Input, frozen=True):
     call: int
-    reason: str
+    reason: Wording
+    limit: BudgetLimit | None = None  # None: the ledger itself failed
 
 
 class ModelRequested(Decision, frozen=True):
@@ -63,16 +74,18 @@ class ModelReplied(Input, frozen=True):
 
     @property
     def text(self) -> str:
-        return "\n".join(block["text"] for block in self.blocks if block["type"] == "text").strip()
+        texts = [block["text"] for block in self.blocks if block["type"] == "text"]
+        return "\n".join(texts).strip()
 
 
 class ModelFailed(Input, frozen=True):
     call: int
-    kind: Literal["transient", "rate_limit", "overflow", "fatal", "cancelled", "lost"]
-    message: str
+    kind: FailureKind
+    message: Wording
     usage: Usage = Usage()
     retry_after_s: float = 0.0
     window: int = 0  # if the service named it
+    refused_images: bool = False  # from now on this model gets a note in place of each image
 
 
 class RetryScheduled(Decision, frozen=True):

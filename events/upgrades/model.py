@@ -1,1 +1,31 @@
 """Upgrades of the events of model calls."""
+
+from msgspec.structs import replace
+
+from reprise.events.model import BudgetLimit, CallDenied, ModelFailed
+
+# These are the words of format 1. They must not follow today's wording.
+_NO_IMAGES = "the model takes no images, so they are left out from now on"
+_LIMIT_FLAGS: dict[str, BudgetLimit] = {
+    "(--max-cost)": "cost",
+    "(--max-tokens)": "tokens",
+    "(--max-steps)": "steps",
+}
+_CHILD_COST = " (max_cost of "
+
+
+def on_model_failed(event: ModelFailed) -> ModelFailed:
+    if event.message.startswith(_NO_IMAGES):
+        return replace(event, refused_images=True)
+    return event
+
+
+def on_call_denied(event: CallDenied) -> CallDenied:
+    if event.limit:
+        return event
+    for flag, limit in _LIMIT_FLAGS.items():
+        if event.reason.endswith(flag):
+            return replace(event, limit=limit)
+    if _CHILD_COST in event.reason:
+        return replace(event, limit="child_cost")
+    return event
