@@ -4,11 +4,11 @@ from typing import Any, Literal
 
 from reprise.events.base import Decision, Input, Wording
 from reprise.events.config import Schema
+from reprise.events.schemas import SchemaVerdict
+from reprise.events.session import Limit
 from reprise.events.values import Value
 
 Purpose = Literal["turn", "llm", "compact", "refine", "review"]
-# The limits of a budget: --max-cost, a sub-agent's own `max_cost`, --max-tokens and --max-steps.
-BudgetLimit = Literal["cost", "child_cost", "tokens", "steps"]
 FailureKind = Literal["transient", "rate_limit", "overflow", "fatal", "cancelled", "lost"]
 Block = dict[str, Any]  # a content block, in the shape of the Messages API
 
@@ -36,6 +36,7 @@ class CallPlanned(Decision, frozen=True):
     schema: Schema | None = None
     repair: bool = False
     asker: int = 0  # the ticket of the host call, or the refiner's task, that waits for it
+    quotes: str = ""  # a digest of the inputs that the question quotes, which replay compares in place of it
 
 
 class CallGranted(Input, frozen=True):
@@ -54,7 +55,7 @@ class CallGranted(Input, frozen=True):
 class CallDenied(Input, frozen=True):
     call: int
     reason: Wording
-    limit: BudgetLimit | None = None  # None: the ledger itself failed
+    limit: Limit = ""  # none if the ledger itself failed
 
 
 class ModelRequested(Decision, frozen=True):
@@ -71,6 +72,7 @@ class ModelReplied(Input, frozen=True):
     stop: str
     usage: Usage
     window: int = 0
+    verdict: SchemaVerdict | None = None  # if the reply must fit a schema
 
     @property
     def text(self) -> str:
@@ -86,6 +88,7 @@ class ModelFailed(Input, frozen=True):
     retry_after_s: float = 0.0
     window: int = 0  # if the service named it
     refused_images: bool = False  # from now on this model gets a note in place of each image
+    misconfigured: bool = False  # no request could work: there is no key, say, or no such model
 
 
 class RetryScheduled(Decision, frozen=True):

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from reprise.actors.deciders import compaction
 from reprise.actors.deciders.halting import answer, halt
-from reprise.actors.deciders.schemas import Misfit, parse
+from reprise.actors.deciders.schemas import Misfit, data_of
 from reprise.events.base import Decision
 from reprise.events.config import Endpoint, provider
 from reprise.events.model import (
@@ -94,7 +94,7 @@ def on_model_replied(state: Session, event: ModelReplied, record: Record) -> lis
     try:
         if event.stop == "refusal" or event.stop in CUT_SHORT or not event.text:
             raise Misfit("was a refusal" if event.stop == "refusal" else "was cut off" if event.text else "was empty")
-        value = event.text if plan.schema is None else parse(event.text, plan.schema)
+        value = event.text if plan.schema is None else data_of(event, plan.schema)
     except Misfit as misfit:
         if plan.repair or event.stop == "refusal":
             return _fail(state, plan, "failed", f"the reply {misfit}: {shorten(event.text, 2000)!r}")

@@ -2,11 +2,12 @@
 
 from msgspec.structs import replace
 
-from reprise.events.model import BudgetLimit, CallDenied, ModelFailed
+from reprise.events.model import CallDenied, ModelFailed
+from reprise.events.session import Limit
 
 # These are the words of format 1. They must not follow today's wording.
 _NO_IMAGES = "the model takes no images, so they are left out from now on"
-_LIMIT_FLAGS: dict[str, BudgetLimit] = {
+_LIMIT_FLAGS: dict[str, Limit] = {
     "(--max-cost)": "cost",
     "(--max-tokens)": "tokens",
     "(--max-steps)": "steps",
