@@ -12,6 +12,7 @@ from reprise.events.storage.log import Log
 from reprise.tools.client.connection import Client
 from reprise.tools.invariants import violations
 from support.strict_api import Reply, StrictApi, cell, say
+from support.survivors import Survivors
 
 COMMAND = str(Path(sys.executable).with_name("reprise"))
 KEY = "sk-test-0123456789abcdef"
@@ -45,11 +46,16 @@ def until(condition, timeout_s=60):
 
 class User:
     def __init__(self, folder):
-        self.folder, self.home, self.workspace = folder, Home(folder / "state"), folder / "project"
+        self.folder = folder
+        self.home = Home(folder / "state")
+        self.workspace = folder / "project"
+        self.survivors = Survivors(folder)
+        self.started = []
         self.workspace.mkdir()
         (folder / "user").mkdir()
         self.api = StrictApi(steps()).__enter__()
-        self.expect_refusals, self.side = False, {}
+        self.expect_refusals = False
+        self.side = {}
         self.answer("review", {"verdict": "accept", "reason": "fine"})
         self.answer("refine", {"summary": "nothing", "edits": []})
         self.play(steps())
@@ -77,7 +83,7 @@ class User:
 
     def start(self, *arguments, cwd=None, env=None, stdin=subprocess.DEVNULL):
         environ = {name: value for name, value in (self.env | (env or {})).items() if value is not None}
-        return subprocess.Popen(
+        process = subprocess.Popen(
             [COMMAND, *map(str, arguments)],
             cwd=cwd or self.workspace,
             env=environ,
@@ -86,6 +92,8 @@ class User:
             stderr=subprocess.PIPE,
             text=True,
         )
+        self.started.append(process)
+        return process
 
     def __call__(self, *arguments, code=0, input=None, **options):
         process = self.start(*arguments, **options, **({} if input is None else {"stdin": subprocess.PIPE}))
@@ -120,19 +128,28 @@ class User:
 
     @property
     def pid(self):
-        return (card := Client(self.home).daemon_info()) and card.pid
+        daemon = Client(self.home).daemon_info()
+        return daemon and daemon.pid
 
     def close(self):
+        for process in self.started:  # first, as a command that still runs could start another daemon
+            process.kill()
+            process.wait()
+        self.started.clear()
         Client(self.home).shut_down()
         self.api.__exit__()
 
     def verify(self):
-        """What must hold after every test: nothing refused, no actor crashed, every tree replays, and the invariants hold."""
+        """Checks what must hold after every test.
+
+        Nothing was refused, no actor crashed, every tree replays, the invariants hold, and no process is left.
+        """
         assert self.expect_refusals or not self.api.refusals
         assert not self.home.diagnostics.exists() or "Traceback" not in self.home.diagnostics.read_text()
         log = Log.open(self.home.log)
         assert violations(log) == {}
         log.close()
+        assert self.survivors.wait() == {}
 
 
 def by_task(**policies):
