@@ -5,11 +5,11 @@ from collections.abc import AsyncIterator, Iterable
 
 import trio
 
-from reprise.events.base import Tagged
+from reprise.events.base import Tagged, handlers
 from reprise.events.record import Record
 from reprise.events.storage.lineage import spans
 from reprise.events.storage.log import END, Log
-from reprise.projections.session import Session, fold
+from reprise.projections.session import Part, Session, fold, fold_part
 
 BATCH_EVENTS = 2000
 
@@ -32,3 +32,12 @@ async def load_session(log: Log, id: str, upto: int = END) -> Session | None:
         async for batch in batches(span.log, span.session, span.after, span.upto):
             state = fold(batch, state)
     return state
+
+
+async def load_part(log: Log, id: str, part: Part) -> Part:
+    """One part of a session's state, folded from only the events that it handles."""
+    types = list(handlers(part))
+    for span in spans(log, id):
+        async for batch in batches(span.log, span.session, span.after, span.upto, types):
+            fold_part(part, lambda types: batch)  # noqa: B023  (it is called at once)
+    return part

@@ -1,7 +1,6 @@
 """What every actor is given: the post, a reader of the log, the clock, and the ways to reach the outside."""
 
 import contextlib
-import itertools
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
@@ -16,7 +15,7 @@ from reprise.actors.models import Models
 from reprise.actors.post import Post
 from reprise.actors.sandboxes import Sandboxes
 from reprise.actors.secrets import redact, secret_values
-from reprise.actors.trees import Trees
+from reprise.actors.trees import Mode, Trees
 from reprise.events.base import Event
 from reprise.events.config import Config
 from reprise.events.home import Home
@@ -25,14 +24,29 @@ from reprise.events.messages.control import Tuning
 from reprise.events.messages.journal import Append
 from reprise.events.messages.session import Deliver
 from reprise.events.record import Record
-from reprise.events.session import ALIVE, MessageSent
+from reprise.events.session import ALIVE, MessageSent, StopRequested
 from reprise.events.storage.log import Log
 from reprise.events.text import shorten
 from reprise.kernel_bridge.files.checkpoints import Checkpoints
-from reprise.kernel_bridge.launcher import Launcher
+from reprise.kernel_bridge.kernel import Launcher
 from reprise.projections.session import Session
 
 MAX_CAPTURES = 4
+
+
+class IdSequence:
+    """Called, it gives the id of the next event."""
+
+    def __init__(self, last: int) -> None:
+        self._last = last
+
+    def __call__(self) -> int:
+        self._last += 1
+        return self._last
+
+    def skip_past(self, id: int) -> None:
+        """An import has used the ids up to this one."""
+        self._last = max(self._last, id)
 
 
 @dataclass
@@ -48,18 +62,19 @@ class Runtime:
     now: Callable[[], float] = time.time
     blocking: Callable[..., Awaitable[Any]] = partial(trio.to_thread.run_sync, abandon_on_cancel=True)  # noqa: RUF009
     loaded: Callable[[Session], None] = lambda state: None  # lets a simulation compare live state with the log
-    unattended: dict[str, tuple[str, float]] = field(
-        default_factory=dict
-    )  # servers and leftovers: whose, and since when
+    # For each server and leftover process: the session that started it, and when.
+    unattended: dict[str, tuple[str, float]] = field(default_factory=dict)
     environments: dict[str, Callable[[CallMcp], Any]] = field(default_factory=dict)  # by tree. A call blocks
     checkpoints: Checkpoints = field(init=False)
     captures: trio.Semaphore = field(default_factory=lambda: trio.Semaphore(MAX_CAPTURES))
     sweeping: trio.Lock = field(default_factory=trio.Lock)
-    next_id: Callable[[], int] = field(init=False)
+    # Names are unique among trees, so whoever changes which roots exist holds this from the check to the commit.
+    naming: trio.Lock = field(default_factory=trio.Lock)
+    next_id: IdSequence = field(init=False)
 
     def __post_init__(self) -> None:
         self.checkpoints = Checkpoints(self.home.checkpoints)
-        self.next_id = itertools.count(self.log.last_id() + 1).__next__
+        self.next_id = IdSequence(self.log.last_id())
 
     def stamp(self, session: str, event: Event, cause: int | None = None) -> Record:
         """The caller sends the record to the journal before it next awaits, so ids reach the log in order."""
@@ -84,28 +99,45 @@ class Runtime:
             yield
 
     def secrets(self, tree: str, config: Config) -> dict[str, str]:
-        return secret_values(
-            self.trees.environ(tree), [*config.rights.env, *(each.key_env for each in config.endpoints.values())]
-        )
+        """The values that must stay out of the tree's events, by name."""
+        keys = [endpoint.key_env for endpoint in config.endpoints.values()]
+        return secret_values(self.trees.environ(tree), [*config.rights.env, *keys])
 
     async def keep_output(self, tree: str, config: Config, output: str) -> tuple[str, str]:
-        """What the model is shown of it, and if that is not all, where the store has the rest."""
+        """What the model is shown of an output, and if that is not all, where the store has the rest."""
         output = redact(output, self.secrets(tree, config))
         shown = shorten(output, config.output_chars, "; history.get(ID).text has more")
-        return shown, "" if shown == output else await self.blocking(self.home.store(tree).put, [output.encode()])
+        if shown == output:
+            return shown, ""
+        return shown, await self.blocking(self.home.store(tree).put, [output.encode()])
 
-    def forward(self, letter: Record) -> None:
-        """A letter for a tree that is not awake stays in the outbox until the user resumes that tree."""
+    def deliver(self, letter: Record) -> None:
         sent = letter.event
         assert isinstance(sent, MessageSent)
-        row = None if self.post.is_running(addresses.session(sent.to)) else self.log.session(sent.to)
-        if row is None or (self.trees.is_awake(row.tree) and row.status != "removed"):
-            self.post.send(addresses.session(sent.to), Deliver([sent.body], letter.id))
+        self.post.send(addresses.session(sent.to), Deliver([sent.body], letter.id))
+
+    def forward(self, letter: Record) -> None:
+        """Deliver a letter, unless its tree sleeps or is held. Then it stays in the outbox until `revive`.
+
+        A stop starts no work, so it also reaches a tree that sleeps.
+        """
+        sent = letter.event
+        assert isinstance(sent, MessageSent)
+        if self.post.is_running(addresses.session(sent.to)):
+            return self.deliver(letter)
+        row = self.log.session(sent.to)
+        if row is None:  # the letter creates it
+            return self.deliver(letter)
+        mode = self.trees.mode(row.tree)
+        stops = mode is Mode.ASLEEP and isinstance(sent.body, StopRequested)
+        if row.status != "removed" and (mode is Mode.AWAKE or stops):
+            self.deliver(letter)
 
     def revive(self, tree: str) -> None:
-        """Have a tree carry on from wherever its log ends."""
-        for row in self.log.sessions(tree=tree):
-            if row.status in (*ALIVE, "suspended"):
-                self.post.wake(addresses.session(row.id))
+        """Have a tree that is awake carry on from wherever its log ends."""
+        if self.trees.mode(tree) is not Mode.AWAKE:
+            return
+        for row in self.log.sessions(tree=tree, statuses=[*ALIVE, "suspended"]):
+            self.post.wake(addresses.session(row.id))
         for letter in self.log.letters(tree):
             self.forward(letter)

@@ -3,27 +3,29 @@
 import contextlib
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
-from typing import Any
 
 import trio
 import zmq
 
-from reprise.actors.addresses import JOURNAL, REFINER
-from reprise.actors.janitor import keep_under_cap
+from reprise.actors import addresses
+from reprise.actors.addresses import JOURNAL
 from reprise.actors.journal import Journal
 from reprise.actors.models import Models
 from reprise.actors.models.clients import open_clients
 from reprise.actors.post import Post
-from reprise.actors.refiner.actor import Refiner
 from reprise.actors.runtime import Runtime
 from reprise.actors.sandboxes import Sandboxes
 from reprise.actors.supervisor import Supervisor
+from reprise.actors.tree import staging
 from reprise.actors.trees import Trees
 from reprise.events.home import Home
 from reprise.events.messages.control import Tuning
 from reprise.events.session import ALIVE, SessionSuspended
 from reprise.events.storage.writer import Writer
+from reprise.kernel_bridge.kernel import Launcher
 from reprise.kernel_bridge.launcher import open_launcher
+
+Launch = Callable[["zmq.Context[zmq.Socket[bytes]]", Path], contextlib.AbstractAsyncContextManager[Launcher]]
 
 
 @contextlib.asynccontextmanager
@@ -33,15 +35,20 @@ async def open_system(
     sockets: Path,
     trees: Trees,
     tuning: Tuning,
-    launch: Callable[..., contextlib.AbstractAsyncContextManager[Any]] = open_launcher,
+    launch: Launch = open_launcher,
     adapt: Callable[[Runtime, Writer], None] = lambda runtime, writer: None,
 ) -> AsyncIterator[Runtime]:
-    """The trees in `environs` carry on at once. Other unfinished ones wait for the user.
+    """Run the actors for the length of the block. The trees that are awake carry on at once. Other unfinished ones wait for the user.
 
     A simulation replaces the world outside the actors, through `launch` and `adapt`.
     """
     writer = Writer(home.log)
-    async with open_clients(), _closing(writer), launch(context, sockets) as launcher, trio.open_nursery() as services:
+    async with (
+        open_clients(),
+        _closing(home, writer),
+        launch(context, sockets) as launcher,
+        trio.open_nursery() as services,
+    ):
         async with trio.open_nursery() as actors:
             supervisor = Supervisor(actors)
             post = Post(context, supervisor.start)
@@ -50,9 +57,10 @@ async def open_system(
             adapt(runtime, writer)
             journal = Journal(writer, post, post.open(JOURNAL))
             services.start_soon(journal.run)
-            actors.start_soon(Refiner(runtime, post.open(REFINER)).run)
-            actors.start_soon(keep_under_cap, runtime)
+            post.wake(addresses.JANITOR)
             await _suspend(runtime)
+            for tree in staging.trees_with_stagings(runtime.log):
+                post.wake(addresses.tree(tree))
             for tree in trees.awake():
                 runtime.revive(tree)
             yield runtime
@@ -64,9 +72,18 @@ async def open_system(
 
 
 @contextlib.asynccontextmanager
-async def _closing(writer: Writer) -> AsyncIterator[None]:
+async def _closing(home: Home, writer: Writer) -> AsyncIterator[None]:
+    """Once nothing more can be logged, delete staged files that were never promised.
+
+    The next daemon would do so too, but this one may be ending because they have filled the disk.
+    """
     with contextlib.closing(writer.db):
-        yield
+        try:
+            yield
+        except Exception:
+            staging.discard_unpromised(home, writer.log)
+            raise
+        staging.discard_unpromised(home, writer.log)
 
 
 async def _suspend(runtime: Runtime) -> None:

@@ -32,12 +32,14 @@ class FileChange(Value, frozen=True):
 
 
 class StagingOpened(Event, frozen=True):
-    """A fork or a rewind is about to write its files to a folder of its own. Recovery deletes an unused one."""
+    """A fork or a rewind is about to write its files under names of their own. Recovery deletes unused ones."""
 
     tree: str
     workspace: str
-    folder: str  # its name in the workspace
-    made: tuple[str, ...] = ()  # the folders that are made for a fork, innermost first
+    prefix: str  # the start of those names
+    folders: tuple[str, ...] = ()  # the folders of the workspace that a rewind writes them to
+    fork: bool = False
+    made: tuple[str, ...] = ()  # the folders that are made for a fork's workspace, innermost first
 
 
 class PlacementPromised(Event, frozen=True):

@@ -1,9 +1,12 @@
 """What clients are told: typed data, which each front end puts into its own words."""
 
 from collections.abc import Iterator
+from typing import Literal
 
+from reprise.events.errors import RepriseError
+from reprise.events.harness import ChangeStatus
 from reprise.events.session import BUSY
-from reprise.events.values import Value
+from reprise.events.values import Rights, Value
 
 
 class SessionRow(Value, frozen=True):
@@ -49,3 +52,102 @@ class Live(Value, frozen=True):
     thinking: str = ""
     code: str = ""
     output: str = ""  # its last few thousand characters
+
+
+class Accepted(Value, frozen=True):
+    """A session has taken a command. Whatever comes of it is logged after the event `after`."""
+
+    session: str
+    tree: str
+    request: str
+    after: int
+    unset: tuple[str, ...] = ()  # variables that cells are to get, and that the tree's environment lacks
+
+
+class Gaps(Value, frozen=True):
+    """What a return to a moment cannot bring back."""
+
+    lost_variables: dict[str, str] = {}  # why each could not be saved
+    variables_of: int | None = None  # the cell whose variables stand in for later ones that were never saved
+    skipped_files: dict[str, str] = {}  # why each was not captured
+    checkpoint_error: str = ""  # why the files are those of an earlier checkpoint
+
+
+class ForkResult(Value, frozen=True):
+    session: str
+    origin_workspace: str
+    asked: int
+    at: int  # earlier than `asked` if that was in the middle of a cell
+    gaps: Gaps
+    from_import: bool = False
+    borrowed: tuple[str, ...] = ()  # the origin's ignored folders, which the fork may read
+    editable: bool = False  # one of those has an editable install of the origin's code
+    problems: tuple[str, ...] = ()  # the errors met while setting up its git history and links
+
+
+class HarnessStep(Value, frozen=True):
+    """One thing that a rewind does to H: to an entry, or to a proposed change."""
+
+    action: Literal["restore", "remove", "withdraw"]
+    kind: str = ""
+    name: str = ""
+    change: int = 0
+
+
+# Why a rewind leaves a file as it is. `unsure`: the user or a background process may have changed it. `moved_in`: it is
+# older than the event, and came from where no checkpoint reaches. `unseen`: it was not in every checkpoint.
+KeptBecause = Literal["unsure", "moved_in", "unseen"]
+
+
+class RewindPreview(Value, frozen=True):
+    """What a rewind does. A path is in the form of `path_key`."""
+
+    asked: int
+    to: int  # earlier than `asked` if that was in the middle of a cell
+    step: int
+    rights: Rights  # which say what the tree could reach outside its workspace
+    gaps: Gaps
+    abandoned: tuple[str, ...] = ()  # the names of sub-agents that began later
+    files: dict[str, Literal["restore", "delete"]] = {}
+    kept: dict[str, KeptBecause] = {}
+    ref_commands: tuple[str, ...] = ()  # the shell commands that would put git's refs back
+    harness: tuple[HarnessStep, ...] = ()
+    file_conflicts: tuple[str, ...] = ()
+    harness_conflict: str = ""  # the refusal, if H cannot be taken back
+
+    @property
+    def conflicts(self) -> bool:
+        return bool(self.file_conflicts or self.harness_conflict)
+
+    def check(self) -> None:
+        """Refuse a rewind that has conflicts."""
+        if not self.conflicts:
+            return
+        lines = [f"conflict: {path} was changed by the agent, and then by someone else" for path in self.file_conflicts]
+        if self.harness_conflict:
+            lines.append(self.harness_conflict)
+        lines.append("Nothing was rewound. Settle that first, or use `reprise fork`, which leaves this folder alone")
+        raise RepriseError("\n".join(lines))
+
+
+class RewindResult(Value, frozen=True):
+    done: RewindPreview
+    undo: int  # the event to rewind to in order to take this rewind back
+    staging: int
+    overtaken: tuple[str, ...] = ()  # files that someone changed during the rewind, and that it left as they were
+
+
+class ChangeResult(Value, frozen=True):
+    """A change to H."""
+
+    id: int
+    status: ChangeStatus
+    report: str  # its diff and the command that undoes it, as a session logs it in `change_reported`
+
+
+class Imported(Value, frozen=True):
+    tree: str
+
+
+class Freed(Value, frozen=True):
+    size_bytes: int

@@ -114,9 +114,13 @@ class Harness:
             return {key: entry for key, history in versions.items() if (entry := history[-1][1])}
         return {key: entry for key, history in versions.items() if (entry := _as_of(history, at))}
 
-    def _overlays(self, who: Viewpoint, at: int, key: Key | None = None) -> Iterator[tuple[Key, Entry | None]]:
+    def _overlays(
+        self, who: Viewpoint, at: int, key: Key | None = None, own: Iterable[Change] | None = None
+    ) -> Iterator[tuple[Key, Entry | None]]:
         """The tree's own edits that lie over its base, oldest first."""
-        for change in self.by_tree.get(who.tree, ()):
+        if own is None:
+            own = self.by_tree.get(who.tree, ())
+        for change in own:
             pending = not 0 < change.settled <= at
             if change.id <= at and (pending or (who.tree in self.forks and change.status == "accepted")):
                 for edited in change.overlay if key is None else change.overlay.keys() & {key}:
@@ -129,14 +133,15 @@ class Harness:
         by_user = [entry for when, entry in later if when in self.changes and not self.changes[when].tree]
         return bool(by_user) and by_user[-1] != change.overlay[key][-1][1]
 
-    def view(self, who: Viewpoint, at: int = NOW) -> View:
+    def view(self, who: Viewpoint, at: int = NOW, counted: Iterable[Change] | None = None) -> View:
+        """H as a tree or a project had it after that event. With `counted`, only those of the tree's changes apply."""
         if who.tree in self.forks:
             view = dict(self.forks[who.tree])
         else:
             own = self.entries(USER, at)
             view = own | self.entries(who.project, at)
             view |= {key: entry for key, entry in own.items() if entry.pinned}
-        for key, entry in self._overlays(who, at):
+        for key, entry in self._overlays(who, at, None, counted):
             if not (key in view and view[key].pinned):
                 view.pop(key, None)
                 view |= {key: entry} if entry else {}

@@ -1,20 +1,21 @@
 """The refiner's mailbox: briefings and reads for sessions, edits from cells and users, and errands."""
 
 import logging
-from typing import Any
 
 import msgspec
 import trio
 
 from reprise.actors import addresses
-from reprise.actors.deciders import harness_checks
+from reprise.actors.deciders import harness_checks, harness_commands
 from reprise.actors.post import Mailbox
+from reprise.actors.refiner.branches import commit_branch
 from reprise.actors.refiner.instruction_files import InstructionFiles
 from reprise.actors.refiner.store import HarnessStore
 from reprise.actors.refiner.tasks import RefinerTasks
 from reprise.actors.runtime import Runtime
-from reprise.events import harness as events
+from reprise.events import receipts
 from reprise.events.base import Input, handlers
+from reprise.events.commands import HarnessCommand
 from reprise.events.errors import RepriseError
 from reprise.events.host_calls import ReadHarness
 from reprise.events.kernel import HostRead
@@ -28,16 +29,18 @@ from reprise.events.learning import (
 )
 from reprise.events.messages.base import Message, Reply
 from reprise.events.messages.refiner import (
-    Amend,
     Caller,
+    CommitBranch,
     HarnessCalled,
     InspectFiles,
     RefinerTask,
     Reload,
+    UserChange,
     WantWithheld,
 )
 from reprise.events.messages.session import Deliver
 from reprise.events.record import Record
+from reprise.events.views import ChangeResult
 from reprise.projections import briefing
 from reprise.projections.harness import Entry
 
@@ -57,11 +60,14 @@ class Refiner:
 
     async def handle(self, message: Message) -> None:
         """Whatever goes wrong with one message, its sender gets an answer and the refiner carries on."""
-        value, error = None, ""
+        value = None
+        error = ""
+        exit_code = RepriseError.exit_code
         try:
             value = await MESSAGES[type(message)](self, message)
         except RepriseError as refusal:
             error = str(refusal)
+            exit_code = refusal.exit_code
         except Exception as fault:
             logger.exception("the refiner failed")
             error = f"the refiner failed ({fault!r}): see {self.runtime.home.diagnostics}"
@@ -77,21 +83,27 @@ class Refiner:
                     report = f"the {what} failed: {error}" if error else str(value)
                     self.tell(message.caller, ErrandFinished(record.id, report, bool(error)), record.id)
             case _:
-                self.runtime.post.offer(message.reply_to, Reply(value, error))
+                self.runtime.post.offer(message.reply_to, Reply(value, error, exit_code))
 
     def tell(self, caller: Caller, event: Input, cause: int | None) -> None:
         self.runtime.post.send(addresses.session(caller.session), Deliver([event], cause))
 
-    async def on_amend(self, message: Amend) -> dict[str, Any]:
-        if isinstance(message.event, events.HarnessForked):
-            await self.store.note(message.event)
-            return {}
-        change = await self.store.amend(message.event, tell=message.tell)
-        return {
-            "id": change.id,
-            "status": change.status,
-            "report": briefing.report(change, self.store.harness.steps(change)),
-        }
+    async def on_user_change(self, message: UserChange) -> ChangeResult:
+        command = message.command
+        assert isinstance(command, HarnessCommand)
+        harness = self.store.harness
+        with self.store.transaction() as transaction:
+            change = transaction.amend(harness_commands.amendment(harness, command))
+            assert change
+            result = ChangeResult(change.id, change.status, briefing.report(change, harness.steps(change)))
+            transaction.add(
+                receipts.STREAM, receipts.CommandAccepted(message.request, command.tag(), change.tree, result)
+            )
+        await self.runtime.commit([])
+        return result
+
+    async def on_commit_branch(self, message: CommitBranch) -> None:
+        await commit_branch(self.store, message)
 
     async def on_inspect_files(self, message: InspectFiles) -> None:
         assert message.caller

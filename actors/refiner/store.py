@@ -1,16 +1,16 @@
 """The refiner's copy of H, and the only two ways in which it changes: by proposal and by the user's hand."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Container, Iterator, Sequence
 from functools import cached_property, lru_cache
 from typing import Literal
 
 import msgspec
 from msgspec.structs import replace
 
-from reprise.actors import addresses
-from reprise.actors.addresses import JOURNAL
 from reprise.actors.deciders import harness_checks
 from reprise.actors.refiner.checks import run_doctests
+from reprise.actors.refiner.transaction import Transaction
 from reprise.actors.runtime import Runtime
 from reprise.actors.secrets import redact_event
 from reprise.events import harness as events
@@ -18,22 +18,13 @@ from reprise.events.config import Refining
 from reprise.events.harness import (
     Amendment,
     Edit,
-    HarnessChanged,
-    HarnessForked,
-    HarnessJudged,
     HarnessProposed,
-    HarnessRolledBack,
     InstructionsRead,
 )
-from reprise.events.learning import ChangeReported, HarnessMoved
-from reprise.events.messages.journal import Append
 from reprise.events.messages.refiner import Caller
-from reprise.events.messages.session import Deliver
 from reprise.events.record import Record
-from reprise.events.session import BUSY, MessageSent
 from reprise.events.storage.lineage import lineage
-from reprise.projections.briefing import report
-from reprise.projections.harness import NOW, Change, Entry, Harness, Key, Step, View, Viewpoint, written
+from reprise.projections.harness import NOW, Change, Entry, Harness, Key, View, Viewpoint, written
 
 
 class HarnessStore:
@@ -100,19 +91,16 @@ class HarnessStore:
         try:
             await self.vet(caller, event.edits)
         except harness_checks.Refused as refusal:
-            await self._commit(replace(event, refused=str(refusal)), cause)
+            await self.amend(replace(event, refused=str(refusal)), cause)
             raise
-        return await self._commit(replace(event, joins=harness_checks.joinable(self.harness, draft)), cause)
+        return await self.amend(replace(event, joins=harness_checks.joinable(self.harness, draft)), cause)
 
-    async def amend(self, event: Amendment, cause: int | None = None, tell: bool = True) -> Change:
-        """Without `tell`, the letter to the change's session waits in the outbox."""
-        if isinstance(event, HarnessJudged):
-            event = harness_checks.judge(self.harness, event)
-        elif isinstance(event, HarnessChanged | HarnessRolledBack):
-            harness_checks.check_amendment(self.harness, event, self.runtime.log.last_id())
-        change = await self._commit(event, cause, tell)
-        while isinstance(event, HarnessJudged) and (verdicts := harness_checks.released(self.harness, event)):
-            await self.amend(verdicts[0], cause, tell)
+    async def amend(self, event: Amendment, cause: int | None = None) -> Change:
+        """Check one change to H, and commit it."""
+        with self.transaction() as transaction:
+            change = transaction.amend(event, cause)
+        await self.runtime.commit([])
+        assert change
         return change
 
     async def propose_file(self, event: HarnessProposed, rules: Refining) -> None:
@@ -120,33 +108,23 @@ class HarnessStore:
             harness_checks.check_forbidden(event.edits[0], rules)
         except harness_checks.Refused as refusal:
             event = replace(event, refused=str(refusal))
-        await self._commit(event, None)
+        await self.amend(event, None)
 
-    async def note(self, event: HarnessForked | InstructionsRead) -> None:
+    async def note(self, event: InstructionsRead) -> None:
         self.harness.apply(record := self.runtime.stamp(events.STREAM, event))
         await self.runtime.commit([record])
 
-    async def _commit(self, event: Amendment, cause: int | None, tell: bool = True) -> Change:
-        """There is no await between a check and this `apply`, so no two changes can both pass the same check."""
-        runtime, harness = self.runtime, self.harness
-        records = [record := runtime.stamp(events.STREAM, event, cause)]
-        harness.apply(record)
-        change = harness.changes[getattr(event, "change", 0) or getattr(event, "joins", 0) or record.id]
-        if change.session and change.status != "refused" and runtime.log.sessions(id=change.session):
-            steps = self._added(change, event) if isinstance(event, HarnessProposed) else harness.steps(change)
-            news = ChangeReported(change.id, change.status, change.source, change.reason, report(change, steps))
-            records.append(runtime.stamp(events.STREAM, MessageSent(change.session, news), record.id))
-        # Whatever a session logs on hearing of this lands later in the log, so it need not wait for the commit.
-        runtime.post.send(JOURNAL, Append(records))
-        for letter in records[1:] if tell else ():
-            runtime.forward(letter)
-        for row in runtime.log.sessions(statuses=BUSY):  # an idle session asks when it next wakes
-            if row.tree == change.tree or (
-                change.status == "accepted" and (row.project == change.project or not change.tree)
-            ):
-                runtime.post.offer(addresses.session(row.id), Deliver([HarnessMoved()]))
-        await runtime.commit([])
-        return change
+    @contextlib.contextmanager
+    def transaction(self, newcomers: Container[str] = ()) -> Iterator[Transaction]:
+        """The block's events go to the journal together, or if it raises not at all.
 
-    def _added(self, change: Change, event: HarnessProposed) -> list[Step]:
-        return self.harness.steps(replace(change, edits=change.edits[-len(event.edits) :]))
+        It must not await. So no two changes can both pass the same check, and ids reach the log in order.
+        """
+        transaction = Transaction(self.runtime, self.harness, newcomers)
+        try:
+            yield transaction
+        except BaseException:
+            if transaction.records:  # H is ahead of the log, so it is folded again
+                del self.harness
+            raise
+        transaction.send()

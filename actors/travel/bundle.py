@@ -6,7 +6,6 @@ import json
 import mmap
 import re
 import shutil
-import sqlite3
 import tempfile
 import zipfile
 import zlib
@@ -17,15 +16,14 @@ from typing import IO, Any
 import msgspec
 from markupsafe import escape
 
-from reprise.actors.travel.replay import Replay, replay_tree
-from reprise.events import harness
+from reprise.events import harness, receipts
 from reprise.events.errors import RepriseError, UsageError
 from reprise.events.home import Blanked, Home, ProjectTrusted
 from reprise.events.kernel import FilesSaved
 from reprise.events.record import AnyEvent, Record
 from reprise.events.session import SessionCreated, SessionRemoved, TreeImported
 from reprise.events.storage.lineage import lineage, spans
-from reprise.events.storage.log import FORMAT, Log
+from reprise.events.storage.log import FORMAT, DatabaseError, Log
 from reprise.events.storage.references import StoreReferences
 from reprise.events.version import VERSION
 from reprise.kernel_bridge.files import objects
@@ -36,6 +34,7 @@ from reprise.projections.session import fold
 MAX_EVENT_ID, MAX_TIME = 2**40, 2**35
 MAX_EVENTS_BYTES, MAX_BYTES = 4 << 30, 100 << 30
 STREAM_NAME = re.compile(f"[0-9a-f]{{12}}|{harness.STREAM}")
+RECEIPTS = receipts.CommandAccepted | receipts.StagingOpened | receipts.PlacementPromised | receipts.StagingClosed
 BROKEN = zipfile.BadZipFile, zlib.error, msgspec.DecodeError, KeyError, TypeError, ValueError, EOFError, RuntimeError
 
 
@@ -119,7 +118,7 @@ def _parse(source: IO[bytes], name: Path) -> tuple[str, list[Record]]:
         ordered = (records[-1].id if records else 0) < line.id < MAX_EVENT_ID and 0 <= (line.cause or 0) < line.id
         if not (ordered and 0 <= line.time < MAX_TIME and STREAM_NAME.fullmatch(line.session)):
             raise UsageError(f"{name}, event line {number}: its id, time, cause or session is out of place")
-        if isinstance(event, TreeImported | SessionRemoved | ProjectTrusted | Blanked):
+        if isinstance(event, TreeImported | SessionRemoved | ProjectTrusted | Blanked | RECEIPTS):
             raise UsageError(f"{name}, event line {number}: {line.type} has no place in an export")
         records.append(Record(line.id, line.session, line.time, line.cause, event))
     created = [(r.session, r.event) for r in records if isinstance(r.event, SessionCreated)]
@@ -157,6 +156,19 @@ def read(file: Path, home: Home | None) -> tuple[str, list[Record]]:
         raise UsageError(f"{file} is not a whole bundle: {error}") from None
 
 
+def unpack(file: Path, home: Home, tree: str) -> None:
+    """Put a bundle's files and values into a home's stores. JSON Lines have none."""
+    if not zipfile.is_zipfile(file):
+        return
+    try:
+        with zipfile.ZipFile(file) as bundle:
+            _unpack(bundle, home, tree)
+    except BROKEN as error:
+        raise UsageError(f"{file} is not a whole bundle: {error}") from None
+    except OSError as error:
+        raise RepriseError(f"nothing was imported: {error}") from None
+
+
 def _unpack(bundle: zipfile.ZipFile, home: Home, tree: str) -> None:
     """No name in the archive is used as a path: each value is stored under the digest of its own bytes."""
     for name in bundle.namelist():
@@ -172,31 +184,42 @@ def _unpack(bundle: zipfile.ZipFile, home: Home, tree: str) -> None:
 @contextlib.contextmanager
 def opened(file: Path, stores: bool) -> Iterator[tuple[Home, Log, str]]:
     """A bundle as a temporary home of its own."""
-    from reprise.events.storage.writer import Writer
-
     with tempfile.TemporaryDirectory(prefix="reprise-bundle-") as folder:
         home = Home(Path(folder).resolve())
         tree, records = read(file, home if stores else None)
-        writer = Writer(home.log)
-        with contextlib.closing(writer.log):
-            with _damage(file):
-                writer.append(records)
-            yield home, writer.log, tree
+        with _as_log(file, home, records) as log:
+            yield home, log, tree
 
 
-def check(file: Path) -> Replay:
-    """Fold and replay it in a log of its own, since what cannot be folded would spoil the home that it joined."""
-    with opened(file, stores=False) as (_, log, tree), _damage(file):
+@contextlib.contextmanager
+def _as_log(file: Path, home: Home, records: list[Record]) -> Iterator[Log]:
+    from reprise.events.storage.writer import Writer
+
+    writer = Writer(home.log)
+    with contextlib.closing(writer.log):
+        with _damage(file):
+            writer.append(records)
+        yield writer.log
+
+
+def read_checked(file: Path) -> tuple[str, list[Record]]:
+    """As `read`, after folding the events in a log of their own: what cannot be folded would spoil a home."""
+    tree, records = read(file, None)
+    with (
+        tempfile.TemporaryDirectory(prefix="reprise-bundle-") as folder,
+        _as_log(file, Home(Path(folder).resolve()), records) as log,
+        _damage(file),
+    ):
         StoreReferences.of(log, tree)
         records_of(log, tree)
         for row in log.sessions(tree=tree):
             fold(lineage(log, row.id))
-        return replay_tree(log, tree)
+    return tree, records
 
 
 @contextlib.contextmanager
 def _damage(file: Path) -> Iterator[None]:
     try:
         yield
-    except (LookupError, AssertionError, ValueError, OverflowError, sqlite3.IntegrityError) as error:
+    except (LookupError, AssertionError, ValueError, OverflowError, DatabaseError) as error:
         raise UsageError(f"{file} is damaged: its events do not fit together ({error!r})") from None

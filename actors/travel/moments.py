@@ -1,8 +1,10 @@
 """A session, with its files, variables, children and H, as of one event."""
 
+import copy
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from reprise.actors.deciders.fork import Cut
 from reprise.events import harness
 from reprise.events.base import Decision
 from reprise.events.errors import RepriseError, UsageError
@@ -18,9 +20,10 @@ from reprise.events.session import (
 from reprise.events.storage.lineage import lineage
 from reprise.events.storage.log import Log
 from reprise.events.values import Variable
-from reprise.events.views import SessionRow
+from reprise.events.views import Gaps, SessionRow
 from reprise.projections.files import Files
 from reprise.projections.harness import Harness, View, Viewpoint
+from reprise.projections.kernel import Kernel
 from reprise.projections.session import Session, fold
 
 
@@ -91,11 +94,21 @@ class Moment:
             saves.append(record.event)
         return tuple(saves)
 
-    def variables(self, state: Session) -> tuple[dict[str, Variable], dict[str, str]]:
-        """By name, and those that could not be saved. This moves `state` on to the late saves."""
+    def cut(self, state: Session) -> Cut:
+        return Cut(state, self.at, self.late_saves(state))
+
+    def _kernel(self, state: Session) -> Kernel:
+        """The state of the kernel once the late saves are in it."""
+        kernel = copy.deepcopy(state.kernel)
         for saved in self.late_saves(state):
-            state.kernel.absorb(saved)
-        return {name: v for v in state.kernel.variables.values() for name in v.names}, state.kernel.lost
+            kernel.absorb(saved)
+        return kernel
+
+    def variables(self, state: Session) -> tuple[dict[str, Variable], dict[str, str]]:
+        """The variables by name, and why each of the others could not be saved."""
+        kernel = self._kernel(state)
+        by_name = {name: variable for variable in kernel.variables.values() for name in variable.names}
+        return by_name, kernel.lost
 
     def files(self) -> Files:
         return Files(self.log.tree(self.row.tree, types=[FilesSaved]), self.at)
@@ -115,13 +128,12 @@ class Moment:
                     raise RepriseError(f"{child.spawn.name} is only now starting: try again")
                 yield from Moment(self.log, row, max(moment.at, began.id)).family()
 
-    def caveats(self, state: Session) -> list[str]:
-        """What a return to this moment cannot bring back."""
-        files, (_, lost) = self.files(), self.variables(state)
-        notes = [f"variable {name} was not saved: {why}" for name, why in lost.items()]
-        if state.kernel.saved != state.kernel.latest:
-            notes.append(f"the variables are those of #{state.kernel.saved}, the last that were saved")
-        notes += [f"file {path} was not captured: {why}" for path, why in files.skipped.items()]
-        if files.error and files.checkpoint:
-            notes.append(f"the files are from an earlier checkpoint: {files.error}")
-        return notes
+    def gaps(self, state: Session) -> Gaps:
+        files = self.files()
+        kernel = self._kernel(state)
+        return Gaps(
+            kernel.lost,
+            kernel.saved if kernel.saved != kernel.latest else None,
+            files.skipped,
+            files.error if files.checkpoint else "",
+        )

@@ -1,6 +1,5 @@
 """What a rewind does to a workspace: the tree's own later changes are undone, and everyone else's stay."""
 
-import hashlib
 import os
 import shlex
 import tempfile
@@ -10,15 +9,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 from reprise.events.kernel import FilesSaved
+from reprise.events.views import KeptBecause
 from reprise.kernel_bridge.files import disk
 from reprise.kernel_bridge.files.checkpoints import Blob, Capture, Changes, Checkpoints
+from reprise.kernel_bridge.files.drafts import Change, on_disk
 from reprise.projections.files import Files, path_key, path_of
 
 
 class Undo(NamedTuple):
-    changes: Changes
+    changes: dict[str, Change]
     conflicts: list[str]
-    kept: dict[str, str]  # the paths that stay as they are although they changed, and why
+    kept: dict[str, KeptBecause]  # the paths that stay as they are although they changed
+    uncaptured: list[str]  # the paths among the changes whose present content is in no checkpoint
 
 
 def undo(checkpoints: Checkpoints, workspace: Path, then: Files, then_s: float, now: Files | Capture) -> Undo:
@@ -39,7 +41,7 @@ def undo(checkpoints: Checkpoints, workspace: Path, then: Files, then_s: float, 
                 conflicts.add(path)
     hidden = _hidden(checkpoints, workspace, then, present) if _rules(present) != _rules(wanted) else {}
     wanted = dict.fromkeys(hidden) | wanted
-    present |= {path: blob for path, blob in hidden.items() if _holds(workspace, path, blob)}
+    present |= {path: blob for path, blob in hidden.items() if on_disk(workspace, path) == blob}
     doomed = [path for path in present if not wanted[path]]
     unseen = {
         *(path_of(key) for saved in (then, now, *then.later) for key in saved.skipped or ()),
@@ -54,13 +56,15 @@ def undo(checkpoints: Checkpoints, workspace: Path, then: Files, then_s: float, 
     )
     unsure -= {".git", *sure}
     stay = unseen | moved_in | (unsure & conflicts)
-    kept = (
-        dict.fromkeys(unsure, "whose changes may be yours or a background process's")
-        | dict.fromkeys(moved_in, "which is older than that event, and was moved here from where no checkpoint reaches")
-        | dict.fromkeys(unseen - set(map(path_of, then.skipped)), "which was not in every checkpoint")
-    )
-    changes = {path: blob for path, blob in sorted(wanted.items()) if path not in stay and blob != present.get(path)}
-    return Undo(changes, sorted(conflicts - stay), kept)
+    kept: dict[str, KeptBecause] = dict.fromkeys(unsure, "unsure")
+    kept.update(dict.fromkeys(moved_in, "moved_in"))
+    kept.update(dict.fromkeys(unseen - set(map(path_of, then.skipped)), "unseen"))
+    changes = {}
+    for path, blob in sorted(wanted.items()):
+        if path not in stay and blob != present.get(path):
+            changes[path] = Change(present.get(path) or on_disk(workspace, path), blob)
+    uncaptured = [path for path, change in changes.items() if change.before and path in hidden]
+    return Undo(changes, sorted(conflicts - stay), kept, uncaptured)
 
 
 def _steps(saves: list[FilesSaved]) -> Iterator[tuple[str, str, dict[str, float]]]:
@@ -87,11 +91,6 @@ def _hidden(checkpoints: Checkpoints, workspace: Path, then: Files, present: Cha
     others = {path_of(key) for saved in then.later for key in saved.foreign}.union(present)
     gone = checkpoints.departed([then.checkpoint, *(saved.checkpoint for saved in then.later)])
     return {path: blob for path, blob in gone.items() if path not in others and _is_file(workspace, path)}
-
-
-def _holds(workspace: Path, path: str, blob: Blob) -> bool:
-    header = b"blob %d\0" % (workspace / path).lstat().st_size
-    return hashlib.sha1(header + disk.read_optional(workspace, path)).hexdigest() == blob.id
 
 
 def _ignored_then(checkpoints: Checkpoints, present: Changes, wanted: Changes, paths: list[str]) -> set[str]:

@@ -1,18 +1,25 @@
-"""What passes between a client and the daemon."""
+"""What passes between a client and the daemon: commands and a few queries, and never an event."""
 
-from reprise.events.harness import Amendment
+from typing import TYPE_CHECKING, Union
+
+from reprise.events.base import kinds
+from reprise.events.commands import Command
 from reprise.events.messages.base import Message
-from reprise.events.record import AnyEvent, Record
 from reprise.events.values import Value
 
+NO_TOKEN = "the daemon refused a request without its token"
 
-class Tell(Message, frozen=True):
-    """Inputs for a session. `environ` is held in memory, and only if the tree has none or `adopt` is set."""
+if TYPE_CHECKING:
+    AnyCommand = Command
+else:
+    AnyCommand = Union[tuple(kinds(Command))]  # noqa: UP007
 
-    session: str
-    events: list[AnyEvent]
-    environ: dict[str, str]
-    adopt: bool = False
+
+class Submit(Message, frozen=True):
+    """A command. If one with the same request id was accepted before, this one gets its result and does nothing."""
+
+    request: str
+    command: AnyCommand
 
 
 class WantLive(Message, frozen=True):
@@ -21,53 +28,11 @@ class WantLive(Message, frozen=True):
     session: str
 
 
-class Settle(Message, frozen=True):
-    """Take a checkpoint of a tree's files. Answered with the tree's last event."""
-
-    tree: str
-    evict: bool = False  # first end its kernels
-    if_working: bool = False  # unless something of the tree may be writing files, do nothing and answer 0
-
-
-class Branch(Message, frozen=True):
-    """A fork, or with `since` a rewind: the events for each session, and the changes to H and to the files."""
-
-    tree: str
-    sessions: dict[str, list[AnyEvent]]
-    amendments: list[Amendment]
-    since: int = 0  # the tree's last event when this was planned
-    files: dict[str, tuple[int, str] | None] = {}
-    private: tuple[str, ...] = ()
-
-
-class Import(Message, frozen=True):
-    tree: str
-    records: list[Record]
-
-
-class Remove(Message, frozen=True):
-    tree: str
-
-
-class Collect(Message, frozen=True):
-    """Answered with the bytes freed."""
-
-
 class WantSecrets(Message, frozen=True):
     """Answered with the values that an export of this tree must not hold, as far as the daemon knows them."""
 
     tree: str
     names: list[str]
-
-
-class Note(Message, frozen=True):
-    """An event that sets no session to work."""
-
-    event: AnyEvent
-    stream: str = "home"
-
-
-NO_TOKEN = "the daemon refused a request without its token"
 
 
 class DaemonInfo(Value, frozen=True):

@@ -4,7 +4,9 @@ from reprise.events.config import Config
 from reprise.events.harness import Amendment
 from reprise.events.host_calls import EditHarness, ReadHarness
 from reprise.events.messages.base import Message
-from reprise.events.record import Record
+from reprise.events.messages.control import AnyCommand
+from reprise.events.receipts import CommandAccepted, PlacementPromised
+from reprise.events.record import AnyEvent, Record
 from reprise.events.values import Value
 
 
@@ -42,11 +44,30 @@ class WantWithheld(Message, frozen=True):
     caller: Caller
 
 
-class Amend(Message, frozen=True):
-    """The user's own change to H. Answered with its report."""
+class UserChange(Message, frozen=True):
+    """The user's own change to H. It is committed with its receipt, and answered with `ChangeResult`."""
 
-    event: Amendment
-    tell: bool = True  # whether the session that proposed it hears at once
+    request: str
+    command: AnyCommand
+
+
+class TakeBack(Value, frozen=True):
+    """A rewind's part in H: the tree's changes after the event `at` go."""
+
+    project: str
+    tree: str
+    at: int
+    since: int  # the tree's last event when the rewind was planned
+
+
+class CommitBranch(Message, frozen=True):
+    """All the events of a fork or a rewind, to be committed in one transaction or refused."""
+
+    sessions: dict[str, list[AnyEvent]]
+    amendments: list[Amendment]
+    promise: PlacementPromised
+    receipt: CommandAccepted
+    take_back: TakeBack | None = None
 
 
 class Reload(Message, frozen=True):

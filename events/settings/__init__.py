@@ -1,14 +1,16 @@
 """Every setting, once. This table gives the flags, the keys of the settings files, and what needs trust."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from operator import attrgetter, gt, ne
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
+import msgspec
 from msgspec.structs import replace
 
-from reprise.events.config import Config, Effort, Endpoint, Limits, unknown_endpoint
+from reprise.events.commands import Changes, ProjectSettings
+from reprise.events.config import Config, Effort, Endpoint, Limits, Schema, unknown_endpoint
 from reprise.events.errors import UsageError
 from reprise.events.home import Home
 from reprise.events.messages.control import Tuning
@@ -161,26 +163,84 @@ def layered(below: Values, above: Values) -> Values:
     return below | {name: merged(below[name], new) if name in below else new for name, new in above.items()}
 
 
+def changes_of(values: Values, schema: Schema | None = None, detached: bool | None = None) -> Changes:
+    """Settings as a command carries them. A scripted model is read here, once."""
+    model = values.get("model", "")
+    script = ""
+    if model.startswith("script:"):
+        script = read_text(Path(model.removeprefix("script:")))
+    return Changes(values, script, schema, detached)
+
+
 def configure(config: Config, values: Values) -> Config:
-    for name in values.keys() - DAEMON_DEFAULTS.keys():
-        config = _put(config, SETTINGS[name].place or name, values[name])
-    if "model" in values:
-        scripted = config.model.startswith("script:")
-        config = replace(config, script=read_text(Path(config.model.removeprefix("script:"))) if scripted else "")
+    """The config with these settings, which a session does not keep when those of its project change."""
+    return _with_settings(config, changes_of(values))
+
+
+def changed(config: Config, changes: Changes) -> Config:
+    """The config with the changes that the user has made for this session."""
+    config = keeping(_with_settings(config, changes), changes.settings)
+    if changes.schema:
+        config = replace(config, schema=changes.schema)
+    if changes.detached is not None:
+        config = replace(config, detached=changes.detached)
     return config
 
 
-def connected(config: Config, environ: Mapping[str, str]) -> Config:
-    """Settle which API `openai:` speaks, since that shapes logged requests, and check the endpoints that are named."""
+def keeping(config: Config, names: Iterable[str]) -> Config:
+    """Note which settings of the refiner are the session's own. The others follow its project."""
+    own = [name.removeprefix("refine.") for name in names if name.startswith("refine.")]
+    given = tuple(dict.fromkeys([*config.refine.given, *own]))
+    return replace(config, refine=replace(config.refine, given=given))
+
+
+def with_present_rules(config: Config, project: ProjectSettings) -> Config:
+    """The config with the project's settings of today for the refiner, and the endpoints that those may name."""
+    refine = replace(project.refine, given=config.refine.given)
+    for name in refine.given:
+        refine = _put(refine, name, getattr(config.refine, name))
+    # Which API `openai:` speaks shapes the requests, so that does not change under a session that is at work.
+    added = {name: endpoint for name, endpoint in project.endpoints.items() if name != "openai"}
+    return replace(config, refine=refine, endpoints=added | config.endpoints)
+
+
+def check_models(config: Config) -> None:
     for name in (config.model, config.refine.model, config.refine.reviewer):
         if fault := unknown_endpoint(name, config.endpoints):
             raise UsageError(fault)
-    if (url := environ.get("OPENAI_BASE_URL")) and parsers.default_api(url) == "chat":
+
+
+def with_openai_api(config: Config, environ: Mapping[str, str]) -> Config:
+    """Settle which API `openai:` speaks, since that shapes logged requests."""
+    url = environ.get("OPENAI_BASE_URL")
+    if url and parsers.default_api(url) == "chat":
         return replace(config, endpoints={"openai": Endpoint()} | config.endpoints)
     return config
 
 
+def connected(config: Config, environ: Mapping[str, str]) -> Config:
+    """The config as a new session gets it, once the endpoints that it names are known to exist."""
+    check_models(config)
+    return with_openai_api(config, environ)
+
+
+def _with_settings(config: Config, changes: Changes) -> Config:
+    for name, value in changes.settings.items():
+        if name not in SETTINGS:
+            raise UsageError(f"there is no setting {name!r}")
+        if name not in DAEMON_DEFAULTS:
+            config = _put(config, SETTINGS[name].place or name, value)
+    if "model" in changes.settings:
+        config = replace(config, script=changes.script)
+    return config
+
+
 def _put(owner: Any, place: str, value: Any) -> Any:
+    """A struct with the value merged into the field at that dotted path."""
     name, _, rest = place.partition(".")
     old = getattr(owner, name)
-    return replace(owner, **{name: _put(old, rest, value) if rest else merged(old, value)})
+    if rest:
+        return replace(owner, **{name: _put(old, rest, value)})
+    # On its way to the daemon, a tuple has become a list and a struct a dict.
+    typed = msgspec.convert(msgspec.to_builtins(value), type(owner).__annotations__[name])
+    return replace(owner, **{name: merged(old, typed)})

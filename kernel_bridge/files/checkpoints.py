@@ -103,13 +103,10 @@ class Checkpoints:
         return git(self.folder, "cat-file", "blob", checked(blob.id))
 
     @disk.reporting("restore files")
-    def apply(
-        self, workspace: Path, changes: Mapping[str, Blob | None], private: Container[str] = (), in_place: bool = True
-    ) -> None:
-        """Write or delete exactly these paths, or refuse at the start. Only `checkout`, with nothing to lose, is not `in_place`."""
-        writes = {path: blob for path, blob in sorted(changes.items()) if blob}
-        ids, deletions = [blob.id for blob in writes.values()], changes.keys() - writes.keys()
-        stored = kinds(self.folder, ids) if ids else {}
+    def check(self, workspace: Path, changes: Mapping[str, Blob | None], in_place: bool = True) -> None:
+        """Refuse changes that leave the workspace, that name no stored file, or that would destroy other files."""
+        writes = {path: blob for path, blob in changes.items() if blob}
+        stored = kinds(self.folder, [blob.id for blob in writes.values()]) if writes else {}
         for path, blob in changes.items():
             if not all(map(disk.allowed, path.split("/"))) or (blob and writes.keys() & disk.parents(path)):
                 raise RepriseError(f"Refusing to restore {path!r}: it does not stay among the workspace's files.")
@@ -117,7 +114,17 @@ class Checkpoints:
                 raise RepriseError(f"Cannot restore {path!r}: the checkpoints hold no such file.")
             if blob and in_place and (others := set(disk.obstacles(workspace, path)).difference(changes)):
                 raise RepriseError(f"Restoring {path!r} would destroy {min(others)!r}. Move that away first.")
-        data, write = contents(self.folder, ids), disk.replace if in_place else disk.create
+
+    @disk.reporting("restore files")
+    def apply(
+        self, workspace: Path, changes: Mapping[str, Blob | None], private: Container[str] = (), in_place: bool = True
+    ) -> None:
+        """Write or delete exactly these paths of a scratch folder. The user's own is changed through `Drafts`."""
+        self.check(workspace, changes, in_place)
+        writes = {path: blob for path, blob in sorted(changes.items()) if blob}
+        deletions = changes.keys() - writes.keys()
+        data = contents(self.folder, [blob.id for blob in writes.values()])
+        write = disk.replace if in_place else disk.create
         for path in deletions:
             with suppress(FileNotFoundError, NotADirectoryError), disk.enter(workspace, os.path.dirname(path)) as fd:
                 if not stat.S_ISDIR(os.lstat(os.path.basename(path), dir_fd=fd).st_mode):
@@ -129,9 +136,7 @@ class Checkpoints:
                     write(fd, os.path.basename(path), mode, next(data))
                 if in_place:
                     os.fsync(fd)
-        for folder in sorted({folder for path in deletions for folder in disk.parents(path)}, reverse=True):
-            with suppress(OSError), disk.enter(workspace, os.path.dirname(folder)) as fd:  # it stays unless it is empty
-                os.rmdir(os.path.basename(folder), dir_fd=fd)
+        disk.remove_empty_parents(workspace, deletions)
 
     @disk.reporting("restore files")
     def checkout(self, tree: str, into: Path, private: Container[str] = ()) -> None:

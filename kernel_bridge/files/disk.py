@@ -10,7 +10,7 @@ import stat
 import struct
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from subprocess import TimeoutExpired
@@ -120,13 +120,27 @@ def create(folder: int, name: str, mode: int, data: bytes, before: int | None = 
             os.fsync(file.fileno())
 
 
+def remove_empty_folder(folder: int, name: str) -> None:
+    """Make way for a file, if a folder that holds only empty folders has its name."""
+    with suppress(FileNotFoundError):
+        if stat.S_ISDIR(os.lstat(name, dir_fd=folder).st_mode):
+            for inner, *_ in os.fwalk(name, topdown=False, dir_fd=folder):
+                os.rmdir(inner, dir_fd=folder)
+
+
+def remove_empty_parents(root: Path, deleted: Iterable[str]) -> None:
+    """Remove the folders that deleting these files has left empty."""
+    folders = {folder for path in deleted for folder in parents(path)}
+    for folder in sorted(folders, reverse=True):
+        with suppress(OSError), enter(root, os.path.dirname(folder)) as fd:
+            os.rmdir(os.path.basename(folder), dir_fd=fd)
+
+
 def replace(folder: int, name: str, mode: int, data: bytes) -> None:
     """By renaming, so that a crash leaves no half of a file, and nothing is written through a link."""
     before, draft = 0, f".reprise-{secrets.token_hex(8)}"
     with suppress(FileNotFoundError):
         before = os.lstat(name, dir_fd=folder).st_mode
-    if stat.S_ISDIR(before):  # it holds only empty folders by now
-        for inner, *_ in os.fwalk(name, topdown=False, dir_fd=folder):
-            os.rmdir(inner, dir_fd=folder)
+    remove_empty_folder(folder, name)
     create(folder, draft, mode, data, before)
     os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)

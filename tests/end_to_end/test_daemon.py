@@ -11,7 +11,8 @@ def test_commands_that_start_at_once_share_one_daemon(user):
     processes = [user.start("run", f"task {n}") for n in range(4)]
     assert [process.wait(90) for process in processes] == [0] * 4
     ids = [event["id"] for row in user.rows("ls") for event in user.events(row["id"])]
-    assert len(ids) == len(set(ids)) == user.rows("status")[0]["last_event"]
+    receipts = 4
+    assert len(ids) == len(set(ids)) == user.rows("status")[0]["last_event"] - receipts
     assert user.home.folder.stat().st_mode & 0o777 == 0o700
 
 

@@ -1,4 +1,3 @@
-import contextlib
 import json
 import re
 import subprocess
@@ -7,8 +6,6 @@ import threading
 import pytest
 
 from reprise.kernel_bridge.files.checkpoints import Checkpoints
-from reprise.tools.client.connection import Client
-from reprise.tools.travel import rewind
 from support.strict_api import cell, say
 from support.user import by_task, in_order, steps, until
 
@@ -172,21 +169,6 @@ def test_a_rewind_loses_neither_a_renamed_ignored_file_nor_an_edit_made_during_a
     user("fork", "s", "--at", said.split()[-1], "--into", "../before")
     user("rewind", "s", "--to", said.split()[-1], "--yes")
     assert files(user.workspace) == files(user.folder / "before") == after
-
-
-def test_an_edit_made_while_a_rewind_is_planned_comes_back_with_the_undo(user, monkeypatch):
-    user.cells("1", write("f", "agent"), flags=["--name", "s"])
-
-    def plan_and_edit(*arguments, plan=rewind.plan):
-        planned = plan(*arguments)
-        (user.workspace / "f").write_text("mine")
-        return planned
-
-    monkeypatch.setattr(rewind, "plan", plan_and_edit)
-    with contextlib.closing(Client(user.home)) as client:
-        _, undo = rewind.rewind(client, client.log.find("s"), results(user, "s")[0])
-    user("rewind", "s", "--to", undo, "--yes")
-    assert files(user.workspace) == {"f": "mine"}
 
 
 def test_neither_a_rewind_nor_a_fork_lets_an_unreviewed_draft_through(user):

@@ -5,10 +5,8 @@ import pytest
 from reprise.actors.models.scripted import fail
 from reprise.events.harness import Edit
 from reprise.events.kernel import FilesSaved
-from reprise.events.learning import RefinementRequested
 from reprise.testing import World, does
-from reprise.tools.client import sessions
-from reprise.tools.travel import fork, rewind
+from reprise.tools.client import sessions, steering, travel
 
 
 def test_a_journal_that_dies_during_a_change_to_h_does_not_hang_the_daemon():
@@ -22,8 +20,8 @@ def test_a_stop_reaches_a_child_that_the_user_woke_after_a_rewind():
     with World() as world:
         root = world.start("task")
         world.release(world.outside.waits[0], does({"do": "spawn", "task": "work", "name": "kid"}))
-        rewind.rewind(world, world.log.find(root), world.log.last_id())
-        sessions.tell(world, world.log.find("kid").id, sessions.prompt("go on"))
+        travel.rewind(world, world.log.find(root), world.log.last_id())
+        steering.send(world, world.log.find("kid").id, "go on")
         world.settle()
         sessions.halt(world, world.log.find(root))
         assert world.log.find("kid").status == "stopped" and not world.outside.waits
@@ -32,10 +30,10 @@ def test_a_stop_reaches_a_child_that_the_user_woke_after_a_rewind():
 def test_a_crash_does_not_restart_a_refinement_that_was_stopped():
     with World() as world:
         root = world.start("task")
-        sessions.tell(world, root, RefinementRequested())
+        steering.refine(world, root)
         world.settle()
         world.crash_after(0, written=True)
-        sessions.stop(world, root)
+        steering.stop(world, root)
         world.settle()
         assert world.crashes == 1 and not world.outside.waits and world.log.quiet(root)
 
@@ -44,9 +42,9 @@ def test_rewinding_a_fork_to_its_first_event_leaves_its_origins_children_alone()
     with World() as world:
         root = world.start("task")
         world.release(world.outside.waits[0], does({"do": "spawn", "task": "work"}))
-        forked, _ = fork.fork(world, world.log.find(root), None, world.folder / "fork", None, {})
+        forked = world.log.find(travel.fork(world, world.log.find(root), None, world.folder / "fork", None, {}).session)
         before = list(world.log.tree(root))
-        rewind.rewind(world, forked, forked.first)
+        travel.rewind(world, forked, forked.first)
         assert list(world.log.tree(root)) == before and world.violations() == {}
 
 
@@ -55,7 +53,7 @@ def test_a_session_that_is_stopped_while_an_llm_call_is_parked_comes_to_rest():
         root = world.start("task")
         world.release(world.outside.waits[0], does({"do": "llm", "prompt": "a word"}))
         world.release(world.outside.waits[0], fail(429, retry_after=90))
-        sessions.stop(world, root)
+        steering.stop(world, root)
         world.settle()
         assert world.log.find(root).status == "stopped"
 

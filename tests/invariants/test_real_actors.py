@@ -13,10 +13,11 @@ from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule
 
-from reprise.events.messages.control import Tell
-from reprise.events.session import StopRequested, TextAppended
+from reprise.events.commands import ProjectSettings, SendPrompt
+from reprise.events.session import TextAppended
+from reprise.events.views import Accepted
 from reprise.tools.bench.rig import survivors
-from reprise.tools.client import sessions
+from reprise.tools.client import steering
 from reprise.tools.client.connection import Client
 from support.strict_api import cell, say
 from support.user import User, by_task, steps, until
@@ -56,14 +57,15 @@ class RealActors(RuleBasedStateMachine):
     def source(self, code):
         return f"print('{{mark}}', file=open('marks', 'a'), flush=True)\n{code}".format(mark=next(self.marks))
 
-    def tell(self, event):
-        self.client.ask(Tell(self.root, [event], self.user.env))
+    def send(self, text, follow_up):
+        command = SendPrompt(text, follow_up, session=self.root, environ=self.user.env, project=ProjectSettings())
+        self.client.submit(command, Accepted)
 
     @rule(cells=st.lists(st.sampled_from(CELLS), max_size=3), follow_up=st.booleans())
     def prompt(self, cells, follow_up):
         self.queue += cells
         self.sent.append(f"note{len(self.sent)}")
-        self.tell(sessions.prompt(self.sent[-1], follow_up))
+        self.send(self.sent[-1], follow_up)
 
     @rule(events=st.integers(1, 40))
     def let_it_work(self, events):
@@ -72,7 +74,7 @@ class RealActors(RuleBasedStateMachine):
 
     @rule()
     def stop(self):
-        self.tell(StopRequested("the user stopped it"))
+        steering.stop(self.client, self.root)
 
     @rule(code=st.sampled_from(CELLS), events=st.integers(1, 12), daemon=st.booleans())
     def kill(self, code, events, daemon):

@@ -3,13 +3,10 @@
 import json
 import re
 
-from reprise.events.autonomy import GoalPaused, Timer, TimerCancelRequested
+from reprise.events.autonomy import Timer
 from reprise.events.harness import Edit
-from reprise.events.learning import RefinementRequested
-from reprise.events.session import CompactionRequested
 from reprise.testing import Reply, does, fail, say
-from reprise.tools.client import sessions
-from reprise.tools.travel import fork, rewind
+from reprise.tools.client import sessions, steering, travel
 
 
 def remember(name, content, op="create"):
@@ -44,10 +41,6 @@ def tell_story(world):
             return Reply(does({"do": "print", "text": str(request.step)}).blocks, "tool_use", output_tokens=10**6)
         return script.pop(0) if request.purpose == "turn" and script else say("fine")
 
-    def tell(*events):
-        sessions.tell(world, root, *events)
-        world.settle(100)
-
     world.outside.policy = policy
     world.harness().change("pin", [Edit("memory", "rule", "the user's", pinned=True)])
     world.harness().change("add", [Edit("memory", "old", "from before")])
@@ -55,15 +48,19 @@ def tell_story(world):
     root = world.start("ROOT", name="story", goal=True, flags={"gate": ("true",)}, timers=(timer,))
     world.crash_after(40, written=True)
     world.settle(5)
-    tell(GoalPaused(True), RefinementRequested())
-    tell(CompactionRequested(), TimerCancelRequested(*sessions.timers_of(world.log, root)))
+    steering.refine(world, root)
+    world.settle(100)
+    steering.compact(world, root)
+    steering.cancel_timer(world, root, *sessions.timers_of(world.log, root))
+    world.settle(100)
     world.start("SPEND", name="spender", flags={"max_cost": 1.0, "read_only": True})
     world.harness().rollback(1)
     middle = [record.id for record in world.log.stream(root) if record.event.tag() == "cell_finished"][1]
-    forked, _ = fork.fork(world, world.log.find(root), middle, world.folder / "fork", "forked", {})
-    sessions.tell(world, forked.id, sessions.prompt("go on"))
+    forked = travel.fork(world, world.log.find(root), middle, world.folder / "fork", "forked", {})
+    steering.send(world, forked.session, "go on")
     sessions.resume(world, world.log.find(root), sessions.SessionRequest(flags={"read_only": True}))
     world.settle()
-    rewind.rewind(world, world.log.find(root), middle)
-    tell(sessions.prompt("again"))
+    travel.rewind(world, world.log.find(root), middle)
+    steering.send(world, root, "again")
+    world.settle(100)
     return root

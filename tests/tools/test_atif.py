@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from reprise.events.kernel import CellFinished
-from reprise.tools.client import sessions
+from reprise.tools.client import steering
 from reprise.tools.client.connection import Client
 from support.strict_api import Reply, cell, say
 from support.user import by_task, steps, until
@@ -42,7 +42,7 @@ def branch(user):
 
 def compact(user):
     client = Client(user.home)
-    sessions.run_cell(client, id := client.log.find("s").id, "print('mine')")
+    steering.run_cell(client, id := client.log.find("s").id, "print('mine')")
     until(lambda: "mine" in client.log.last(id, CellFinished).event.output)
     user.answer("compact", say("the summary"))
     user("compact", "s")

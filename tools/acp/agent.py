@@ -24,7 +24,7 @@ from reprise.events.views import Live, SessionRow
 from reprise.tools.acp.updates import Updates, chunk, fenced
 from reprise.tools.api.connection import call, connect
 from reprise.tools.api.orders import folder
-from reprise.tools.client import sessions
+from reprise.tools.client import following, sessions, steering
 from reprise.tools.client.connection import Client, DaemonGone
 
 T = TypeVar("T")
@@ -152,12 +152,12 @@ class Agent:
                 return
             self._send(client, id, thread.updates.live(live))
             if thread.cancelled and not stopped:
-                sessions.stop(client, row.id)
+                steering.stop(client, row.id)
                 stopped = True
             time.sleep(POLL_S)
             client.waiting()
             try:
-                live = sessions.live(client, row.id)
+                live = following.live(client, row.id)
             except DaemonGone:
                 if not client.log.quiet(row.tree):  # it was killed with its watchdog, not shut down
                     sessions.resume(client, row, thread.order)

@@ -44,24 +44,24 @@ class Harness:
             if value not in choices:
                 raise UsageError(f"{value!r} is not one of {', '.join(choices)}")
         with self._open() as project:
-            return int(project.add(Edit(kind, name, content, description, pin, scope))["id"])
+            return project.add(Edit(kind, name, content, description, pin, scope)).id
 
     def update(self, kind: Kind, name: str, content: str | None) -> int:
         """Replace an entry's content. None removes the entry."""
         with self._open() as project:
-            return int(project.edit(project.find(kind, name), content=content)["id"])
+            return project.edit(project.find(kind, name), content=content).id
 
     def judge(self, change: int, *, accept: bool, reason: str = "") -> int:
         """Approve or reject a change that an agent proposed."""
         with self._open() as project:
-            return int(project.judge(change, accept, reason)["id"])
+            return project.judge(change, accept, reason).id
 
     def rollback(self, event: int) -> int:
         """Make the project's entries what they were at that event."""
         with self._open() as project:
-            return int(project.rollback(event)["id"])
+            return project.rollback(event).id
 
     def revert(self, change: int) -> int:
         """Undo one change, and keep the later ones."""
         with self._open() as project:
-            return int(project.revert(change)["id"])
+            return project.revert(change).id

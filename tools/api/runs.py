@@ -13,6 +13,7 @@ from reprise.events.views import SessionRow
 from reprise.tools.api.connection import call, connect
 from reprise.tools.api.orders import StrPath, folder, order
 from reprise.tools.api.session import Result, Session
+from reprise.tools.client import following
 from reprise.tools.client import sessions as steering
 from reprise.tools.client.connection import Client
 from reprise.tools.client.recordings import located
@@ -42,7 +43,7 @@ def run(
     with connect(Home.find(), daemon) as client:
         after = client.log.last_id()
         with steering.halted_on_error(client, row := _begin(client, cwd, resume, asked)):
-            for record in steering.follow(client, row.tree, after, read=on_event is not None):
+            for record in following.follow(client, row.tree, after, read=on_event is not None):
                 assert on_event
                 on_event(record)
         steering.report_spend(client.log.sessions(tree=row.tree))

@@ -15,7 +15,7 @@ from reprise.events.text.units import parse_duration
 from reprise.events.views import SessionRow
 from reprise.tools.api import orders
 from reprise.tools.api.connection import call, connect
-from reprise.tools.client import sessions
+from reprise.tools.client import following, sessions, steering
 from reprise.tools.client.connection import Client
 
 BATCH = 1000
@@ -59,14 +59,14 @@ class Session:
     def send(self, text: str, *, follow_up: bool = False) -> None:
         """Steer it at its next step, or with `follow_up` after its turn, or wake it. Returns once that is logged."""
         with connect(self._home) as client:
-            sessions.tell(client, self.id, sessions.prompt(text, follow_up))
+            steering.send(client, self.id, text, follow_up, warn=warnings.warn)
 
     def wait(self, timeout: str | float | None = None) -> Result:
         """Wait until its tree is quiet. A suspended session goes on. A timeout or an interrupt leaves it running."""
         timeout_s = None if timeout is None else parse_duration(timeout)
         with connect(self._home) as client:
             sessions.wake(client, row := client.log.find(self.id))
-            list(sessions.follow(client, row.tree, client.log.last_id(), read=False, timeout_s=timeout_s))
+            list(following.follow(client, row.tree, client.log.last_id(), read=False, timeout_s=timeout_s))
             return Result.of(client, row)
 
     def stop(self) -> None:
@@ -90,18 +90,19 @@ class Session:
     def _batch(self, after: int, follow: bool) -> list[Record]:
         with connect(self._home) as client:
             batch = list(itertools.islice(client.log.tree(self._row.tree, after), BATCH))
-            return batch or list(itertools.islice(sessions.follow(client, self._row.tree, after), int(follow)))
+            return batch or list(itertools.islice(following.follow(client, self._row.tree, after), int(follow)))
 
     def fork(
         self, into: orders.StrPath, *, at: int | None = None, name: str | None = None, **settings: Any
     ) -> "Session":
         """A new session as of that event (default: the latest), with its files in the new folder `into`."""
-        from reprise.tools.travel.fork import fork
+        from reprise.tools.client import travel
 
         folder, flags = Path(into).expanduser(), orders.flags(settings)
         with connect(self._home) as client:
-            row, notes = fork(client, client.log.find(self.id), at, folder, name, flags)
-        for note in notes:
+            result = travel.fork(client, client.log.find(self.id), at, folder, name, flags)
+            row = client.log.find(result.session)
+        for note in travel.fork_notes(result):
             warnings.warn(note, stacklevel=2)
         forked = copy.copy(self)
         forked._row, forked.id = row, row.id
@@ -109,9 +110,10 @@ class Session:
 
     def rewind(self, to: int) -> int:
         """Take its whole tree back to that event, files included. Rewinding to the id returned undoes this."""
-        from reprise.tools.travel import rewind
+        from reprise.tools.client import travel
 
         with connect(self._home) as client:
-            row = client.log.find(self.id)
-            rewind.plan(client, row, to).check()  # before anything is stopped
-            return rewind.rewind(client, row, to)[1]
+            result = travel.rewind(client, client.log.find(self.id), to)
+        for line in travel.overtaken_lines(result):
+            warnings.warn(line, stacklevel=2)
+        return result.undo

@@ -2,16 +2,14 @@
 
 import time
 from datetime import datetime
+from typing import Literal
 
 import click
 
-from reprise.events.autonomy import GoalPaused, GoalSet, TimerCancelRequested, TimerSet
-from reprise.events.base import Event
 from reprise.events.errors import UsageError
-from reprise.events.session import ContinueRequested
 from reprise.events.storage import queries
 from reprise.tools.cli.terminal import connect, emit, json_option, note, say, table
-from reprise.tools.client import sessions
+from reprise.tools.client import sessions, steering
 from reprise.tools.client.when import describe, parse_timer
 
 
@@ -31,9 +29,7 @@ def schedule() -> None:
 def add(session: str, when: str, text: str) -> None:
     """WHEN is "in 30m", "every 2h", a time, or cron, in your time zone. Prints the schedule's id."""
     client, timer = connect(), parse_timer(when, text, time.time())
-    row, after = client.log.find(session), client.log.last_id()
-    sessions.tell(client, row.id, sessions.timer_request(timer))
-    say(str(next(r.id for r in client.log.stream(row.id, after, types=[TimerSet]) if r.event == TimerSet(timer))))
+    say(str(steering.add_timer(client, client.log.find(session).id, timer)))
     note(f"it first fires at {_local(timer.at)}")
 
 
@@ -63,9 +59,9 @@ def cancel(id: int, session: str | None) -> None:
     """Cancel a schedule or a heartbeat. SESSION is needed only for one that a fork has inherited."""
     client = connect()
     owner = client.log.find(session).id if session else client.log.get(id).session
-    if id not in sessions.timers_of(client.log, owner):
+    if not client.log.session(owner):
         raise UsageError(f"there is no schedule {id}: `reprise schedule list` shows them")
-    sessions.tell(client, owner, TimerCancelRequested(id))
+    steering.cancel_timer(client, owner, id)
 
 
 @click.command()
@@ -74,22 +70,18 @@ def cancel(id: int, session: str | None) -> None:
 @click.option("--pause", "action", flag_value="pause", help="Let the session rest after its next answer.")
 @click.option("--resume", "action", flag_value="resume", help="Take up a paused goal again.")
 @click.option("--drop", "action", flag_value="drop", help="Remove the goal.")
-def goal(session: str, text: str | None, action: str | None) -> None:
+def goal(session: str, text: str | None, action: Literal["pause", "resume", "drop"] | None) -> None:
     """Show a session's goal, set it to TEXT, or pause it."""
     client = connect()
     row = client.log.find(session)
     if text and action:
         raise UsageError(f"give TEXT or --{action}, not both")
     if text:
-        return sessions.tell(client, row.id, GoalSet((prompt := sessions.prompt(text)).text), prompt)
-    present = sessions.goal_of(client.log, row.id)
-    if not present.text:
-        raise UsageError(f"{row.name} has no open goal")
-    if not action:
-        return say(present.text + "\n(paused)" * present.paused)
-    events: dict[str, list[Event]] = {
-        "pause": [GoalPaused(True)],
-        "resume": [GoalPaused(False), ContinueRequested()],
-        "drop": [GoalSet("")],
-    }
-    sessions.tell(client, row.id, *events[action])
+        steering.send(client, row.id, text, goal=True, warn=note)
+    elif action:
+        steering.change_goal(client, row.id, action)
+    else:
+        present = sessions.goal_of(client.log, row.id)
+        if not present.text:
+            raise UsageError(f"{row.name} has no open goal")
+        say(present.text + "\n(paused)" * present.paused)

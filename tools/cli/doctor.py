@@ -11,7 +11,7 @@ from reprise.events.storage import queries
 from reprise.events.version import VERSION
 from reprise.tools.cli.terminal import connect, table
 from reprise.tools.client.connection import Client
-from reprise.tools.client.sessions import environment
+from reprise.tools.client.surroundings import environment
 
 NO_KEY = "none: set ANTHROPIC_API_KEY, or run `reprise login`"
 

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from reprise.events.errors import RepriseError, UsageError
 from reprise.events.harness import Edit, Kind, Scope
 from reprise.events.text import read_text
+from reprise.events.views import ChangeResult
 from reprise.projections import briefing
 from reprise.projections.harness import Entry, Step, written
 from reprise.tools.cli.terminal import connect, emit, event_id, json_option, note, say, table, typed
@@ -34,8 +35,8 @@ def here() -> ProjectHarness:
     return ProjectHarness(connect(), Path.cwd())
 
 
-def done(outcome: dict[str, Any]) -> None:
-    say(outcome["report"])
+def done(outcome: ChangeResult) -> None:
+    say(outcome.report)
 
 
 def content_from(content: str | None, file: Path | None) -> str | None:
@@ -173,7 +174,7 @@ def blame(kind: Kind, name: str, as_json: bool) -> None:
 def approve(event: int) -> int:
     """Accept a proposed change yourself."""
     done(outcome := here().judge(event, accept=True))
-    return int(outcome["status"] != "accepted")
+    return int(outcome.status != "accepted")
 
 
 @harness.command()

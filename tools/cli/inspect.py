@@ -13,6 +13,7 @@ from reprise.events.session import SessionRewound
 from reprise.events.text.units import format_duration
 from reprise.events.views import nested
 from reprise.tools.cli.terminal import connect, emit, event_id, json_option, note, say, table
+from reprise.tools.client import following
 
 RECENT_TREES = 30
 
@@ -48,14 +49,13 @@ def ls(session: str | None, everything: bool, as_json: bool) -> None:
 @json_option
 def log(session: str, follow: bool, tree: bool, as_json: bool) -> None:
     """Print a session's events. --json gives every one, bookkeeping included."""
-    from reprise.tools.client import sessions
     from reprise.tools.progress import Narrator
 
     client = connect()
     row = client.log.find(session)
     narrator = Narrator(client.log, row.id)
     records = client.log.tree(row.tree) if tree else client.log.stream(row.id)
-    for record in sessions.follow(client, row.tree, 0) if follow and client.held() else records:
+    for record in following.follow(client, row.tree, 0) if follow and client.held() else records:
         if not tree and record.session != row.id:
             continue
         if as_json:

@@ -10,13 +10,13 @@ import click
 
 from reprise.events import learning
 from reprise.events.errors import RepriseError, UsageError
-from reprise.events.session import CompactionFailed, CompactionRequested, ContextOpened, TurnHalted
+from reprise.events.session import CompactionFailed, ContextOpened, TurnHalted
 from reprise.events.text import clean
 from reprise.events.text.units import parse_duration
 from reprise.events.views import SessionRow
 from reprise.tools.cli import options
 from reprise.tools.cli.terminal import connect, emit, note, say, typed
-from reprise.tools.client import sessions
+from reprise.tools.client import following, sessions, steering
 from reprise.tools.client.connection import Client
 from reprise.tools.progress import Narrator, spend
 
@@ -25,7 +25,7 @@ EXIT_CODES = {"done": 0, "failed": 1, "stopped": 1, "blocked": 1, "limit": 3}
 
 def watch(client: Client, row: SessionRow, after: int, as_json: bool = False, timeout_s: float | None = None) -> None:
     narrator = Narrator(client.log, row.id)
-    for batch in sessions.batches(client, row.tree, after, timeout_s=timeout_s):
+    for batch in following.batches(client, row.tree, after, timeout_s=timeout_s):
         if as_json:
             emit(*(record.as_json() for record in batch))
         elif lines := list(filter(None, map(narrator.line, batch))):
@@ -98,7 +98,7 @@ def wait(session: str, timeout: float | None) -> int:
     """Wait until a session's tree is quiet, and print its answer. A suspended session goes on."""
     client = connect()
     row, after = client.log.find(session), client.log.last_id()
-    sessions.wake(client, row)
+    sessions.wake(client, row, note)
     watch(client, row, after, timeout_s=timeout)
     return conclude(client, row)
 
@@ -119,7 +119,7 @@ def stop(session: str) -> None:
 def send(session: str, text: str, follow_up: bool) -> None:
     """Steer a running session, or wake an idle one. Returns once the message is in the log."""
     client = connect()
-    sessions.tell(client, client.log.find(session).id, sessions.prompt(text, follow_up))
+    steering.send(client, client.log.find(session).id, text, follow_up, warn=note)
 
 
 @click.command()
@@ -129,8 +129,8 @@ def compact(session: str, text: str) -> None:
     """Replace a session's conversation with a summary. TEXT says what to keep."""
     client = connect()
     row, after = client.log.find(session), client.log.last_id()
-    sessions.tell(client, row.id, CompactionRequested(text))
-    for record in sessions.follow(client, row.tree, after):
+    steering.compact(client, row.id, text)
+    for record in following.follow(client, row.tree, after):
         if record.session == row.id and isinstance(record.event, ContextOpened):
             return say(f"compacted {row.name} (event {record.id})")
         if record.session == row.id and isinstance(record.event, CompactionFailed | TurnHalted):
@@ -146,9 +146,9 @@ def refine(session: str, text: str, dry_run: bool) -> int:
     """Learn from a session. The refiner proposes changes to the harness, and TEXT says what to look for."""
     client = connect()
     row, after = client.log.find(session), client.log.last_id()
-    sessions.tell(client, row.id, learning.RefinementRequested(text, dry_run))
+    steering.refine(client, row.id, text, dry_run)
     errands, awaited, failed = dict[int, int](), set[int](), False  # errand: its change, or 0 for the refinement
-    for record in sessions.follow(client, row.tree, after):
+    for record in following.follow(client, row.tree, after):
         match record.event if record.session == row.id else None:
             case learning.RefinementStarted() as started if not errands and started == learning.RefinementStarted(
                 text, dry_run

@@ -10,13 +10,12 @@ import msgspec
 
 from reprise.events.errors import UsageError
 from reprise.events.home import Home, write_private
-from reprise.events.messages.control import Note
 from reprise.events.settings import SETTINGS, from_toml, home_settings, known, parse, parsers
 from reprise.events.settings.project import Project, settings_here
 from reprise.events.text import read_text
 from reprise.tools.cli.terminal import connect, emit, json_option, note, say, table
-from reprise.tools.client import mcp
-from reprise.tools.client.sessions import stored_keys
+from reprise.tools.client import housekeeping, mcp
+from reprise.tools.client.surroundings import stored_keys
 
 
 @click.command()
@@ -53,7 +52,7 @@ def trust() -> None:
         else:
             found = mcp.servers(mcp.parse_file(content, path), note, expand=False)
             lines = [f"{name}: {each.url or shlex.join([each.command, *each.args])}" for name, each in found.items()]
-        client.ask(Note(project.trust(content)))
+        housekeeping.trust(client, project, content)
         say("\n  ".join([f"trusted {path}, until it changes:", *lines]))
 
 

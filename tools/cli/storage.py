@@ -6,12 +6,12 @@ from pathlib import Path
 import click
 
 from reprise.events.errors import UsageError
-from reprise.events.messages.control import Collect, Import, Remove, WantSecrets
+from reprise.events.messages.control import WantSecrets
 from reprise.events.session import ConfigChanged, SessionCreated
 from reprise.events.storage.log import Log
 from reprise.events.views import SessionRow
 from reprise.tools.cli.terminal import connect, note, say
-from reprise.tools.client import sessions
+from reprise.tools.client import housekeeping, steering, surroundings
 from reprise.tools.client.connection import Client
 
 FORMATS = ("bundle", "jsonl", "html", "atif", "ipynb")
@@ -51,7 +51,7 @@ def _known_secrets(client: Client, row: SessionRow) -> dict[str, str]:
     setups = (record.event for record in client.log.tree(row.tree, types=[SessionCreated, ConfigChanged]))
     names = [name for e in setups if isinstance(e, SessionCreated | ConfigChanged) for name in e.config.rights.env]
     then = client.ask(WantSecrets(row.tree, sorted(set(names)))) if client.daemon_info() else {}
-    now = secret_values(sessions.environment(client.home), names)
+    now = secret_values(surroundings.environment(client.home), names)
     return now | {f"{name} (as the session had it)": value for name, value in then.items()}
 
 
@@ -96,13 +96,11 @@ def export(session: str, form: str | None, output: Path) -> None:
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 def import_(file: Path) -> None:
     """Add an exported tree to this home, to read, replay and fork."""
-    from reprise.actors.travel import bundle
+    from reprise.actors.travel.replay import replay_tree
 
     client = connect()
-    client.connect()
-    replayed = bundle.check(file)
-    tree, records = bundle.read(file, client.home)
-    client.ask(Import(tree, records), timeout_s=None)
+    tree = housekeeping.import_bundle(client, file)
+    replayed = replay_tree(client.log, tree)
     say(tree)
     note(f"imported {(name := client.log.find(tree).name)}: `reprise fork {name} --into DIR` makes it live")
     if replayed.divergence:  # no reason to refuse it: what an older version recorded must still open
@@ -116,9 +114,7 @@ def import_(file: Path) -> None:
 def rename(session: str, name: str) -> None:
     """Give a session another name."""
     client = connect()
-    if (row := client.log.find(session)).parent:
-        raise UsageError(f"{row.name} is a sub-agent, and its parent knows it by that name")
-    sessions.rename(client, row, name)
+    steering.rename(client, client.log.find(session).id, name)
 
 
 @click.command()
@@ -127,17 +123,19 @@ def rename(session: str, name: str) -> None:
 def rm(session: str, yes: bool) -> None:
     """Delete a tree's content for good. Its workspace, its forks and its accepted changes to H stay."""
     client = connect()
-    if (row := client.log.find(session)).parent:
-        raise UsageError(f"{row.name} is a sub-agent: remove its whole tree, {client.log.find(row.tree).name}")
-    if not yes and sys.stdin.isatty() and not click.confirm(f"Delete {row.name} for good?", err=True):
+    row = client.log.find(session)
+    if (
+        not yes
+        and not row.parent
+        and sys.stdin.isatty()
+        and not click.confirm(f"Delete {row.name} for good?", err=True)
+    ):
         return note("nothing was deleted")
-    if not client.log.quiet(row.tree):
-        sessions.halt(client, row)
-    client.ask(Remove(row.tree), timeout_s=None)
+    housekeeping.remove(client, row.id)
     note(f"removed {row.name}")
 
 
 @click.command()
 def gc() -> None:
     """Free disk space. Stored files and variables that nothing refers to go, and so do old ones past the size cap."""
-    say(f"freed {connect().ask(Collect(), timeout_s=None) / 1e6:,.1f} MB")
+    say(f"freed {housekeeping.collect_garbage(connect()) / 1e6:,.1f} MB")

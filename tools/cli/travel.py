@@ -62,10 +62,12 @@ def replay(source: str, to: int | None, execute: bool, keep_going: bool) -> int:
 @options.setting_options
 def fork(session: str, at: int | None, into: Path, name: str | None, as_json: bool, **flags: Any) -> None:
     """Make a new session from an earlier event. It gets that moment's conversation, files, variables, children and H."""
-    from reprise.tools.travel import fork as forking
+    from reprise.tools.client import travel
 
     client = connect()
-    row, notes = forking.fork(client, client.log.find(session), at, into, name, options.given(flags))
+    result = travel.fork(client, client.log.find(session), at, into, name, options.given(flags))
+    row = client.log.find(result.session)
+    notes = travel.fork_notes(result)
     emit(row) if as_json else say(row.id)
     note("\n".join([*notes, f'{row.name} waits in {row.workspace}: reprise run --resume {row.name} "..."']))
 
@@ -77,24 +79,27 @@ def fork(session: str, at: int | None, into: Path, name: str | None, as_json: bo
 @click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 def rewind(session: str, to: int, dry_run: bool, yes: bool) -> None:
     """Take a whole tree back in place. Edits made between its cells stay, and the rewind can be undone."""
-    from reprise.tools.travel import rewind as rewinding
+    from reprise.tools.client import travel
 
     client = connect()
     row = client.log.find(session)
-    preview = rewinding.plan(client, row, to)
-    if dry_run or not yes or preview.conflicts:
-        say("\n".join(preview.lines))
-    preview.check()
-    if dry_run:
-        return
-    if not yes and not sys.stdin.isatty():
-        raise UsageError("there is no terminal to ask on: add --yes to rewind")
-    if not yes and not click.confirm("Rewind?", err=True):
-        return note("nothing was changed")
-    done, undo = rewinding.rewind(client, row, to)
-    if yes or done.lines != preview.lines:
-        say("\n".join(done.lines))
-    say(f"rewound to event {done.to}\nundo with: reprise rewind {row.name} --to {undo}")
+    preview = None
+    if dry_run or not yes:
+        preview = travel.preview_rewind(client, row, to)
+        say("\n".join(travel.preview_lines(preview)))
+        preview.check()
+        if dry_run:
+            return
+        if not sys.stdin.isatty():
+            raise UsageError("there is no terminal to ask on: add --yes to rewind")
+        if not click.confirm("Rewind?", err=True):
+            return note("nothing was changed")
+    result = travel.rewind(client, row, to)
+    lines = travel.overtaken_lines(result)
+    if result.done != preview:
+        lines = travel.preview_lines(result.done) + lines
+    lines += [f"rewound to event {result.done.to}", f"undo with: reprise rewind {row.name} --to {result.undo}"]
+    say("\n".join(lines))
 
 
 @click.command()

@@ -9,17 +9,18 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
+from reprise.events.commands import Command
 from reprise.events.errors import RepriseError
 from reprise.events.home import Home
 from reprise.events.messages.base import Message, Reply
-from reprise.events.messages.control import NO_TOKEN, DaemonInfo, Tell
+from reprise.events.messages.control import NO_TOKEN, DaemonInfo, Submit
 from reprise.events.messages.journal import Watch
-from reprise.events.session import ALIVE, StopRequested
+from reprise.events.session import ALIVE
 from reprise.events.storage.log import Log
 from reprise.events.version import VERSION
 from reprise.events.views import SessionRow
@@ -35,6 +36,13 @@ MAX_DIAGNOSTICS_BYTES = 1_000_000
 _INHERITED = re.compile(
     "PATH|HOME|XDG_CONFIG_HOME|GIT_CONFIG_GLOBAL|LANG|LC_ALL|TMPDIR|PYTHON(HOME|PATH)|(DY)?LD_LIBRARY_PATH"
 )
+
+
+View = TypeVar("View")
+
+
+def new_request_id() -> str:
+    return os.urandom(8).hex()
 
 
 class DaemonGone(RepriseError):
@@ -178,22 +186,25 @@ class Client:
             time.sleep(0.005)
         return bool(signalled)
 
+    def submit(self, command: Command, view: type[View], request: str = "", patient: bool = False) -> View:
+        """Have the daemon carry out a command, and return its view. A refusal is raised, and has changed nothing.
+
+        A `patient` command may take as long as its work does. Sent again with the same `request`, it is done once.
+        """
+        message = Submit(request or new_request_id(), command)
+        return msgspec.convert(self.ask(message, timeout_s=None if patient else ANSWER_S), view)
+
     def ask(self, request: Message, start: bool = True, timeout_s: float | None = ANSWER_S) -> Any:
-        """If the daemon dies first, the request goes to the next one. So every request is safe to repeat."""
+        """Send a command or a query. If the daemon dies before it answers, the request goes to the next one."""
         if watching := isinstance(request, Watch):
             self.waiting()
-        self._reach(start)
+        self.reach(start)
         payload = msgspec.json.encode(request)
-        try:
-            reply = self._exchange(payload, start, timeout_s, self.waiting if watching else lambda: None)
-        except KeyboardInterrupt:
-            if isinstance(request, Tell) and request.adopt:  # work may have begun that the caller will never hear of
-                self._exchange(payload, start, timeout_s, lambda: None)
-                self.ask(Tell(request.session, [StopRequested("the user stopped it")], request.environ))
-            raise
+        reply = self._exchange(payload, start, timeout_s, self.waiting if watching else lambda: None)
         return msgspec.json.decode(reply, type=Reply).result()
 
-    def _reach(self, start: bool) -> None:
+    def reach(self, start: bool = True) -> None:
+        """Connect to the daemon, unless that has been done."""
         import zmq
 
         if self._link is None:
@@ -206,7 +217,7 @@ class Client:
     def _exchange(self, payload: bytes, start: bool, timeout_s: float | None, waiting: Callable[[], None]) -> bytes:
         deadline = time.monotonic() + (timeout_s or float("inf"))
         for _ in range(5):
-            self._reach(start)
+            self.reach(start)
             assert self._link
             (daemon, socket), self._link = (
                 self._link,

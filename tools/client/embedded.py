@@ -17,15 +17,14 @@ import msgspec
 import trio
 import zmq
 
-from reprise.actors.control import Control
+from reprise.actors.control import Control, Request, queue_of
 from reprise.actors.daemon import OPEN_FILES, ControlServer, raise_file_limit, socket_folder
-from reprise.actors.post import decode, encode
 from reprise.actors.system import open_system
 from reprise.actors.trees import Trees
+from reprise.events.commands import SessionCommand, StartSession
 from reprise.events.errors import RepriseError, first_cause
 from reprise.events.home import Home, write_private
-from reprise.events.messages.base import Reply
-from reprise.events.messages.control import DaemonInfo, Tell
+from reprise.events.messages.control import DaemonInfo, Submit
 from reprise.events.session import ALIVE
 from reprise.events.settings import tuning
 from reprise.events.version import VERSION
@@ -43,13 +42,12 @@ class EmbeddedServer(ControlServer):
 class ExternalControl(Control):
     """Other commands may watch, steer and stop the work here. Work of their own would end with this process."""
 
-    async def answer(self, payload: bytes) -> bytes:
-        with contextlib.suppress(msgspec.DecodeError):  # the base class reports it
-            if isinstance(request := decode(payload), Tell):
-                row = self.runtime.log.session(request.session)
-                if not row or not self.runtime.trees.is_awake(row.tree):
-                    return encode(Reply(error=str(occupied(self.runtime.home, os.getpid()))))
-        return await super().answer(payload)
+    async def serve(self, request: Request) -> Any:
+        command = request.command if isinstance(request, Submit) else None
+        sets_work_going = isinstance(command, StartSession | SessionCommand)
+        if command and sets_work_going and not self.runtime.trees.is_awake(queue_of(self.runtime.log, command)):
+            raise occupied(self.runtime.home, os.getpid())
+        return await super().serve(request)
 
 
 class Embedded(Client):
@@ -177,7 +175,7 @@ class Embedded(Client):
     def last_words(self) -> str:
         return str(self._ended.result() or "Reprise has stopped")
 
-    def _reach(self, start: bool) -> None:
+    def reach(self, start: bool = True) -> None:
         pass
 
     def _exchange(self, payload: bytes, start: bool, timeout_s: float | None, waiting: Callable[[], None]) -> bytes:

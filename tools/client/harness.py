@@ -4,23 +4,22 @@ from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from msgspec.structs import replace
 
+from reprise.events import commands
 from reprise.events.errors import RepriseError, UsageError
-from reprise.events.harness import Edit, HarnessChanged, HarnessJudged, HarnessRolledBack, Kind, Scope
-from reprise.events.messages.refiner import Amend
+from reprise.events.harness import Edit, Kind, Scope
 from reprise.events.settings.project import Project
 from reprise.events.storage import queries
 from reprise.events.text import encodable
 from reprise.events.text.harness_folder import read_folder, write_folder
+from reprise.events.views import ChangeResult
 from reprise.projections import briefing
 from reprise.projections.harness import NOW, USER, Change, Entry, Harness, Key, Step, Viewpoint
 from reprise.tools.client.connection import Client
 from reprise.tools.progress import describe
-
-Outcome = dict[str, Any]  # the change's id, status and report
 
 
 class ProjectHarness:
@@ -67,46 +66,37 @@ class ProjectHarness:
                 return change
         raise UsageError(f"event {event} is not a change of this project: `reprise harness history` lists them")
 
-    def _amend(self, event: HarnessChanged | HarnessJudged | HarnessRolledBack) -> Outcome:
-        return dict(self.client.ask(Amend(event)))
+    def _submit(self, command: commands.HarnessCommand) -> ChangeResult:
+        return self.client.submit(command, ChangeResult)
 
-    def change(self, summary: str, edits: Sequence[Edit]) -> Outcome:
-        from reprise.actors.deciders.harness_checks import check_shape
-
-        edits = [
-            replace(e, content=e.content and encodable(e.content), description=encodable(e.description)) for e in edits
-        ]
+    def change(self, summary: str, edits: Sequence[Edit]) -> ChangeResult:
+        sendable = []
         for edit in edits:
-            check_shape(edit)
-        return self._amend(HarnessChanged(self.id, encodable(summary), tuple(edits)))
+            content = edit.content and encodable(edit.content)
+            sendable.append(
+                replace(edit, name=encodable(edit.name), content=content, description=encodable(edit.description))
+            )
+        return self._submit(commands.ChangeHarness(encodable(summary), tuple(sendable), project=self.id))
 
-    def add(self, edit: Edit) -> Outcome:
+    def add(self, edit: Edit) -> ChangeResult:
         if self._about(edit.name).stored(USER if edit.scope == "user" else self.id, (edit.kind, edit.name)):
             raise UsageError(f"{edit.kind} {edit.name!r} already exists: use `reprise harness edit`")
         return self.change(f"add {edit.kind} {edit.name}", [edit])
 
-    def edit(self, entry: Entry, **changes: Any) -> Outcome:
+    def edit(self, entry: Entry, **changes: Any) -> ChangeResult:
         """A `content` of None removes it."""
         new = replace(old := entry.as_edit(), **changes)
         edits = [new] if new.scope == old.scope else [replace(old, content=None), replace(new, base=0)]
         return self.change(f"{'remove' if new.content is None else 'edit'} {old.kind} {old.name}", edits)
 
-    def judge(self, event: int, accept: bool, reason: str = "") -> Outcome:
-        status: Literal["accepted", "rejected"] = "accepted" if accept else "rejected"
-        return self._amend(HarnessJudged(self.change_at(event).id, status, reason or f"{status} by the user", "user"))
+    def judge(self, event: int, accept: bool, reason: str = "") -> ChangeResult:
+        return self._submit(commands.JudgeChange(event, accept, encodable(reason), project=self.id))
 
-    def rollback(self, event: int) -> Outcome:
-        return self._amend(HarnessRolledBack(self.id, self.moment(event)))
+    def rollback(self, event: int) -> ChangeResult:
+        return self._submit(commands.RollBackHarness(event, project=self.id))
 
-    def revert(self, event: int) -> Outcome:
-        from reprise.actors.deciders.harness_checks import Refused, inverse
-
-        change = self.change_at(event)
-        try:
-            edits = inverse(self.harness, change)
-        except Refused as conflict:
-            raise RepriseError(str(conflict)) from None
-        return self.change(f"revert change {change.id}", edits)
+    def revert(self, event: int) -> ChangeResult:
+        return self._submit(commands.RevertChange(event, project=self.id))
 
     def blame(self, key: Key) -> list[tuple[Change, Step]]:
         """Newest first."""
@@ -151,7 +141,7 @@ class ProjectHarness:
         write_folder(folder, [entry.as_edit() for entry in view.values()], stored)
         return len(view)
 
-    def take(self, folder: Path, scope: Scope, prune: bool) -> Outcome | None:
+    def take(self, folder: Path, scope: Scope, prune: bool) -> ChangeResult | None:
         present, edits = self.harness.entries(USER if scope == "user" else self.id), []
         for edit in read_folder(folder):
             old = present.pop((edit.kind, edit.name), None)

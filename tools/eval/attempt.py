@@ -21,7 +21,6 @@ from reprise.events.errors import RepriseError
 from reprise.events.harness import Edit
 from reprise.events.home import Home
 from reprise.events.kernel import CellFinished, KernelStarted
-from reprise.events.messages.control import Settle
 from reprise.events.model import CallDropped, ModelFailed, ModelReplied, RetryScheduled
 from reprise.events.session import SessionSetAside, TurnEnded
 from reprise.events.settings.project import Project
@@ -29,7 +28,7 @@ from reprise.events.storage.log import Log
 from reprise.events.text import clean, shorten
 from reprise.events.text.harness_folder import write_folder
 from reprise.events.version import VERSION
-from reprise.tools.client import context, sessions
+from reprise.tools.client import context, following, sessions, steering
 from reprise.tools.client.embedded import Embedded
 from reprise.tools.client.harness import ProjectHarness
 from reprise.tools.eval.benchmarks import SCORERS
@@ -138,13 +137,11 @@ def _play(client: Embedded, tree: str, task: Task, result: Result) -> None:
             client.control.runtime.environments[tree] = world.answer
             held.callback(client.control.runtime.environments.pop, tree)
         started = time.monotonic()
-        sessions.tell(client, tree, sessions.prompt(f"{task.prompt}\n\n{world.briefing}" if world else task.prompt))
-        list(sessions.follow(client, tree, 0, read=False))
+        steering.send(client, tree, f"{task.prompt}\n\n{world.briefing}" if world else task.prompt)
+        list(following.follow(client, tree, 0, read=False))
         result.seconds, ended = round(time.monotonic() - started, 3), sessions.outcome(log, tree)
         fault = _fault(log, tree, ended)
-        if log.sessions(tree=tree, statuses=["scheduled"]):
-            sessions.halt(client, log.find(tree))
-        client.ask(Settle(tree, evict=True))
+        sessions.settle(client, tree)
         if fault:
             raise RepriseError(fault)
         scores += [world.score()] if world else []

@@ -7,9 +7,9 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from reprise.events.commands import check_prompt
 from reprise.events.errors import UsageError
 from reprise.events.text import read_text
-from reprise.tools.client import sessions
 from reprise.tools.eval import environments, sources
 from reprise.tools.eval.benchmarks import SCORERS, convert
 from reprise.tools.eval.files import pack
@@ -45,7 +45,7 @@ def context_of(task: Task) -> str | None:
 
 
 def _checked(task: Task, folder: Path, secret: list[Path]) -> Task:
-    sessions.prompt(task.prompt)
+    check_prompt(task.prompt)
     gate = (task.gate,) if isinstance(task.gate, str) else task.gate
     files, context = (None if name is None else str((folder / name).resolve()) for name in (task.files, task.context))
     environment = None if task.environment is None else environments.check(task.environment, folder)

@@ -13,19 +13,15 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
 from reprise.actors.models.scripted import Reply, Request, say
-from reprise.events.autonomy import GoalSet, Timer, TimerCancelRequested
+from reprise.events.autonomy import Timer
 from reprise.events.errors import RepriseError
 from reprise.events.harness import Edit
-from reprise.events.kernel import UserCellRequested
-from reprise.events.learning import RefinementRequested
-from reprise.events.session import CompactionRequested
 from reprise.events.views import SessionRow
 from reprise.projections.harness import Entry
-from reprise.tools.client import sessions
+from reprise.tools.client import sessions, steering, travel
 from reprise.tools.testing import strategies
 from reprise.tools.testing.outside import does
 from reprise.tools.testing.world import World
-from reprise.tools.travel import fork, rewind
 
 picks = st.integers(0, 999)
 
@@ -75,7 +71,7 @@ class Agents(RuleBasedStateMachine):
 
     @rule(n=picks, follow_up=st.booleans())
     def prompt(self, n: int, follow_up: bool) -> None:
-        sessions.tell(self.world, self.pick(n).id, sessions.prompt("go on", follow_up))
+        steering.send(self.world, self.pick(n).id, "go on", follow_up)
         self.world.settle()
 
     def finish(self) -> None:
@@ -98,7 +94,7 @@ class Agents(RuleBasedStateMachine):
         for _ in range(8):
             for row in world.log.sessions(abandoned=False):
                 for timer in sessions.timers_of(world.log, row.id):  # they are inputs too
-                    sessions.tell(world, row.id, TimerCancelRequested(timer))
+                    steering.cancel_timer(world, row.id, timer)
             world.settle()
             if not (busy := [row.name for row in world.log.sessions() if row.busy]):
                 break
@@ -139,21 +135,10 @@ class Everything(Agents):
         if len(self.world.log.sessions(roots=True)) < 3:
             self.world.start("another task", folder, goal=goal, flags=flags, detached=goal)
 
-    @rule(
-        n=picks,
-        event=st.sampled_from(
-            [
-                CompactionRequested(),
-                RefinementRequested(),
-                GoalSet("a goal"),
-                UserCellRequested('[{"do": "hold"}]'),
-                None,
-            ]
-        ),
-    )
-    def steer(self, n: int, event: Any) -> None:
+    @rule(n=picks, how=st.sampled_from([steering.compact, steering.refine, steering.stop]))
+    def steer(self, n: int, how: Any) -> None:
         with self.command():
-            sessions.tell(self.world, self.pick(n).id, event) if event else sessions.stop(self.world, self.pick(n).id)
+            how(self.world, self.pick(n).id)
 
     @rule(
         n=picks,
@@ -166,11 +151,7 @@ class Everything(Agents):
     @rule(n=picks, every_s=st.sampled_from([0, 60]))
     def schedule(self, n: int, every_s: float) -> None:
         with self.command():
-            sessions.tell(
-                self.world,
-                self.pick(n).id,
-                sessions.timer_request(Timer("ping", "user", self.world.time + 30, every_s)),
-            )
+            steering.add_timer(self.world, self.pick(n).id, Timer("ping", "user", self.world.time + 30, every_s))
 
     @rule(seconds=st.sampled_from([1, 45, 200, 4000]))
     def time_passes(self, seconds: float) -> None:
@@ -211,7 +192,7 @@ class Everything(Agents):
 
         before, crashes = origin(), self.world.crashes
         with self.command():
-            fork.fork(
+            travel.fork(
                 self.world,
                 row,
                 self.event(back, row),
@@ -225,7 +206,7 @@ class Everything(Agents):
     def rewind(self, n: int, back: int) -> None:
         row = self.pick(n, roots=True)
         with self.command():
-            rewind.rewind(self.world, row, self.event(back, row))
+            travel.rewind(self.world, row, self.event(back, row))
 
     @rule(events=st.integers(0, 30), written=st.booleans())
     def crash(self, events: int, written: bool) -> None:

@@ -16,8 +16,7 @@ from reprise.actors.models.scripted import Reply, Request
 from reprise.events.errors import RepriseError
 from reprise.events.storage.log import Log
 from reprise.events.values import Snapshot
-from reprise.kernel_bridge.kernel import CellResult, HostCall
-from reprise.kernel_bridge.launcher import CommandResult
+from reprise.kernel_bridge.kernel import CellResult, CommandResult, HostCall, Kernel, Launcher
 
 Action = dict[str, Any]
 _serials = itertools.count()
@@ -51,7 +50,7 @@ class Outside(Models):
         self.runs = 0
 
     @contextlib.asynccontextmanager
-    async def launch(self, *_: object) -> AsyncIterator["Outside"]:
+    async def launch(self, *_: object) -> AsyncIterator[Launcher]:
         yield self
 
     async def wait(self, request: Request | None = None) -> Any:
@@ -73,14 +72,14 @@ class Outside(Models):
             exchange, await self.wait(Request(json.loads(body), exchange.session, exchange.purpose)), len(body)
         )
 
-    async def kernel(self, sandbox: object, *, cwd: str, on_call: Callable[[HostCall], None], **_: object) -> "Kernel":
-        return Kernel(self, Path(cwd), on_call)
+    async def kernel(self, sandbox: object, *, cwd: str, on_call: Callable[[HostCall], None], **_: object) -> Kernel:
+        return SimulatedKernel(self, Path(cwd), on_call)
 
     async def command(self, *_: object, **__: object) -> CommandResult:
         return CommandResult(await self.wait(), "simulated output", False)
 
 
-class Kernel:
+class SimulatedKernel:
     def __init__(self, outside: Outside, cwd: Path, on_call: Callable[[HostCall], None]) -> None:
         self.outside, self.cwd, self.on_call, self.alive = outside, cwd, on_call, True
         self.scope, self.calls = trio.CancelScope(), dict[int, Wait]()
@@ -142,7 +141,7 @@ class Kernel:
     def hold_timeout(self, held: bool) -> None:
         """Simulated cells have no timeout."""
 
-    def snapshot(self) -> "Kernel":
+    def snapshot(self) -> "SimulatedKernel":
         return self
 
     def __await__(self) -> Generator[Any, None, Snapshot]:
@@ -151,6 +150,9 @@ class Kernel:
         if not self.alive:
             raise RepriseError("the kernel has died")
         return Snapshot()
+
+    async def bind(self, name: str, digest: str, format: str) -> None:
+        """A simulated kernel has no variables."""
 
     async def restore(self, snapshot: Snapshot) -> dict[str, str]:
         return {}

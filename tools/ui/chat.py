@@ -16,7 +16,7 @@ from reprise.events.errors import RepriseError
 from reprise.events.session import MessageReceived
 from reprise.events.settings.project import Project
 from reprise.events.storage import queries
-from reprise.tools.client import sessions
+from reprise.tools.client import sessions, surroundings
 from reprise.tools.client.connection import Client
 from reprise.tools.ui import blocks, slash
 from reprise.tools.ui.app import Ui
@@ -75,7 +75,9 @@ class Chat(Screen[None]):
         self.note(WELCOME, "dim")
         self.doing.update("new session")
         config = await self.show_setup(self.order.flags)
-        keys = map(sessions.environment(self.ui.read.client.home).get, ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"))
+        keys = map(
+            surroundings.environment(self.ui.read.client.home).get, ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
+        )
         return None if any(keys) or ":" in config.model else NO_KEY
 
     async def show_setup(self, flags: settings.Values) -> Config:

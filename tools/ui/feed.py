@@ -18,7 +18,7 @@ from reprise.events.storage.lineage import spans
 from reprise.events.text.units import format_duration
 from reprise.events.views import Live
 from reprise.projections.ledger import HANDLERS, Ledger
-from reprise.tools.client import sessions
+from reprise.tools.client import following, sessions
 from reprise.tools.client.connection import Client, DaemonGone
 from reprise.tools.ui import blocks
 
@@ -57,7 +57,7 @@ class Feed:
     def news(self) -> list[blocks.Block]:
         live, last = Live(), self.after
         with contextlib.suppress(DaemonGone):  # the status says so
-            live = sessions.live(self.client, self.row.id) if self.busy else live
+            live = following.live(self.client, self.row.id) if self.busy else live
         self.after = self.log.last_id()
         records = list(self.log.stream(self.row.id, last, self.after))
         self.rewound = any(isinstance(record.event, BranchStarted) for record in records)

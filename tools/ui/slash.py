@@ -10,11 +10,9 @@ import click
 
 from reprise.events import settings
 from reprise.events.errors import UsageError
-from reprise.events.learning import RefinementRequested
-from reprise.events.session import CompactionRequested
 from reprise.tools.cli import options
 from reprise.tools.cli.terminal import event_id
-from reprise.tools.client import sessions
+from reprise.tools.client import sessions, steering
 
 if TYPE_CHECKING:
     from reprise.tools.ui.chat import Chat
@@ -114,7 +112,7 @@ async def obey(chat: "Chat", name: str, text: str) -> str | None:
             await ui.act(lambda client: chat.send(client, goal.strip(), goal=True))
         case "stop":
             if session and not await ui.act(lambda client: client.log.quiet(client.log.find(session).tree)):
-                await ui.act(lambda client: sessions.stop(client, session))
+                await ui.act(lambda client: steering.stop(client, session))
         case _ if not session:
             raise UsageError("there is no session yet: send a prompt first")
         case "goal":
@@ -126,11 +124,11 @@ async def obey(chat: "Chat", name: str, text: str) -> str | None:
         case "heartbeat":
             return "heartbeat " + await ui.command("schedule", "add", "--", session, f"every {word}", rest)
         case "refine" | "compact":
-            request = RefinementRequested(text) if name == "refine" else CompactionRequested(text)
-            await ui.act(lambda client: sessions.tell(client, session, request))
+            ask = steering.refine if name == "refine" else steering.compact
+            await ui.act(lambda client: ask(client, session, text))
         case "py":
             waits = chat.busy
-            await ui.act(lambda client: sessions.run_cell(client, session, text))
+            await ui.act(lambda client: steering.run_cell(client, session, text))
             return "that runs at the next pause, unless you stop the work first" * waits
         case "continue":
             await ui.act(chat.send)

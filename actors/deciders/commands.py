@@ -1,0 +1,250 @@
+"""What a command means for a session: the inputs that it is given, and the credentials that its tree works with.
+
+Every front end's commands end here, so there is one rule for each. A refusal is a UsageError, and changes nothing.
+"""
+
+import re
+from collections.abc import Collection, Mapping
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from reprise.actors.prompt import SYSTEM, TOOL
+from reprise.events import commands, settings
+from reprise.events.autonomy import GoalPaused, GoalSet, TimerCancelRequested, TimerRequested
+from reprise.events.base import Event
+from reprise.events.config import Config
+from reprise.events.errors import UsageError
+from reprise.events.kernel import UserCellRequested
+from reprise.events.learning import RefinementRequested
+from reprise.events.mcp import ENVIRONMENT
+from reprise.events.session import (
+    CompactionRequested,
+    ConfigChanged,
+    ContextReplaced,
+    ContinueRequested,
+    Ending,
+    MessageReceived,
+    SessionCreated,
+)
+from reprise.events.version import RULES, VERSION
+from reprise.events.views import SessionRow
+
+RESERVED_NAMES = ("parent", "user")
+
+
+class Target(Struct, frozen=True):
+    """What the log says of the session that a command is for."""
+
+    row: SessionRow
+    config: Config
+    ending: Ending = "done"  # of its latest turn
+    branched: bool = False  # it was forked or rewound at some time
+    tree_quiet: bool = True
+    tree_unfinished: bool = False  # a session of its tree is at work, scheduled or suspended
+    has_goal: bool = False  # known only for ChangeGoal
+    timers: tuple[int, ...] = ()  # known only for CancelTimer
+
+
+# Names
+
+
+def check_name(name: str) -> None:
+    if not re.fullmatch(r"\w[\w.-]{0,63}", name) or name in RESERVED_NAMES:
+        raise UsageError(f"{name!r} cannot be a name: use up to 64 letters, digits, dots and dashes")
+
+
+def names_for(command: commands.StartSession) -> list[str]:
+    """The names that a new session may take, best first."""
+    if command.name:
+        check_name(command.name)
+        return [command.name]
+    words = re.findall(r"[^\W_]+", (command.assignment.prompt or "")[:200].lower())
+    stem = "-".join(words[:3])[:24].rstrip("-") or "session"
+    return [f"{stem}-{command.tree[:4]}", f"{stem}-{command.tree}"]
+
+
+def check_root(row: SessionRow, advice: str) -> None:
+    if row.parent:
+        raise UsageError(f"{row.name} is a sub-agent{advice}")
+
+
+def check_live(row: SessionRow) -> None:
+    """Refuse a session that can be read, but can take no input."""
+    if row.imported:
+        fate = "imported"
+    elif row.status in ("abandoned", "removed"):
+        fate = row.status
+    else:
+        return
+    raise UsageError(f"{row.name} was {fate}, so it cannot run: `reprise fork` makes a live copy")
+
+
+# Inputs
+
+
+def start(command: commands.StartSession, name: str, request: str) -> list[Event]:
+    """The first inputs of a new session."""
+    created = SessionCreated(
+        name,
+        command.project,
+        command.tree,
+        command.config,
+        SYSTEM,
+        TOOL,
+        VERSION,
+        context=command.assignment.context,
+        rules=RULES,
+    )
+    return [created, *_assigned(command.assignment, request)]
+
+
+def inputs(command: commands.SessionCommand, target: Target, request: str) -> list[Event]:
+    """The inputs that a command gives a session that exists."""
+    check_live(target.row)
+    if isinstance(command, commands.ResumeSession):
+        return _resume(command, target, request)
+    asked = _asked(command, target, request)
+    if not asked:
+        return []
+    # Whatever sets a session to work, what guards the project's H is as it is set today.
+    config = settings.with_present_rules(target.config, command.project)
+    return [*_reconfigured(target, config), *asked]
+
+
+def _asked(command: commands.SessionCommand, target: Target, request: str) -> list[Event]:
+    match command:
+        case commands.SendPrompt():
+            return _prompted(command.text, command.goal, request, command.follow_up)
+        case commands.RunUserCell():
+            return [UserCellRequested(command.code, request)]
+        case commands.CompactSession():
+            return [CompactionRequested(command.instructions)]
+        case commands.RefineSession():
+            return [RefinementRequested(command.instructions, command.dry_run)]
+        case commands.ChangeGoal():
+            return _goal_changed(command, target)
+        case commands.AddTimer():
+            return [TimerRequested(command.timer, request)]
+        case commands.CancelTimer() if command.timer not in target.timers:
+            raise UsageError(f"there is no schedule {command.timer}: `reprise schedule list` shows them")
+        case commands.CancelTimer():
+            return [TimerCancelRequested(command.timer)]
+    assert isinstance(command, commands.WakeSession)
+    return []
+
+
+def _prompted(text: str, goal: bool, request: str, follow_up: bool = False) -> list[Event]:
+    commands.check_prompt(text)
+    message = MessageReceived("user", text, follow_up=follow_up, key=request)
+    if goal:
+        return [GoalSet(text), message]
+    return [message]
+
+
+def _assigned(assignment: commands.Assignment, request: str) -> list[Event]:
+    timers: list[Event] = []
+    for number, timer in enumerate(assignment.timers):
+        timers.append(TimerRequested(timer, f"{request}.{number}"))
+    if assignment.prompt is not None:
+        *goal, message = _prompted(assignment.prompt, assignment.goal, request)
+        return [*goal, *timers, message]
+    if assignment.goal:
+        raise UsageError("--goal needs a prompt")
+    return timers
+
+
+def _goal_changed(command: commands.ChangeGoal, target: Target) -> list[Event]:
+    if not target.has_goal:
+        raise UsageError(f"{target.row.name} has no open goal")
+    match command.action:
+        case "pause":
+            return [GoalPaused(True)]
+        case "resume":
+            return [GoalPaused(False), ContinueRequested()]
+        case "drop":
+            return [GoalSet("")]
+
+
+def _resume(command: commands.ResumeSession, target: Target, request: str) -> list[Event]:
+    changes = command.changes
+    if changes.settings or changes.schema:
+        check_root(target.row, f", so its limits and rights come from its root: resume {target.row.tree}")
+    config = _resumed_config(command, target)
+    events = _reconfigured(target, config)
+    if command.assignment.context:
+        events.append(ContextReplaced(command.assignment.context))
+    events += _assigned(command.assignment, request)
+    if command.go_on and command.assignment.prompt is None and _has_more_to_do(command, target, config):
+        events.append(ContinueRequested())
+    return events
+
+
+def _resumed_config(command: commands.ResumeSession, target: Target) -> Config:
+    config = settings.with_present_rules(target.config, command.project)
+    if _takes_over(command, target):
+        servers = list(command.project.servers)
+        if ENVIRONMENT in config.rights.mcp:
+            servers.append(ENVIRONMENT)
+        rights = replace(config.rights, mcp=tuple(dict.fromkeys(servers)))
+        config = replace(config, rights=rights, endpoints=command.project.endpoints)
+    if "gate" in command.changes.settings:
+        config = replace(config, gates=())  # or a wrong gate could never be taken off
+    config = settings.changed(config, command.changes)
+    settings.check_models(config)
+    return config
+
+
+def _reconfigured(target: Target, config: Config) -> list[Event]:
+    """A sub-agent's settings come from its parent alone."""
+    if config == target.config or target.row.parent:
+        return []
+    return [ConfigChanged(config)]
+
+
+def _has_more_to_do(command: commands.ResumeSession, target: Target, config: Config) -> bool:
+    """Whether a session that is resumed with no prompt is asked to carry on."""
+    row = target.row
+    if row.busy:
+        return False
+    if row.status == "idle" and target.branched:
+        return True
+    if row.status != "suspended" and target.ending != "done":
+        return True
+    if not (command.changes.settings or command.changes.schema):
+        return False
+    old = target.config
+    return (config.rights, config.gates, config.schema) != (old.rights, old.gates, old.schema)
+
+
+# Credentials
+
+
+def _takes_over(command: commands.SessionCommand, target: Target) -> bool:
+    """Whether the command's credentials replace those that the tree has."""
+    return isinstance(command, commands.ResumeSession) and (target.tree_quiet or not command.steers)
+
+
+def _starts_work(command: commands.SessionCommand, target: Target) -> bool:
+    """Any input lets a suspended session go on, so then every command starts work."""
+    if target.tree_unfinished or not target.tree_quiet:
+        return True
+    if isinstance(command, commands.ChangeGoal):
+        return command.action == "resume"
+    return not isinstance(command, commands.CancelTimer | commands.WakeSession)
+
+
+def environ_for(
+    command: commands.SessionCommand, target: Target, held: Mapping[str, str] | None, needed: Collection[str]
+) -> dict[str, str] | None:
+    """The environment that the tree works with from now on, or None if it sleeps on.
+
+    `held` is the one that it has, if it is awake. A command that does not replace it still supplies those of the
+    `needed` variables that it lacks, so it does not matter which command came first.
+    """
+    if _takes_over(command, target):
+        return command.environ
+    if held is None:
+        return command.environ if _starts_work(command, target) else None
+    missing = [name for name in needed if name in command.environ and name not in held]
+    return {**held, **{name: command.environ[name] for name in missing}}

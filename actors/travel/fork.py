@@ -1,0 +1,170 @@
+"""Planning a fork from the log, and preparing its files. All of it blocks, so the daemon runs it in a thread."""
+
+import contextlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from reprise.actors.deciders.fork import NewTree, child_ids, fork_harness, fork_sessions
+from reprise.actors.travel.moments import Moment
+from reprise.events import harness, settings
+from reprise.events.base import Event
+from reprise.events.commands import ForkSession
+from reprise.events.config import Config
+from reprise.events.errors import UsageError
+from reprise.events.home import Home
+from reprise.events.kernel import FilesSaved, VariablesSaved
+from reprise.events.storage.lineage import lineage
+from reprise.events.storage.log import Log
+from reprise.events.storage.references import TYPES, StoreReferences
+from reprise.events.text import encodable
+from reprise.events.views import ForkResult, SessionRow
+from reprise.kernel_bridge.files.checkpoints import Checkpoints
+from reprise.kernel_bridge.files.forks import PreparedWorkspace, prepare_fork_workspace
+from reprise.kernel_bridge.sandbox.policy import within
+from reprise.projections.files import path_of
+from reprise.projections.harness import Harness, Viewpoint
+from reprise.projections.session import Session, moved
+
+
+@dataclass(frozen=True)
+class ForkPlan:
+    sessions: dict[str, list[Event]]
+    amendments: list[harness.Amendment]
+    result: ForkResult
+
+
+def check_folder(origin: SessionRow, into: Path) -> None:
+    if into.exists() and (not into.is_dir() or any(into.iterdir())):
+        raise UsageError(f"{into} is not an empty folder: a fork needs a new one")
+    if origin.workspace and into.is_relative_to(origin.workspace):
+        raise UsageError(f"{into} is inside the workspace, which a fork must not change: choose a folder outside it")
+
+
+class Fork:
+    """A fork that is being made. Making this object reads the log and the store, and writes nothing."""
+
+    def __init__(self, home: Home, origin: SessionRow, command: ForkSession) -> None:
+        self.home = home
+        self.origin = origin
+        self.command = command
+        self.checkpoints = Checkpoints(home.checkpoints)
+        with contextlib.closing(Log.open(home.log)) as log:
+            asked = Moment.of(log, command.at, origin)
+            family = list(asked.family())
+            moment, self.root = family[0]
+            self.cuts = [each.cut(state) for each, state in family]
+            self.files = moment.files()
+            self.checkpoints.require(self.files.checkpoint, cause=self.files.error)
+            self.config = self._config(log)
+            self.values = _stored_values(family)
+            self.harness = Harness(moment.log.stream(harness.STREAM))
+            self.viewpoint = Viewpoint(moment.row.project, moment.row.tree)
+            self.archive = moment.log.imported
+            self.result = ForkResult(
+                command.tree,
+                self.root.config.rights.workspace,
+                asked.event,
+                moment.event,
+                moment.gaps(self.root),
+                from_import=bool(origin.imported),
+            )
+
+    def _config(self, log: Log) -> Config:
+        """The origin's settings of today, moved to the new folder, with the command's changes."""
+        into = self.command.into
+        old = self.root.config.rights.workspace
+        if self.origin.imported:
+            # A bundle's rights, commands and scripts are a stranger's. Only this machine's settings count.
+            assert self.command.local_config
+            config = replace(self.command.local_config, schema=self.root.config.schema)
+        else:
+            config = replace(log.config(self.origin.id), endpoints=self.command.project.endpoints)
+            config = settings.with_present_rules(config, self.command.project)
+            rights = replace(
+                config.rights,
+                allow_write=tuple(path for path in config.rights.allow_write if not _overlap(path, old)),
+                python_path=tuple(moved(path, old, into) for path in config.rights.python_path),
+            )
+            config = replace(config, rights=rights, limits=log.config(self.origin.tree).limits)
+        config = replace(config, rights=replace(config.rights, workspace=into))
+        config = settings.changed(config, self.command.changes)
+        settings.check_models(config)
+        return config
+
+    def prepare(self, staging: Path, name: str) -> ForkPlan:
+        """Write the fork's files to `staging`, from where they move to its workspace, and give it a store."""
+        files = self.files
+        self.checkpoints.checkout(files.checkpoint, staging, set(map(path_of, files.private)))
+        config = replace(self.config, cwd=self._working_folder(staging))
+        prepared = PreparedWorkspace([], [], [])
+        if not self.origin.imported:
+            old = Path(self.root.config.rights.workspace)
+            prepared = prepare_fork_workspace(old, staging, files.head, files.refs, [self.home.folder])
+            config = self._with_borrowed(config, prepared, staging)
+        self._share_store()
+        project = self.command.local_project or self.origin.project
+        return self._plan(NewTree(self.command.tree, name, project, config), prepared)
+
+    def _working_folder(self, staging: Path) -> str:
+        """The origin's working folder in the new workspace, unless it was outside, or a link leads outside."""
+        config = self.root.config
+        staged = Path(moved(config.cwd, config.rights.workspace, str(staging)))
+        if not staged.resolve().is_relative_to(staging):
+            return self.command.into
+        staged.mkdir(parents=True, exist_ok=True)
+        return moved(str(staged), str(staging), self.command.into)
+
+    def _with_borrowed(self, config: Config, prepared: PreparedWorkspace, staging: Path) -> Config:
+        own_code = tuple(moved(str(path), str(staging), self.command.into) for path in prepared.python_path)
+        rights = replace(
+            config.rights,
+            allow_read=tuple(dict.fromkeys([*config.rights.allow_read, *map(str, prepared.borrowed)])),
+            python_path=own_code or config.rights.python_path,
+        )
+        return replace(config, rights=rights)
+
+    def _share_store(self) -> None:
+        """Link the values that the fork needs into a store of its own."""
+        source = self.home.store(self.origin.tree)
+        target = self.home.store(self.command.tree)
+        target.folder.mkdir(parents=True, exist_ok=True)
+        for digest in self.values:
+            # A missing one was dropped for the size cap, and the restore names it.
+            with contextlib.suppress(FileNotFoundError, FileExistsError):
+                os.link(source.path(digest), target.path(digest))
+
+    def _plan(self, fork: NewTree, prepared: PreparedWorkspace) -> ForkPlan:
+        ids = {id: os.urandom(6).hex() for id in child_ids(self.cuts)}
+        ids[self.root.id] = fork.id
+        amendments, news = fork_harness(self.harness, self.viewpoint, self.cuts, fork)
+        sessions = fork_sessions(self.cuts, fork, ids, news, self.archive)
+        files = self.files
+        sessions[fork.id].append(
+            FilesSaved(files.checkpoint, 0, head=files.head, refs=files.refs, private=files.private)
+        )
+        result = replace(
+            self.result,
+            borrowed=tuple(encodable(str(path)) for path in prepared.borrowed),
+            editable=bool(prepared.python_path),
+            problems=tuple(map(encodable, prepared.notes)),
+        )
+        return ForkPlan(sessions, amendments, result)
+
+
+def _stored_values(family: list[tuple[Moment, Session]]) -> set[str]:
+    """The digests of all that these sessions need from their store. Of the variables, those are the last."""
+    references = StoreReferences()
+    types = [kind for kind in TYPES if kind is not VariablesSaved]
+    for moment, state in family:
+        for record in lineage(moment.log, state.id, upto=moment.at, types=types):
+            references.add(record)
+        variables, _ = moment.variables(state)
+        references.needed.update(variable.digest for variable in variables.values())
+    return references.needed
+
+
+def _overlap(one: str, other: str) -> bool:
+    return within(one, other) or within(other, one)

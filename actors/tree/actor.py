@@ -1,0 +1,91 @@
+"""The loop of a tree's actor: one command at a time, and each request at most once.
+
+A command's events are committed together with its receipt. So after any crash, a client may send the same request
+again: either the receipt is in the log and holds the result, or nothing has happened yet.
+"""
+
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import trio
+
+from reprise.actors import janitor
+from reprise.actors.post import Mailbox
+from reprise.actors.runtime import Runtime
+from reprise.actors.tree import forking, home, rewinding, staging, steering
+from reprise.actors.tree.request import Request
+from reprise.events import commands
+from reprise.events.base import Tagged, handlers
+from reprise.events.errors import RepriseError, first_cause
+from reprise.events.messages.base import Reply
+from reprise.events.messages.control import Submit
+from reprise.events.storage import queries
+
+IDLE_S = 10.0
+# These give a tree no work, so they are taken even while files of its last rewind cannot be written.
+ALWAYS_TAKEN = (commands.StopSession, commands.RemoveTree)
+
+HANDLERS: dict[type[Tagged], Callable[[Request, Any], Awaitable[Any]]] = {}
+for _module in (steering, forking, rewinding, home):
+    HANDLERS |= handlers(_module)
+logger = logging.getLogger(__name__)
+
+
+class TreeActor:
+    def __init__(self, runtime: Runtime, mailbox: Mailbox, tree: str) -> None:
+        self.runtime = runtime
+        self.mailbox = mailbox
+        self.tree = tree
+
+    async def run(self) -> None:
+        await self.recover()
+        while True:
+            message = None
+            with trio.move_on_after(IDLE_S):
+                message = await self.mailbox.receive()
+            if isinstance(message, Submit):
+                self.runtime.post.offer(message.reply_to, await self.answer(message))
+            elif self.mailbox.empty:
+                return
+
+    async def recover(self) -> RepriseError | None:
+        """Finish the files of a fork or rewind that was cut short. Returns the reason if that is not possible yet."""
+        try:
+            await staging.finish_all(self.runtime, self.tree)
+        except RepriseError as error:
+            logger.warning("the files of tree %s are not in their places yet: %s", self.tree, error)
+            return error
+        return None
+
+    async def answer(self, message: Submit) -> Reply:
+        try:
+            return Reply(await self.take(Request(self.runtime, message.request, message.command)))
+        except Exception as error:
+            cause = first_cause(error)
+            if isinstance(cause, RepriseError):
+                return Reply(error=str(cause), exit_code=cause.exit_code)
+            logger.exception("%s failed", message.command.tag())
+            return Reply(error=f"the daemon failed ({cause!r}): see {self.runtime.home.diagnostics}")
+
+    async def take(self, request: Request) -> Any:
+        command = request.command
+        unfinished = await self.recover()
+        if unfinished and not isinstance(command, ALWAYS_TAKEN):
+            raise unfinished
+        receipt = queries.receipt(self.runtime.log, request.id)
+        if receipt:
+            result = receipt.result
+        else:
+            result = await handler_of(command)(request, command)
+        if isinstance(command, commands.RemoveTree):  # also for a repeat: the crash may have come before this
+            await janitor.collect(self.runtime, thorough=False)
+        return result
+
+
+def handler_of(command: commands.Command) -> Callable[[Request, Any], Awaitable[Any]]:
+    if isinstance(command, commands.SessionCommand):
+        return steering.steer
+    if isinstance(command, commands.HarnessCommand):
+        return home.change_harness
+    return HANDLERS[type(command)]

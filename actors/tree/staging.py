@@ -1,0 +1,191 @@
+"""The files of a fork or a rewind, which are whole or absent through any crash.
+
+1. `staging_opened` is logged, and the files are written under names of their own. Until step 2, nothing has changed.
+2. `placement_promised` is logged, in one transaction with the fork or the rewind itself.
+3. The files are renamed into their places, and `staging_closed` is logged.
+
+Recovery finds each staging that is not closed. It repeats step 3 if there is a promise, and else deletes the files.
+"""
+
+import contextlib
+import os
+import shutil
+import time
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from reprise.actors import addresses
+from reprise.actors.files import file_clock
+from reprise.actors.runtime import Runtime
+from reprise.events import receipts
+from reprise.events.errors import RepriseError
+from reprise.events.home import Home
+from reprise.events.messages.files import SaveFiles, Working
+from reprise.events.receipts import FileChange, FileVersion, PlacementPromised, StagingClosed, StagingOpened
+from reprise.events.session import SessionRewound
+from reprise.events.storage import queries
+from reprise.events.storage.log import DatabaseError, Log
+from reprise.kernel_bridge.files import disk, drafts
+from reprise.kernel_bridge.files.checkpoints import Blob
+from reprise.kernel_bridge.files.drafts import Change, Drafts
+from reprise.projections.files import path_key, path_of
+
+WORKER = "rewind"
+
+
+def new_prefix() -> str:
+    """The start of the names of one staging's files."""
+    return f".reprise-staged-{os.urandom(6).hex()}-"
+
+
+def as_logged(change: Change) -> FileChange:
+    before, after = (FileVersion(*blob) if blob else None for blob in change)
+    return FileChange(before, after)
+
+
+def _as_planned(change: FileChange) -> Change:
+    before, after = (Blob(file.mode, file.id) if file else None for file in (change.before, change.after))
+    return Change(before, after)
+
+
+def _fork_folder(event: StagingOpened) -> Path:
+    """Where a fork's files are staged: inside its workspace, so that they are on the same file system."""
+    return Path(event.workspace, f"{event.prefix}fork")
+
+
+def _promise(log: Log, staging: int) -> PlacementPromised | None:
+    for record in log.stream(receipts.STREAM, staging, types=[PlacementPromised]):
+        if isinstance(record.event, PlacementPromised) and record.event.staging == staging:
+            return record.event
+    return None
+
+
+@disk.reporting("delete staged files")
+def _discard(home: Home, event: StagingOpened) -> None:
+    drafts.discard(Path(event.workspace), event.prefix, map(path_of, event.folders))
+    if not event.fork:
+        return
+    for folder in (_fork_folder(event), home.tree(event.tree)):
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            shutil.rmtree(folder)
+    for path in event.made:
+        with contextlib.suppress(OSError):  # it stays unless it is empty
+            os.rmdir(path)
+
+
+class Staging:
+    def __init__(self, runtime: Runtime, id: int, opened: StagingOpened) -> None:
+        self.runtime = runtime
+        self.id = id
+        self.opened = opened
+        self.workspace = Path(opened.workspace)
+        self.folder = _fork_folder(opened)
+
+    async def finish(self, written: Drafts | None = None) -> None:
+        """Place the files if they were promised, and else delete them. `written` are drafts that are known whole."""
+        runtime = self.runtime
+        promise = _promise(runtime.log, self.id)
+        overtaken: list[str] = []
+        if promise is None:
+            await runtime.blocking(_discard, runtime.home, self.opened)
+        elif not self.workspace.is_dir():
+            pass  # the user has deleted it, so there is nothing to make whole
+        elif promise.changes is None:
+            overtaken = await runtime.blocking(self.place_fork)
+        else:
+            overtaken = await self.place_rewind(promise, written)
+        await runtime.record(receipts.STREAM, StagingClosed(self.id, tuple(map(path_key, overtaken))))
+
+    @disk.reporting("set up the fork")
+    def place_fork(self) -> list[str]:
+        """Returns the names under which someone else has made a file in the meantime."""
+        if not self.folder.exists():
+            return []
+        overtaken = []
+        for name in os.listdir(self.folder):
+            if os.path.lexists(self.workspace / name):
+                overtaken.append(name)
+            else:
+                os.rename(self.folder / name, self.workspace / name)
+        shutil.rmtree(self.folder)
+        disk.sync(self.workspace)
+        return overtaken
+
+    async def place_rewind(self, promise: PlacementPromised, written: Drafts | None) -> list[str]:
+        """What a rewind does to the files is the tree's own change, so that a later rewind can take it back."""
+        runtime = self.runtime
+        tree = self.opened.tree
+        files = addresses.files(tree)
+        assert promise.changes is not None
+        runtime.post.send(files, Working(WORKER, since=file_clock()))
+        try:
+            written = written or await runtime.blocking(self.write_again, promise)
+            overtaken: list[str] = await runtime.blocking(written.place)
+        finally:
+            runtime.post.offer(files, Working(WORKER, until=time.time()))
+        rewound = runtime.log.last(tree, SessionRewound)
+        assert rewound
+        own = tuple(key for key in promise.changes if path_of(key) not in overtaken)
+        await runtime.post.ask(files, SaveFiles(rewound.id, tree, self.opened.workspace, own=own))
+        return overtaken
+
+    def write_again(self, promise: PlacementPromised) -> Drafts:
+        """The drafts of what is not in its place yet. Those from before a crash are not trusted."""
+        changes = {}
+        for key, logged in (promise.changes or {}).items():
+            change = _as_planned(logged)
+            if change.after is None or drafts.on_disk(self.workspace, path_of(key)) != change.after:
+                changes[path_of(key)] = change
+        again = Drafts(self.workspace, self.opened.prefix, changes, set(map(path_of, promise.private)))
+        folders = {folder for key in promise.changes or () for folder in ("", *disk.parents(path_of(key)))}
+        with disk.reporting("restore files"):
+            drafts.discard(self.workspace, self.opened.prefix, folders)
+        again.write(self.runtime.checkpoints)
+        return again
+
+
+@contextlib.asynccontextmanager
+async def opened(runtime: Runtime, event: StagingOpened) -> AsyncIterator[Staging]:
+    """A staging, whose files are deleted if the block fails before it has promised them."""
+    record = await runtime.record(receipts.STREAM, event)
+    staging = Staging(runtime, record.id, event)
+    try:
+        yield staging
+    except Exception:
+        if _promise(runtime.log, staging.id) is None:
+            await staging.finish()
+        raise
+
+
+def _open(log: Log) -> list[tuple[int, StagingOpened]]:
+    return [
+        (record.id, record.event) for record in queries.open_stagings(log) if isinstance(record.event, StagingOpened)
+    ]
+
+
+def trees_with_stagings(log: Log) -> set[str]:
+    return {event.tree for _, event in _open(log)}
+
+
+async def finish_all(runtime: Runtime, tree: str) -> None:
+    """Finish each staging of the tree that is not closed."""
+    for id, event in _open(runtime.log):
+        if event.tree == tree:
+            await Staging(runtime, id, event).finish()
+
+
+async def give_up(runtime: Runtime, tree: str) -> None:
+    """Close the stagings of a tree that is being removed, whose files could not be placed."""
+    for id, event in _open(runtime.log):
+        if event.tree == tree:
+            with contextlib.suppress(RepriseError):
+                await runtime.blocking(_discard, runtime.home, event)
+            await runtime.record(receipts.STREAM, StagingClosed(id))
+
+
+def discard_unpromised(home: Home, log: Log) -> None:
+    """Delete the files of stagings that can no longer be promised. The next daemon closes them."""
+    with contextlib.suppress(RepriseError, DatabaseError):
+        for id, event in _open(log):
+            if _promise(log, id) is None:
+                _discard(home, event)

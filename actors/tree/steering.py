@@ -1,0 +1,161 @@
+"""The commands that start, steer, stop and rename a session. The rules are in `deciders/commands.py`."""
+
+import contextlib
+from collections.abc import AsyncIterator, Mapping
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from reprise.actors import addresses
+from reprise.actors.deciders import commands as rules
+from reprise.actors.loading import load_part
+from reprise.actors.runtime import Runtime
+from reprise.actors.secrets import secret_values, with_earlier
+from reprise.actors.tree.request import STOPPED_BY_USER, Request, find, is_unfinished, pass_letters_down
+from reprise.events import commands
+from reprise.events.config import Config
+from reprise.events.errors import UsageError
+from reprise.events.messages.session import Deliver
+from reprise.events.session import BranchStarted, ConfigChanged, SessionRenamed
+from reprise.events.storage import progress
+from reprise.events.storage.log import NameTaken
+from reprise.events.views import Accepted
+from reprise.projections.goals import Goal
+from reprise.projections.timers import Timers
+
+
+async def on_start_session(request: Request, command: commands.StartSession) -> Accepted:
+    runtime = request.runtime
+    tree = command.tree
+    if runtime.log.session(tree):
+        raise UsageError(f"there is already a session with the id {tree}")
+    rules.start(command, _free_name(runtime, command), request.id)  # a refusal need not wait for a sandbox
+    async with _working_with(runtime, tree, command.environ, command.config), runtime.naming:
+        inputs = rules.start(command, _free_name(runtime, command), request.id)
+        result = Accepted(tree, tree, request.id, runtime.log.last_id(), _unset(command.config, command.environ))
+        await request.delegate(addresses.session(tree), Deliver(inputs, receipt=request.receipt(tree, result)))
+    return result
+
+
+def _free_name(runtime: Runtime, command: commands.StartSession) -> str:
+    names = rules.names_for(command)
+    for name in names:
+        if not runtime.log.sessions(name=name, roots=True):
+            return name
+    raise NameTaken(names[-1])
+
+
+async def steer(request: Request, command: commands.SessionCommand) -> Accepted:
+    """Give a session the inputs that a command means, and wake its tree if that is to work."""
+    runtime = request.runtime
+    target = await _target(runtime, command)
+    row = target.row
+    inputs = rules.inputs(command, target, request.id)
+    if isinstance(command, commands.ResumeSession) and not Path(target.config.cwd).is_dir():
+        raise UsageError(f"the session's folder {target.config.cwd} is gone")
+    config = next((event.config for event in inputs if isinstance(event, ConfigChanged)), target.config)
+    environ = _environ(runtime, command, target, config)
+    new_rights = config if config.rights != target.config.rights else None
+    async with _working_with(runtime, row.tree, environ, new_rights):
+        result = Accepted(row.id, row.tree, request.id, runtime.log.last_id(), _unset(config, environ))
+        receipt = request.receipt(row.tree, result)
+        if inputs:
+            await request.delegate(addresses.session(row.id), Deliver(inputs, receipt=receipt))
+        elif isinstance(command, commands.ResumeSession):  # by the time of a repeat, it might mean more
+            await request.commit([], receipt)
+    if not inputs and runtime.post.is_running(addresses.session(row.id)):
+        await runtime.post.ask(addresses.session(row.id), Deliver([]))  # answered once its recovery is in the log
+    return result
+
+
+async def _target(runtime: Runtime, command: commands.SessionCommand) -> rules.Target:
+    log = runtime.log
+    row = find(runtime, command.session)
+    rules.check_live(row)
+    target = rules.Target(
+        row,
+        log.config(row.id),
+        progress.outcome(log, row.id).status,
+        branched=log.last(row.id, BranchStarted) is not None,
+        tree_quiet=log.quiet(row.tree),
+        tree_unfinished=is_unfinished(runtime, row.tree),
+    )
+    if isinstance(command, commands.ChangeGoal):
+        goal = await load_part(log, row.id, Goal())
+        return replace(target, has_goal=bool(goal.text))
+    if isinstance(command, commands.CancelTimer):
+        timers = await load_part(log, row.id, Timers())
+        return replace(target, timers=tuple(timers.all))
+    return target
+
+
+def _environ(
+    runtime: Runtime, command: commands.SessionCommand, target: rules.Target, config: Config
+) -> dict[str, str] | None:
+    tree = target.row.tree
+    held = runtime.trees.environ(tree) if runtime.trees.is_awake(tree) else None
+    passed = [*config.rights.env, *(endpoint.key_env for endpoint in config.endpoints.values())]
+    environ = rules.environ_for(command, target, held, [*passed, *secret_values(command.environ, passed)])
+    if environ is None:
+        return None
+    return with_earlier(environ, runtime.secrets(tree, runtime.log.config(tree)))
+
+
+def _unset(config: Config, environ: Mapping[str, str] | None) -> tuple[str, ...]:
+    if environ is None:
+        return ()
+    return tuple(name for name in config.rights.env if name not in environ)
+
+
+@contextlib.asynccontextmanager
+async def _working_with(
+    runtime: Runtime, tree: str, environ: dict[str, str] | None, to_try: Config | None
+) -> AsyncIterator[None]:
+    """Give a tree these credentials, and take them back if the block fails. With None, it sleeps on.
+
+    The sandbox of `to_try` is opened first, since nothing is to be spent on a session that can have none.
+    """
+    trees = runtime.trees
+    if environ is None:
+        yield
+        return
+    was_awake = trees.is_awake(tree)
+    earlier = dict(trees.environ(tree))
+    trees.wake(tree, environ)
+    try:
+        async with contextlib.AsyncExitStack() as stack:
+            if to_try:
+                if not was_awake:
+                    trees.hold(tree)
+                await stack.enter_async_context(runtime.sandboxes.lease(tree, to_try.rights))
+                trees.release(tree)
+            yield
+    except Exception:
+        if was_awake:
+            trees.wake(tree, earlier)
+        else:
+            trees.put_to_sleep(tree)
+        raise
+    if not was_awake:
+        runtime.revive(tree)
+
+
+async def on_stop_session(request: Request, command: commands.StopSession) -> None:
+    """A tree that sleeps is stopped in its sleep: it needs no credentials for that, and gets none."""
+    runtime = request.runtime
+    row = find(runtime, command.session)
+    rules.check_live(row)
+    address = addresses.session(row.id)
+    runtime.post.send(address, Deliver([STOPPED_BY_USER], receipt=request.receipt(row.tree)))
+    pass_letters_down(runtime, row)
+    await request.delegate(address, Deliver([]))  # answered once the stop is in the log
+
+
+async def on_rename_session(request: Request, command: commands.RenameSession) -> None:
+    runtime = request.runtime
+    row = find(runtime, command.session)
+    rules.check_root(row, ", and its parent knows it by that name")
+    rules.check_name(command.name)
+    async with runtime.naming:
+        runtime.log.check_unused(command.name)
+        await request.commit([(row.id, SessionRenamed(command.name))], request.receipt(row.tree))

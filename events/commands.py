@@ -1,0 +1,221 @@
+"""What a client may ask the daemon to do. A command says what the user wants; the daemon decides what happens.
+
+The client reads flags, files and its own environment, and sends their values. Commands are never stored, since some
+hold keys. Each names its view in its docstring, and one with no view is answered with None.
+"""
+
+from typing import Any, Literal
+
+from reprise.events.autonomy import Timer
+from reprise.events.base import Tagged
+from reprise.events.config import Config, Context, Endpoint, Refining, Schema
+from reprise.events.errors import UsageError
+from reprise.events.harness import Edit
+from reprise.events.values import Value
+
+MAX_PROMPT_CHARS = 2_000_000
+
+
+def check_prompt(text: str) -> None:
+    if not text.strip():
+        raise UsageError("the prompt is empty")
+    if len(text) > MAX_PROMPT_CHARS:
+        raise UsageError(f"the prompt has over {MAX_PROMPT_CHARS:,} characters: pass the bulk of it with --context")
+
+
+class Command(Tagged, frozen=True, kw_only=True):
+    pass
+
+
+class Changes(Value, frozen=True):
+    """The settings that the user has changed, and no others, so that two commands cannot undo each other."""
+
+    settings: dict[str, Any] = {}  # by their names in the table of settings
+    script: str = ""  # the source of the model, if `settings` names a script
+    schema: Schema | None = None
+    detached: bool | None = None
+
+
+class ProjectSettings(Value, frozen=True):
+    """What follows the project as it is today, rather than as it was when a session began."""
+
+    refine: Refining = Refining()
+    endpoints: dict[str, Endpoint] = {}
+    servers: tuple[str, ...] = ()  # the names of its MCP servers
+
+
+class Assignment(Value, frozen=True):
+    """What a new or resumed session is given to do."""
+
+    prompt: str | None = None
+    goal: bool = False  # the prompt is a lasting objective
+    timers: tuple[Timer, ...] = ()
+    context: Context | None = None
+
+
+# Commands that set work going. Only these carry credentials.
+
+
+class StartSession(Command, frozen=True):
+    """Begin a new tree. With no prompt it waits for one. Answered with `Accepted`."""
+
+    tree: str  # chosen by the client, which may already have stored the context under it
+    name: str | None
+    project: str
+    config: Config
+    assignment: Assignment
+    environ: dict[str, str]
+
+
+class SessionCommand(Command, frozen=True, kw_only=True):
+    """A command for a session that exists. Answered with `Accepted`."""
+
+    session: str
+    environ: dict[str, str]
+    project: ProjectSettings
+
+
+class ResumeSession(SessionCommand, frozen=True):
+    """Change a session's settings, give it more to do, or both. Its tree takes this command's credentials."""
+
+    changes: Changes
+    assignment: Assignment
+    go_on: bool = True  # with no prompt, a halted turn goes on, and so does a finished one that has a new task
+    steers: bool = False  # work that is under way keeps its credentials, endpoints and MCP servers
+
+
+class SendPrompt(SessionCommand, frozen=True):
+    text: str
+    follow_up: bool = False  # it waits for the end of the turn
+    goal: bool = False
+
+
+class RunUserCell(SessionCommand, frozen=True):
+    code: str
+
+
+class CompactSession(SessionCommand, frozen=True):
+    instructions: str = ""
+
+
+class RefineSession(SessionCommand, frozen=True):
+    instructions: str = ""
+    dry_run: bool = False
+
+
+class ChangeGoal(SessionCommand, frozen=True):
+    action: Literal["pause", "resume", "drop"]
+
+
+class AddTimer(SessionCommand, frozen=True):
+    timer: Timer
+
+
+class CancelTimer(SessionCommand, frozen=True):
+    timer: int
+
+
+class WakeSession(SessionCommand, frozen=True):
+    """Let what a shutdown or a crash left unfinished go on."""
+
+
+# Commands that start no work.
+
+
+class StopSession(Command, frozen=True):
+    """Stop a session and all below it. It is answered once the request is logged, not once they have stopped."""
+
+    session: str
+
+
+class RenameSession(Command, frozen=True):
+    session: str
+    name: str
+
+
+class SettleTree(Command, frozen=True):
+    """Stop a tree's schedules, end its kernels and all that they started, and take a checkpoint of its files."""
+
+    session: str
+
+
+class ForkSession(Command, frozen=True):
+    """Answered with `ForkResult`."""
+
+    session: str
+    tree: str  # the id that the fork is to have
+    at: int | None
+    into: str  # an absolute path, with links resolved
+    name: str | None
+    changes: Changes
+    project: ProjectSettings
+    # Only for an imported session, whose own project and settings are a stranger's.
+    local_project: str = ""
+    local_config: Config | None = None
+
+
+class PreviewRewind(Command, frozen=True):
+    """Answered with `RewindPreview`. It stops nothing and changes nothing."""
+
+    session: str
+    to: int
+
+
+class RewindTree(Command, frozen=True):
+    """Answered with `RewindResult`."""
+
+    session: str
+    to: int
+
+
+class RecoverTree(Command, frozen=True):
+    """Finish or clear away the files of a fork or rewind that a crash cut short. Every command does that first."""
+
+    tree: str
+
+
+class RemoveTree(Command, frozen=True):
+    session: str
+
+
+# Commands for the home.
+
+
+class ImportBundle(Command, frozen=True):
+    """Answered with `Imported`."""
+
+    file: str  # an absolute path
+
+
+class CollectGarbage(Command, frozen=True):
+    """Answered with `Freed`."""
+
+
+class TrustProject(Command, frozen=True):
+    project: str
+    digest: str  # of the content of a settings file
+
+
+class HarnessCommand(Command, frozen=True, kw_only=True):
+    """The user's own change to H. Answered with `ChangeResult`."""
+
+    project: str
+
+
+class ChangeHarness(HarnessCommand, frozen=True):
+    summary: str
+    edits: tuple[Edit, ...]
+
+
+class JudgeChange(HarnessCommand, frozen=True):
+    change: int
+    accept: bool
+    reason: str = ""
+
+
+class RevertChange(HarnessCommand, frozen=True):
+    change: int
+
+
+class RollBackHarness(HarnessCommand, frozen=True):
+    to: int

@@ -1,0 +1,50 @@
+"""How far a session has got, as both the daemon and its clients need to know."""
+
+from reprise.events.record import Record
+from reprise.events.session import (
+    BranchStarted,
+    MessageSent,
+    SessionCreated,
+    SessionSetAside,
+    StopRequested,
+    TurnEnded,
+)
+from reprise.events.storage.log import Log
+from reprise.events.views import SessionRow
+
+
+def outcome(log: Log, session: str) -> TurnEnded:
+    """How the session's latest turn ended. One that has had none counts as done."""
+    row = log.session(session)
+    if row and row.status == "suspended":
+        return TurnEnded("stopped", "the daemon was shut down")
+    record = log.last(session, TurnEnded, SessionSetAside, BranchStarted)
+    if record and isinstance(record.event, SessionSetAside):
+        return TurnEnded("failed", record.event.reason)
+    if record and isinstance(record.event, TurnEnded):
+        return record.event
+    return TurnEnded("done", "")
+
+
+def subtree(log: Log, top: SessionRow) -> dict[str, SessionRow]:
+    """A session and all below it, by id."""
+    found: dict[str, SessionRow] = {}
+    for row in log.sessions(tree=top.tree):  # a parent comes before its children
+        if row.id == top.id or row.parent in found:
+            found[row.id] = row
+    return found
+
+
+def has_stopped(log: Log, top: SessionRow) -> bool:
+    """Whether a session and all below it are at rest, and no letter that starts or stops one is on its way."""
+    # Letters are read on both sides of the sessions, since one may arrive, or be sent, between two reads.
+    letters = log.letters(top.tree)
+    members = subtree(log, top)
+    if any(row.busy for row in members.values()):
+        return False
+    letters += log.letters(top.tree)
+    return not any(letter.session in members and _starts_or_stops(letter) for letter in letters)
+
+
+def _starts_or_stops(letter: Record) -> bool:
+    return isinstance(letter.event, MessageSent) and isinstance(letter.event.body, SessionCreated | StopRequested)

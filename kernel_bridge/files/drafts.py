@@ -1,0 +1,151 @@
+"""Changing many files of a workspace so that either all change or none does.
+
+Every new content is first written as a draft, beside the file that it will replace. That is the part that needs room
+and permission, and it can be given up. What is left are renames and deletions, which can be repeated after a crash.
+"""
+
+import hashlib
+import os
+import stat
+from collections.abc import Container, Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from reprise.events.errors import RepriseError
+from reprise.kernel_bridge.files import disk
+from reprise.kernel_bridge.files.checkpoints import Blob, Checkpoints
+from reprise.kernel_bridge.files.objects import EXECUTABLE, FILE, SYMLINK, contents
+
+UNREADABLE = Blob(0, "")  # a file that no checkpoint could hold, such as a socket or one past the size limit
+
+
+class Change(NamedTuple):
+    """None stands for no file."""
+
+    before: Blob | None
+    after: Blob | None
+
+
+def on_disk(workspace: Path, path: str) -> Blob | None:
+    """The file at this path, as a checkpoint would have it. A folder is no file, and no link is followed."""
+    name = os.path.basename(path)
+    try:
+        with disk.enter(workspace, os.path.dirname(path)) as folder:
+            mode = os.lstat(name, dir_fd=folder).st_mode
+            if stat.S_ISDIR(mode):
+                return None
+            if stat.S_ISLNK(mode):
+                return _blob(SYMLINK, os.readlink(os.fsencode(name), dir_fd=folder))
+            return _blob(EXECUTABLE if mode & stat.S_IXUSR else FILE, disk.read(folder, name))
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError:
+        return UNREADABLE
+
+
+def _blob(mode: int, data: bytes) -> Blob:
+    return Blob(mode, hashlib.sha1(b"blob %d\0%s" % (len(data), data)).hexdigest())
+
+
+def nearest_folder(workspace: Path, path: str) -> str:
+    """The innermost folder above the path that exists, and is not reached through a link."""
+    nearest = ""
+    for folder in disk.parents(path):
+        if (workspace / folder).is_symlink() or not (workspace / folder).is_dir():
+            break
+        nearest = folder
+    return nearest
+
+
+def discard(workspace: Path, prefix: str, folders: Iterable[str]) -> None:
+    """Delete the drafts that are left in these folders."""
+    for path in folders:
+        with suppress(FileNotFoundError, NotADirectoryError), disk.enter(workspace, path) as folder:
+            for name in os.listdir(folder):
+                if name.startswith(prefix):
+                    os.unlink(name, dir_fd=folder)
+
+
+class Drafts:
+    """One set of changes. `prefix` starts the name of each draft, and `private` files are for their owner alone."""
+
+    def __init__(self, workspace: Path, prefix: str, changes: Mapping[str, Change], private: Container[str]) -> None:
+        self.workspace = workspace
+        self.prefix = prefix
+        self.changes = dict(sorted(changes.items()))
+        self.private = private
+        self.writes = {path: change.after for path, change in self.changes.items() if change.after}
+        self.homes = {path: nearest_folder(workspace, path) for path in self.writes}  # the folder of each draft
+
+    def folders(self) -> list[str]:
+        """The folders that `write` puts drafts in."""
+        return sorted(set(self.homes.values()))
+
+    @disk.reporting("restore files")
+    def check(self, checkpoints: Checkpoints) -> None:
+        """Refuse changes that could not all be made."""
+        checkpoints.check(self.workspace, {path: change.after for path, change in self.changes.items()})
+        for folder in {nearest_folder(self.workspace, path) for path in self.changes}:
+            if not os.access(self.workspace / folder, os.W_OK | os.X_OK):
+                raise RepriseError(f"Cannot restore files: {self.workspace / folder} is not writable.")
+
+    @disk.reporting("restore files")
+    def write(self, checkpoints: Checkpoints) -> None:
+        """Write every draft, durably."""
+        if not self.writes:
+            return
+        data = contents(checkpoints.folder, [blob.id for blob in self.writes.values()])
+        for path, blob in self.writes.items():
+            mode = blob.mode & ~0o077 if path in self.private else blob.mode
+            replaced_mode = 0
+            if self.homes[path] == os.path.dirname(path):
+                with suppress(FileNotFoundError):
+                    replaced_mode = os.lstat(self.workspace / path).st_mode
+            with disk.enter(self.workspace, self.homes[path]) as folder:
+                disk.create(folder, self._name(path), mode, next(data), replaced_mode)
+
+    @disk.reporting("restore files")
+    def place(self) -> list[str]:
+        """Make the changes. Returns the paths that were left alone, because someone else has changed them since."""
+        overtaken = []
+        for path in self.changes.keys() - self.writes.keys():
+            if not self._delete(path):
+                overtaken.append(path)
+        for path in self.writes:
+            if not self._replace(path):
+                overtaken.append(path)
+        discard(self.workspace, self.prefix, self.folders())
+        disk.remove_empty_parents(self.workspace, self.changes.keys() - self.writes.keys())
+        for folder in {nearest_folder(self.workspace, path) for path in self.changes}:
+            with disk.enter(self.workspace, folder) as fd:
+                os.fsync(fd)
+        return sorted(overtaken)
+
+    def _name(self, path: str) -> str:
+        return self.prefix + hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
+
+    def _delete(self, path: str) -> bool:
+        found = on_disk(self.workspace, path)
+        if found is None:
+            return True
+        if found != self.changes[path].before:
+            return False
+        with disk.enter(self.workspace, os.path.dirname(path)) as folder:
+            os.unlink(os.path.basename(path), dir_fd=folder)
+        return True
+
+    def _replace(self, path: str) -> bool:
+        found = on_disk(self.workspace, path)
+        if found == self.changes[path].after:
+            return True
+        if found != self.changes[path].before or set(disk.obstacles(self.workspace, path)) - {path}:
+            return False
+        name = os.path.basename(path)
+        with (
+            disk.enter(self.workspace, self.homes[path]) as source,
+            disk.enter(self.workspace, os.path.dirname(path), create=True) as target,
+        ):
+            disk.remove_empty_folder(target, name)
+            os.rename(self._name(path), name, src_dir_fd=source, dst_dir_fd=target)
+        return True

@@ -1,0 +1,91 @@
+"""The commands for a session that exists. Each returns once its command is in the log."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from reprise.events import commands
+from reprise.events.autonomy import Timer, TimerRequested, TimerSet
+from reprise.events.settings.project import Project
+from reprise.events.text import encodable
+from reprise.events.views import Accepted
+from reprise.tools.client import surroundings
+from reprise.tools.client.connection import Client
+from reprise.tools.client.surroundings import Warn, quietly
+
+
+def addressed(
+    client: Client,
+    session: str,
+    warn: Warn = quietly,
+    more_servers: dict[str, Any] | None = None,
+    with_settings: bool = True,
+) -> dict[str, Any]:
+    """The fields that every `SessionCommand` has."""
+    row = client.log.session(session)
+    if not row or not row.workspace:  # the daemon says why it cannot run
+        return {"session": session, "environ": {}, "project": commands.ProjectSettings()}
+    project = Project(row.project, Path(row.workspace))
+    credentials = surroundings.credentials(client.home, client.log, project, warn, more_servers)
+    present = commands.ProjectSettings()
+    if with_settings:
+        present = surroundings.project_settings(client.home, client.log, project, credentials)
+    return {"session": session, "environ": credentials.environ, "project": present}
+
+
+def warn_of_unset(accepted: Accepted, warn: Warn) -> Accepted:
+    if accepted.unset:
+        warn(f"{', '.join(accepted.unset)}: not set here, so cells will not have it either")
+    return accepted
+
+
+def send(
+    client: Client, session: str, text: str, follow_up: bool = False, goal: bool = False, warn: Warn = quietly
+) -> Accepted:
+    """Steer a session at its next step, or wake it. With `goal`, the text becomes its lasting objective."""
+    command = commands.SendPrompt(encodable(text), follow_up, goal, **addressed(client, session))
+    return warn_of_unset(client.submit(command, Accepted), warn)
+
+
+def run_cell(client: Client, session: str, code: str) -> Accepted:
+    """Run the user's own Python in the agent's kernel, at its next pause. The model is told of it."""
+    return client.submit(commands.RunUserCell(encodable(code), **addressed(client, session)), Accepted)
+
+
+def compact(client: Client, session: str, instructions: str = "") -> Accepted:
+    return client.submit(commands.CompactSession(encodable(instructions), **addressed(client, session)), Accepted)
+
+
+def refine(client: Client, session: str, instructions: str = "", dry_run: bool = False) -> Accepted:
+    command = commands.RefineSession(encodable(instructions), dry_run, **addressed(client, session))
+    return client.submit(command, Accepted)
+
+
+def change_goal(client: Client, session: str, action: Literal["pause", "resume", "drop"]) -> Accepted:
+    return client.submit(commands.ChangeGoal(action, **addressed(client, session)), Accepted)
+
+
+def add_timer(client: Client, session: str, timer: Timer) -> int:
+    """Give a session a schedule or a heartbeat. Returns its id."""
+    accepted = client.submit(commands.AddTimer(timer, **addressed(client, session)), Accepted)
+    records = list(client.log.stream(session, accepted.after, types=[TimerRequested, TimerSet]))
+    asked = next(record.id for record in records if record.event == TimerRequested(timer, accepted.request))
+    return next(record.id for record in records if record.cause == asked)
+
+
+def cancel_timer(client: Client, session: str, timer: int) -> Accepted:
+    return client.submit(commands.CancelTimer(timer, **addressed(client, session)), Accepted)
+
+
+def wake(client: Client, session: str, warn: Warn = quietly) -> Accepted:
+    """Let what a shutdown or a crash left unfinished in the session's tree go on."""
+    command = commands.WakeSession(**addressed(client, session, with_settings=False))
+    return warn_of_unset(client.submit(command, Accepted), warn)
+
+
+def stop(client: Client, session: str) -> None:
+    """Ask a session and all below it to stop. `sessions.halt` also waits for that."""
+    client.submit(commands.StopSession(session), type(None))
+
+
+def rename(client: Client, session: str, name: str) -> None:
+    client.submit(commands.RenameSession(session, encodable(name)), type(None))

@@ -1,0 +1,137 @@
+"""Forking and rewinding, and the words in which every front end tells of them."""
+
+import os
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from reprise.events import commands, receipts, settings
+from reprise.events.config import Config
+from reprise.events.settings import Values
+from reprise.events.settings.project import Project
+from reprise.events.text import encodable
+from reprise.events.values import Rights
+from reprise.events.views import (
+    ForkResult,
+    Gaps,
+    HarnessStep,
+    KeptBecause,
+    RewindPreview,
+    RewindResult,
+    SessionRow,
+)
+from reprise.projections.files import path_of
+from reprise.tools.client import surroundings
+from reprise.tools.client.connection import Client
+
+OWN_EDITS = "if you edited one of these while a cell was running, that edit goes too: undoing the rewind restores it"
+KEPT: dict[KeptBecause, str] = {
+    "unsure": "whose changes may be yours or a background process's",
+    "moved_in": "which is older than that event, and was moved here from where no checkpoint reaches",
+    "unseen": "which was not in every checkpoint",
+}
+
+
+def fork(client: Client, row: SessionRow, at: int | None, into: Path, name: str | None, flags: Values) -> ForkResult:
+    """Make a new tree in the folder `into`, from that event of a session, or from its latest."""
+    home = client.home
+    into = into.resolve()
+    credentials = surroundings.Credentials(surroundings.environment(home), ())
+    command = commands.ForkSession(
+        row.id,
+        os.urandom(6).hex(),
+        at,
+        str(into),
+        name and encodable(name),
+        settings.changes_of(flags),
+        commands.ProjectSettings(),
+    )
+    if row.imported:
+        config = settings.configure(Config("", Rights(str(into)), str(into)), settings.home_settings(home))
+        config = settings.with_openai_api(config, credentials.environ)
+        command = replace(command, local_project=Project.at(into, client.log).id, local_config=config)
+    else:
+        project = Project(row.project, Path(row.workspace))
+        command = replace(command, project=surroundings.project_settings(home, client.log, project, credentials))
+    return client.submit(command, ForkResult, patient=True)
+
+
+def preview_rewind(client: Client, row: SessionRow, to: int) -> RewindPreview:
+    return client.submit(commands.PreviewRewind(row.id, to), RewindPreview, patient=True)
+
+
+def rewind(client: Client, row: SessionRow, to: int) -> RewindResult:
+    """Take the session's whole tree back to that event. One with conflicts is refused before anything is stopped."""
+    result = client.submit(commands.RewindTree(row.id, to), RewindResult, patient=True)
+    # The files are placed after the commit, so what happened then is not in the command's receipt.
+    for record in client.log.stream(receipts.STREAM, result.staging, types=[receipts.StagingClosed]):
+        if isinstance(record.event, receipts.StagingClosed) and record.event.staging == result.staging:
+            return replace(result, overtaken=record.event.kept)
+    return result
+
+
+def fork_notes(result: ForkResult) -> list[str]:
+    """What the user should know about a new fork."""
+    notes = []
+    if result.at < result.asked:
+        notes.append(f"event {result.asked} is in the middle of a cell, so the fork starts from event {result.at}")
+    if result.from_import:
+        notes.append("an imported session has no git history here, and takes this machine's settings")
+    notes += result.problems
+    notes += [f"{path} is shared with the origin, read-only" for path in result.borrowed]
+    if result.editable:
+        origin = result.origin_workspace
+        notes.append(f"a shared folder has an editable install of {origin}, so PYTHONPATH puts the fork's code first")
+    return notes + _gap_lines(result.gaps)
+
+
+def preview_lines(preview: RewindPreview) -> list[str]:
+    """What a rewind does and does not undo."""
+    lines = []
+    if preview.to < preview.asked:
+        lines.append(f"event {preview.asked} is in the middle of a cell, so the rewind goes to event {preview.to}")
+    lines.append(f"conversation and variables: back to step {preview.step}")
+    lines += [f"sub-agent {name}: abandoned" for name in preview.abandoned]
+    lines += [f"file: {action} {path_of(key)}" for key, action in preview.files.items()]
+    if preview.files:
+        lines.append(OWN_EDITS)
+    lines += [f"not undone: {path_of(key)}, {KEPT[why]}" for key, why in preview.kept.items()]
+    if preview.ref_commands:
+        restore = " && ".join([*preview.ref_commands, "git reset --quiet"])
+        lines.append(f"not undone: git refs have moved. To restore them: {restore}")
+    lines += map(_harness_line, preview.harness)
+    lines += [f"not undone: {gap}" for gap in _gap_lines(preview.gaps)]
+    lines.append(f"not undone: spend, ignored files, and effects outside the workspace{_reach(preview.rights)}")
+    return lines
+
+
+def overtaken_lines(result: RewindResult) -> list[str]:
+    return [f"not undone: {path_of(key)}, which someone changed during the rewind" for key in result.overtaken]
+
+
+def _harness_line(step: HarnessStep) -> str:
+    if step.action == "withdraw":
+        return f"harness: withdraw change {step.change}"
+    return f"harness: {step.action} {step.kind} {step.name}"
+
+
+def _reach(rights: Rights) -> str:
+    """Where the tree could have effects outside its workspace, in brackets."""
+    places = list(rights.allow_write)
+    if rights.allow_net:
+        places.append("the network")
+    if rights.sandbox == "off":
+        places.append("anywhere (the sandbox is off)")
+    if not places:
+        return ""
+    return f" ({', '.join(places)})"
+
+
+def _gap_lines(gaps: Gaps) -> list[str]:
+    lines = [f"variable {name} was not saved: {why}" for name, why in gaps.lost_variables.items()]
+    if gaps.variables_of is not None:
+        lines.append(f"the variables are those of #{gaps.variables_of}, the last that were saved")
+    lines += [f"file {path} was not captured: {why}" for path, why in gaps.skipped_files.items()]
+    if gaps.checkpoint_error:
+        lines.append(f"the files are from an earlier checkpoint: {gaps.checkpoint_error}")
+    return lines
