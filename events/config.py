@@ -8,8 +8,8 @@ from reprise.events.values import Rights, Value
 
 Effort = Literal["", "low", "medium", "high", "xhigh", "max"]
 Schema = dict[str, Any]
-OPENAI_URL = "https://api.openai.com/v1"
 ENDPOINT_NAME = r"[A-Za-z][\w-]*"
+_PREFIX = re.compile(f"({ENDPOINT_NAME}):")
 
 
 class Limits(Value, frozen=True):
@@ -42,19 +42,15 @@ class Endpoint(Value, frozen=True):
     api: Literal["chat", "responses"] = "chat"
 
 
-def provider(model: str) -> str:
-    """`script`, `openai` or an endpoint's name. A model of Anthropic's has none."""
-    return found[1] if (found := re.match(f"({ENDPOINT_NAME}):", model)) else ""
-
-
-def address(model: str, endpoints: Mapping[str, Endpoint], environ: Mapping[str, str]) -> str:
-    """The base URL of a model that speaks one of OpenAI's APIs."""
-    url = endpoints.get(name := provider(model), Endpoint()).url
-    return url or (environ.get("OPENAI_BASE_URL") or OPENAI_URL if name == "openai" else "")
+def model_prefix(model: str) -> str:
+    """Return the provider or the endpoint that a model names. A model of Anthropic's names none."""
+    if found := _PREFIX.match(model):
+        return found[1]
+    return ""
 
 
 def unknown_endpoint(model: str, endpoints: Mapping[str, Endpoint]) -> str:
-    if (name := provider(model)) in ("", "script", "openai", *endpoints):
+    if (name := model_prefix(model)) in ("", "script", "openai", *endpoints):
         return ""
     known = ", ".join(dict.fromkeys(["openai", *endpoints]))
     return f"the model {model!r} names no known endpoint ({known}): add [endpoints.{name}] to the settings"

@@ -16,12 +16,15 @@ from reprise.events.model import (
 from reprise.events.record import Record
 from reprise.events.session import BranchStarted
 
+PARK_AFTER_S = 60  # a session whose retry is further off than this is shown as parked
+
 
 class Call(msgspec.Struct):
     plan: CallPlanned
     failing_since: float = 0.0
     attempts: int = 0
     reserved: Usage = Usage()
+    fits_window: bool = False
     request: int | None = None  # the `model_requested` event, while it is on the wire
     dropped: bool = False
 
@@ -29,9 +32,20 @@ class Call(msgspec.Struct):
 class Calls(msgspec.Struct):
     open: dict[int, Call] = {}
     main: int | None = None  # the turn or the compaction: a session has one at a time
-    ended: Call | None = None  # the one that the last reply, failure or denial was for
     parked: bool = False
     answered: bool = False  # the service has worked at least once
+    # The call that the latest reply, failure or denial was for, if it was still wanted. Read it with `just_ended`.
+    _ended: tuple[int, Call] | None = None
+
+    def just_ended(self, id: int) -> Call | None:
+        """Return this call if its outcome is the latest, and somebody waits for it.
+
+        An event is applied before its decider runs, so by then the call has left `open`.
+        """
+        if self._ended is None:
+            return None
+        ended_id, call = self._ended
+        return call if ended_id == id else None
 
     def on_call_planned(self, event: CallPlanned, record: Record) -> None:
         self._open(record.id, Call(event))
@@ -39,6 +53,7 @@ class Calls(msgspec.Struct):
     def on_call_granted(self, event: CallGranted, record: Record) -> None:
         if call := self.open.get(event.call):
             call.reserved = event.reserved
+            call.fits_window = event.fits_window
 
     def on_model_requested(self, event: ModelRequested, record: Record) -> None:
         self.open[event.call].request = record.id
@@ -55,19 +70,26 @@ class Calls(msgspec.Struct):
         self._end(event.call)
 
     def on_retry_scheduled(self, event: RetryScheduled, record: Record) -> None:
-        assert self.ended
-        since = self.ended.failing_since if self.ended.attempts and event.at > record.time else record.time
-        self._open(event.call, Call(self.ended.plan, since, event.attempt))
-        self.parked = event.at - record.time > 60
+        failed = self.just_ended(event.call)
+        assert failed, "a retry follows the failure of its own call"
+        failing_since = record.time
+        if failed.attempts and event.at > record.time:
+            failing_since = failed.failing_since
+        self._open(event.call, Call(failed.plan, failing_since, event.attempt))
+        self.parked = event.at - record.time > PARK_AFTER_S
 
     def on_call_dropped(self, event: CallDropped, record: Record) -> None:
-        if (call := self.open.get(event.call)) and call.request:
+        call = self.open.get(event.call)
+        if call and call.request:
             call.dropped = True  # it stays until the actor reports what it cost
         else:
-            self._end(event.call)
+            self._close(event.call)
 
     def on_branch_started(self, event: BranchStarted, record: Record) -> None:
-        self.open, self.main, self.parked = {}, None, False
+        self.open = {}
+        self.main = None
+        self.parked = False
+        self._ended = None
 
     def _open(self, id: int, call: Call) -> None:
         self.open[id] = call
@@ -75,7 +97,17 @@ class Calls(msgspec.Struct):
             self.main = id
 
     def _end(self, id: int) -> None:
-        self.ended = self.open.pop(id, None)
+        """Close a call that has an outcome, and keep it for the decider of that outcome."""
+        call = self.open.get(id)
+        self._ended = None
+        if call and not call.dropped:
+            self._ended = (id, call)
+        self._close(id)
+
+    def _close(self, id: int) -> None:
+        self.open.pop(id, None)
         if id == self.main:
-            self.main, self.parked = None, False
-        self.parked = self.parked and any(call.attempts and not call.request for call in self.open.values())
+            self.main = None
+            self.parked = False
+        if self.parked:
+            self.parked = any(call.attempts and not call.request for call in self.open.values())

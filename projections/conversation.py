@@ -1,7 +1,11 @@
-"""The conversation as the model sees it. Each block is encoded once; a request only joins them."""
+"""The conversation as the model sees it. Each block is encoded once; a request only joins them.
+
+The bytes that this fold makes are part of the stored format: each logged request has a digest of them.
+"""
 
 import hashlib
-from typing import Any
+import itertools
+from typing import Any, ClassVar
 
 import msgspec
 from msgspec.json import decode, encode
@@ -10,11 +14,13 @@ from reprise.events.kernel import CellFinished, CellSkipped
 from reprise.events.model import Block, ModelFailed, ModelReplied, ModelRequested
 from reprise.events.record import Record
 from reprise.events.session import ContextOpened, SessionCreated, TextAppended
+from reprise.events.values import Image
 from reprise.projections import dialects
-from reprise.projections.dialects import THINKING as THINKING
+from reprise.projections.stored_wording import result_text as result_text
+from reprise.projections.stored_wording import skipped_text
 
+THINKING = ("thinking", "redacted_thinking")
 CUT_SHORT = ("max_tokens", "model_context_window_exceeded")
-NO_IMAGES = "the model takes no images, so they are left out from now on"
 IMAGE_BYTES = 5000  # an image counts as this much text
 
 
@@ -22,51 +28,55 @@ def text_block(text: str) -> Block:
     return {"type": "text", "text": text}
 
 
+def _image_block(image: Image) -> Block:
+    return {"type": "image", "source": {"type": "base64", "media_type": image.media_type, "data": image.data}}
+
+
 def message(role: bytes, blocks: list[bytes]) -> bytes:
     return b'{"role":"%b","content":[%b]}' % (role, b",".join(blocks))
 
 
 def usable(reply: ModelReplied) -> list[Block]:
-    """The part of a reply that the service will accept back."""
-    blocks = [] if reply.stop == "refusal" else [b for b in reply.blocks if b["type"] != "text" or b["text"].strip()]
+    """Return the part of a reply that the service will accept back."""
+    if reply.stop == "refusal":
+        return []
+    blocks = [block for block in reply.blocks if block["type"] != "text" or block["text"].strip()]
     if reply.stop in CUT_SHORT:
-        blocks = blocks[: next((i for i, block in enumerate(blocks) if block["type"] == "tool_use"), None)]
+        blocks = list(itertools.takewhile(lambda block: block["type"] != "tool_use", blocks))
     while blocks and blocks[-1]["type"] in THINKING:
         blocks.pop()
     return blocks
 
 
-def result_text(id: int, result: CellFinished) -> str:
-    output = result.output.rstrip() or ("" if result.note or result.images else "(no output)")
-    return "\n".join(filter(None, (f"#{id}", output, result.note and f"[{result.note}]")))
-
-
 class Request(msgspec.Struct, frozen=True):
-    """A request by reference: `messages` only grows, so its first `count` items never change."""
+    """What a provider writes a body from. Later events do not change it, though its effect runs after them."""
 
     options: dict[str, Any]
-    prompt: bytes
-    messages: list[bytes]
-    count: int
-    tail: list[bytes]
-    tokens: int  # an estimate, for a service that reports none
-    call_ids: set[str]
-    views: dict[str, list[bytes]] | None  # None if the messages go as they are
+    prompt: bytes = b""
+    messages: list[bytes] = []  # a copy of the finished ones, with which each later request starts
+    tail: list[bytes] = []  # for this request only
+    tokens: int = 0  # an estimate, for a service that reports none
+    mixed: bool = False
+    call_ids: frozenset[str] = frozenset()
+
+    @property
+    def count(self) -> int:
+        return len(self.messages)
 
     def body(self) -> bytes:
-        options, messages, tail, first = self.options, self.messages, self.tail, list[bytes]()
-        if self.views is not None:
-            view = self.views.setdefault(f"{dialects.origin(options)} {options.get('blind')}", [])
-            view += (dialects.convert(options, item) for item in messages[len(view) : self.count])
-            messages, tail = view, [dialects.convert(options, item) for item in tail]
+        options = self.options
+        messages = self.messages + self.tail
+        if self.mixed or "api" in options:
+            messages = [dialects.convert(options, item) for item in messages]
         if "api" in options:
             head, first = dialects.opening(options, self.prompt)
-        else:
-            head = encode(options)[:-1] + self.prompt + b',"messages":['
-        return b"".join((head, b",".join(first + messages[: self.count] + tail), b"]}"))
+            return b"".join((head, b",".join(first + messages), b"]}"))
+        return b"".join((encode(options)[:-1], self.prompt, b',"messages":[', b",".join(messages), b"]}"))
 
 
 class Conversation(msgspec.Struct):
+    same_after_branch: ClassVar[bool] = True
+
     prompt: bytes = b""  # the base prompt and the tool, as they stand in a body
     messages: list[bytes] = []
     gathering: list[bytes] = []  # the blocks of the next user message
@@ -82,7 +92,6 @@ class Conversation(msgspec.Struct):
     blind: set[str] = set()  # models that refused an image
     mixed: bool = False  # some reply came from an API other than Anthropic's
     call_ids: set[str] = set()  # of such replies, whose servers may repeat one
-    views: dict[str, list[bytes]] = {}  # a cache: `messages` so far, as each other API takes them
 
     @property
     def empty(self) -> bool:
@@ -92,38 +101,40 @@ class Conversation(msgspec.Struct):
         return self.measured_tokens + self.unmeasured_bytes // bytes_per_token
 
     def digest(self, options: dict[str, Any], question: str, fresh: bool) -> str:
-        return hashlib.sha256(encode((options, question)) + (b"" if fresh else self.chain)).hexdigest()[:32]
+        """Return a hash of all that the request with these arguments would be made from."""
+        data = encode((options, question))
+        if not fresh:
+            data += self.chain
+        return hashlib.sha256(data).hexdigest()[:32]
 
     def request(self, options: dict[str, Any], question: str, fresh: bool) -> Request:
-        asked = [message(b"user", [encode(text_block(question))])] if question else []
-        views, tokens = self.views if self.mixed or "api" in options else None, len(question) // 3 + 1
+        tail = []
+        if question:
+            tail.append(message(b"user", [encode(text_block(question))]))
+        question_tokens = len(question) // 3 + 1
         if fresh:
-            return Request(options, b"", [], 0, asked, tokens, set(), views)
-        # A question cannot follow an unanswered tool call, so it goes before that reply.
-        count = len(self.messages) - bool(self.owed)
-        tail = ([message(b"user", self.gathering)] if self.gathering and not self.owed else []) + asked
-        return Request(options, self.prompt, self.messages, count, tail, tokens + self.tokens(3), self.call_ids, views)
+            return Request(options, tail=tail, tokens=question_tokens)
+        messages = self.messages.copy()
+        if self.owed:  # a question cannot follow an unanswered tool call, so it goes before that reply
+            messages.pop()
+        elif self.gathering:
+            tail.insert(0, message(b"user", self.gathering))
+        return Request(
+            options,
+            prompt=self.prompt,
+            messages=messages,
+            tail=tail,
+            tokens=question_tokens + self.tokens(bytes_per_token=3),
+            mixed=self.mixed,
+            call_ids=frozenset(self.call_ids),
+        )
 
     def whole(self) -> list[bytes]:
-        return self.messages + ([message(b"user", self.gathering)] if self.gathering else [])
-
-    def _count(self, block: Block) -> bytes:
-        data = encode(block)
-        images = [part for part in block.get("content", ()) if part["type"] == "image"]
-        self.chain = hashlib.sha256(self.chain + data).digest()
-        self.size_bytes += len(data)
-        self.images += len(images)
-        self.unmeasured_bytes += len(data) + sum(IMAGE_BYTES - len(image["source"]["data"]) for image in images)
-        return data
-
-    def _seal(self) -> None:
+        """Return every message, with the one that is still being gathered."""
+        messages = list(self.messages)
         if self.gathering:
-            self.messages.append(message(b"user", self.gathering))
-            self.gathering = []
-
-    def _answer(self, content: list[Block], failed: bool) -> None:
-        block = {"type": "tool_result", "tool_use_id": self.owed.pop(0)["id"], "content": content}
-        self.gathering.append(self._count({**block, "is_error": True} if failed else block))
+            messages.append(message(b"user", self.gathering))
+        return messages
 
     def on_session_created(self, event: SessionCreated, record: Record) -> None:
         if event.origin:
@@ -147,43 +158,89 @@ class Conversation(msgspec.Struct):
         if event.purpose != "turn":
             return
         if blocks := usable(event):
-            self.messages.append(message(b"assistant", [self._count(block) for block in blocks]))
-            self.owed = [block for block in blocks if block["type"] == "tool_use"]
-            self.mixed |= "origin" in blocks[0]
-            self.call_ids.update(block["id"] for block in self.owed if "origin" in block)
-        self.window = min(self.window or event.window, event.window or self.window)
+            self._add_reply(blocks)
+        if event.window:
+            self.window = min(self.window or event.window, event.window)
         if event.usage.tokens:
-            self.measured_tokens, self.unmeasured_bytes = event.usage.tokens + event.usage.cache_read, 0
+            self.measured_tokens = event.usage.tokens + event.usage.cache_read
+            self.unmeasured_bytes = 0
 
     def on_model_failed(self, event: ModelFailed, record: Record) -> None:
-        if not (sent := self.sent.pop(event.call, None)):
+        sent = self.sent.pop(event.call, None)
+        if sent is None:
             return
-        if event.message.startswith(NO_IMAGES):
-            self.blind.add(sent.options["model"])
+        model = sent.options["model"]
+        if event.refused_images:
+            self.blind.add(model)
         if event.window:
-            self.windows[sent.options["model"]] = event.window
-            self.window = event.window if sent.purpose in ("turn", "compact") else self.window
+            self.windows[model] = event.window
+            if sent.purpose in ("turn", "compact"):
+                self.window = event.window
 
     def on_cell_finished(self, event: CellFinished, record: Record) -> None:
         if not self.owed:  # the user's own cell
             return
-        sources = [{"type": "base64", "media_type": image.media_type, "data": image.data} for image in event.images]
-        images = [{"type": "image", "source": source} for source in sources]
+        content = [text_block(result_text(record.id, event))]
+        content += map(_image_block, event.images)
         # The service takes only text in a result that is marked as an error.
-        self._answer([text_block(result_text(record.id, event)), *images], event.status != "ok" and not images)
+        self._add_result(content, is_error=event.status != "ok" and not event.images)
 
     def on_cell_skipped(self, event: CellSkipped, record: Record) -> None:
-        self._answer([text_block(f"#{record.id}\n[{event.reason}]")], True)
+        self._add_result([text_block(skipped_text(record.id, event))], is_error=True)
 
     def on_context_opened(self, event: ContextOpened, record: Record) -> None:
-        kept = [decode(item) for item in self.whole()[-event.kept :]] if event.kept else []
-        self.messages, self.views, self.size_bytes, self.images = [], {}, 0, 0
-        self.measured_tokens, self.unmeasured_bytes = 0, len(self.prompt)
+        kept = []
+        if event.kept:
+            kept = self.whole()[-event.kept :]
+        self.messages = []
+        self.size_bytes = 0
+        self.images = 0
+        self.measured_tokens = 0
+        self.unmeasured_bytes = len(self.prompt)
         self.gathering = [self._count(text_block(event.text))]
-        for item in kept:
-            blocks = [self._count(block) for block in item["content"] if block["type"] not in THINKING]
-            if item["role"] == "user":
-                self.gathering += blocks
-            else:
-                self._seal()
-                self.messages.append(message(b"assistant", blocks))
+        for encoded in kept:
+            self._keep(decode(encoded))
+
+    def _keep(self, old: dict[str, Any]) -> None:
+        """Carry a message over a compaction, without its thinking, whose signature covered the old context."""
+        blocks = [self._count(block) for block in old["content"] if block["type"] not in THINKING]
+        if old["role"] == "user":
+            self.gathering += blocks
+        else:
+            self._seal()
+            self.messages.append(message(b"assistant", blocks))
+
+    def _add_reply(self, blocks: list[Block]) -> None:
+        self.messages.append(message(b"assistant", [self._count(block) for block in blocks]))
+        self.owed = [block for block in blocks if block["type"] == "tool_use"]
+        for block in blocks:
+            if "origin" in block:
+                self.mixed = True
+                if block["type"] == "tool_use":
+                    self.call_ids.add(block["id"])
+
+    def _add_result(self, content: list[Block], is_error: bool) -> None:
+        """Answer the oldest tool call that has no result."""
+        call = self.owed.pop(0)
+        block = {"type": "tool_result", "tool_use_id": call["id"], "content": content}
+        if is_error:
+            block["is_error"] = True
+        self.gathering.append(self._count(block))
+
+    def _count(self, block: Block) -> bytes:
+        """Add a block to the hash and the sizes, and return it encoded."""
+        data = encode(block)
+        self.chain = hashlib.sha256(self.chain + data).digest()
+        self.size_bytes += len(data)
+        self.unmeasured_bytes += len(data)
+        for part in block.get("content", ()):
+            if part["type"] == "image":
+                self.images += 1
+                self.unmeasured_bytes += IMAGE_BYTES - len(part["source"]["data"])
+        return data
+
+    def _seal(self) -> None:
+        """Turn the gathered blocks into a message."""
+        if self.gathering:
+            self.messages.append(message(b"user", self.gathering))
+            self.gathering = []

@@ -32,8 +32,10 @@ class Spend(msgspec.Struct):
     def add(self, usage: Usage, step: bool) -> None:
         self.cost += usage.cost or 0.0
         self.tokens += usage.tokens
-        self.unpriced_tokens += usage.tokens if usage.cost is None else 0
-        self.steps += step
+        if usage.cost is None:
+            self.unpriced_tokens += usage.tokens
+        if step:
+            self.steps += 1
 
 
 class Account(msgspec.Struct):
@@ -46,6 +48,8 @@ class Account(msgspec.Struct):
 
 
 class Hold(msgspec.Struct):
+    """The most that a granted call can use, which no other call may count on."""
+
     session: str
     usage: Usage
     step: bool = True  # until the request says otherwise
@@ -61,6 +65,7 @@ class Ledger(msgspec.Struct):
     unreviewed: set[int] = set()  # changes to H, for whose review some of the allowance is held back
 
     def chain(self, session: str | None) -> Iterator[str]:
+        """Yield a session and those above it, up to the root."""
         while session:
             yield session
             session = self.accounts[session].parent
@@ -71,15 +76,23 @@ class Ledger(msgspec.Struct):
             handler(self, record.event, record)
 
     def pass_time(self, now: float) -> None:
+        """Start the daily allowance anew, if there is one and a day has passed."""
         root = next(iter(self.accounts.values()), None)
         if root and root.limits.daily_cost and now >= self.renewed + DAY_S:
-            self._renew(now - (now - self.renewed) % DAY_S, daily=True)
+            into_day_s = (now - self.renewed) % DAY_S
+            self._renew(now - into_day_s, daily=True)
 
     def _renew(self, now: float, daily: bool) -> None:
-        self.renewed, self.daily, self.paused = now, daily, {}
+        self.renewed = now
+        self.daily = daily
+        self.paused = {}
         for account in self.accounts.values():
             if not account.parent:  # a sub-agent's `max_cost` is for its whole life
                 account.spent = Spend()
+
+    def _charge(self, session: str, usage: Usage, step: bool = False) -> None:
+        for id in self.chain(session):
+            self.accounts[id].spent.add(usage, step)
 
     def on_session_created(self, event: SessionCreated, record: Record) -> None:
         self.accounts[record.session] = Account(event.name, event.parent, event.config.limits, Spend())
@@ -99,30 +112,36 @@ class Ledger(msgspec.Struct):
 
     def on_model_requested(self, event: ModelRequested, record: Record) -> None:
         hold = self.holds[event.call]
-        hold.sent, hold.step = True, event.purpose == "turn"
+        hold.sent = True
+        hold.step = event.purpose == "turn"
 
     def on_call_dropped(self, event: CallDropped, record: Record) -> None:
         if event.call in self.holds and not self.holds[event.call].sent:
             del self.holds[event.call]
 
-    def on_model_replied(self, event: ModelReplied | ModelFailed, record: Record) -> None:
-        step = self.holds.pop(event.call).step and isinstance(event, ModelReplied)
-        for session in self.chain(record.session):
-            self.accounts[session].spent.add(event.usage, step)
+    def on_model_replied(self, event: ModelReplied, record: Record) -> None:
+        hold = self.holds.pop(event.call)
+        self._charge(record.session, event.usage, hold.step)
 
-    on_model_failed = on_model_replied
+    def on_model_failed(self, event: ModelFailed, record: Record) -> None:
+        del self.holds[event.call]
+        self._charge(record.session, event.usage)
 
     def on_branch_started(self, event: BranchStarted, record: Record) -> None:
-        """Calls that a suspended session had on the wire have no outcome, and now never will."""
-        for call in [call for call, hold in self.holds.items() if hold.session == record.session]:
-            self.on_spend_charged(SpendCharged(self.holds.pop(call).usage), record)
+        """Charge in full the calls that a suspended session had on the wire: they will never have an outcome."""
+        for call, hold in list(self.holds.items()):
+            if hold.session == record.session:
+                del self.holds[call]
+                self._charge(record.session, hold.usage)
 
     def on_spend_charged(self, event: SpendCharged, record: Record) -> None:
-        for session in self.chain(record.session):
-            self.accounts[session].spent.add(event.usage, step=False)
+        self._charge(record.session, event.usage)
 
     def on_change_reported(self, event: ChangeReported, record: Record) -> None:
-        (self.unreviewed.add if event.status == "proposed" else self.unreviewed.discard)(event.change)
+        if event.status == "proposed":
+            self.unreviewed.add(event.change)
+        else:
+            self.unreviewed.discard(event.change)
 
     def on_retry_scheduled(self, event: RetryScheduled, record: Record) -> None:
         self.paused[event.model] = max(event.at, self.paused.get(event.model, 0.0))

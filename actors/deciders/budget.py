@@ -1,11 +1,16 @@
-"""Whether a model call may start, and with how many output tokens, so that a tree cannot pass its limits."""
+"""Whether a model call may start, and with how many output tokens, so that a tree cannot pass its limits.
+
+A call reserves the most that it can use. Each limit above it is a meter, and the call gets the output that the tightest
+meter has room for.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from reprise.events.messages.ledger import Reserve
 from reprise.events.model import CallDenied, CallGranted, Usage
-from reprise.projections.ledger import Ledger, Spend
+from reprise.events.session import Limit
+from reprise.projections.ledger import Account, Ledger, Spend
 from reprise.projections.session import Session
 
 MAX_CALLS = 64  # on the wire at once, for each tree
@@ -24,60 +29,109 @@ class Price(NamedTuple):
 
 
 class _Meter(NamedTuple):
-    left: float
-    held: float
+    """One limit, in its own unit: dollars, tokens or steps."""
+
+    limit: Limit
+    left: float  # not spent yet
+    held: float  # by calls under way
     price: Price
     reason: str
 
+    def room(self, request: Reserve) -> int:
+        """Return how many output tokens it has room for, after the request's input."""
+        free = self.left - self.held - request.input_tokens * self.price.input
+        if self.price.output:
+            return int(free / self.price.output)
+        return request.max_tokens if free > 0 else 0
+
 
 def reservation(state: Session, call: int) -> Reserve:
+    """Return what a session asks its ledger for a planned call. The input is overestimated on purpose."""
     plan = state.calls.open[call].plan
-    tokens = len(plan.question.encode()) // 2 + 20 + (0 if plan.fresh else state.conversation.tokens(bytes_per_token=2))
-    generous = plan.purpose != "llm" and (not state.setup.parent or "cut" in state.turn.nudges)
+    tokens = len(plan.question.encode()) // 2 + 20
+    if not plan.fresh:
+        tokens += state.conversation.tokens(bytes_per_token=2)
+    is_root = not state.setup.parent
+    generous = plan.purpose != "llm" and (is_root or "cut" in state.turn.nudges)
     return Reserve(state.id, call, plan.model, plan.purpose, tokens, state.config.max_output_tokens, generous)
 
 
 def grant(ledger: Ledger, request: Reserve, price: Price | None, now: float) -> CallGranted | CallDenied | None:
-    """None means not yet: ask again when a call has ended, or when the pause is over."""
+    """Return the answer to a request. None means not yet: ask again when a call has ended, or the pause is over."""
     if len(ledger.holds) >= MAX_CALLS or ledger.paused.get(request.model, 0) > now:
         return None
     output = request.max_tokens
     for meter in _meters(ledger, request, price):
-        free = meter.left - meter.held - request.input_tokens * meter.price.input
-        room = int(free / meter.price.output) if meter.price.output else output if free > 0 else 0
+        room = meter.room(request)
         if room < min(FAIR_OUTPUT, request.max_tokens) and meter.held:
             return None
         if room < min(MIN_OUTPUT, request.max_tokens):
-            return CallDenied(request.call, meter.reason)
-        share = room // (2 if request.generous else PEERS) if meter.price.output else room
-        output = min(output, room, max(share, FAIR_OUTPUT))
-    cost = price and request.input_tokens * price.input + output * price.output
+            return CallDenied(request.call, meter.reason, meter.limit)
+        if meter.price.output:
+            output = min(output, _share(room, request))
+    cost = None
+    if price is not None:
+        cost = request.input_tokens * price.input + output * price.output
     return CallGranted(request.call, output, Usage(input=request.input_tokens, output=output, cost=cost))
 
 
+def _share(room: int, request: Reserve) -> int:
+    """Return the part of the room that one call may reserve."""
+    share = room // 2 if request.generous else room // PEERS
+    return min(room, max(share, FAIR_OUTPUT))
+
+
 def _meters(ledger: Ledger, request: Reserve, price: Price | None) -> Iterator[_Meter]:
+    usable = 1.0
+    if ledger.unreviewed and request.purpose != "review":
+        usable -= REVIEW_SHARE
     for session in ledger.chain(request.session):
         account = ledger.accounts[session]
-        limits, spent, held = account.limits, account.spent, Spend()
+        limits = account.limits
         if account.parent and limits.cost is None:
             continue
-        for hold in ledger.holds.values():
-            if not account.parent or session in ledger.chain(hold.session):
-                held.add(hold.usage, hold.step)
-        usable = 1 - REVIEW_SHARE * bool(ledger.unreviewed and request.purpose != "review")
-        cost = limits.daily_cost if ledger.daily and limits.daily_cost else limits.cost
-        notional = UNPRICED * (limits.tokens is None)  # a limit on tokens takes its place
-        rate = Price(notional, notional) if price is None else price
-        if cost is not None and any(rate):
-            used, reserved = (spend.cost + spend.unpriced_tokens * notional for spend in (spent, held))
-            flag = f"max_cost of {account.name}" if account.parent else "--max-cost"
-            reason = f"the budget of ${cost:g} has too little left for another call: ${used:.2f} is spent"
-            if price is None:
-                reason += f", at the ${UNPRICED * 1e6:g} a million tokens assumed for a model without a price"
-            yield _Meter(cost * usable - used, reserved, rate, f"{reason} ({flag})")
+        held = _held(ledger, session)
+        if meter := _cost_meter(account, held, price, usable, ledger.daily):
+            yield meter
         if limits.tokens is not None:
             reason = f"the limit of {limits.tokens:,} tokens has too little left for another call (--max-tokens)"
-            yield _Meter(limits.tokens * usable - spent.tokens, held.tokens, Price(1, 1), reason)
+            left = limits.tokens * usable - account.spent.tokens
+            yield _Meter("tokens", left, held.tokens, Price(1, 1), reason)
         if limits.steps is not None and request.purpose == "turn":
             reason = f"the limit of {limits.steps:,} steps was reached (--max-steps)"
-            yield _Meter(limits.steps - spent.steps, held.steps, Price(0, 0), reason)
+            left = limits.steps - account.spent.steps
+            yield _Meter("steps", left, held.steps, Price(0, 0), reason)
+
+
+def _held(ledger: Ledger, session: str) -> Spend:
+    """Return what the calls under way in a session and below it have reserved."""
+    is_root = not ledger.accounts[session].parent
+    held = Spend()
+    for hold in ledger.holds.values():
+        if is_root or session in ledger.chain(hold.session):
+            held.add(hold.usage, hold.step)
+    return held
+
+
+def _cost_meter(account: Account, held: Spend, price: Price | None, usable: float, daily: bool) -> _Meter | None:
+    """Return the meter of an account's dollars, or None if it has no budget or the model costs nothing."""
+    limits = account.limits
+    limit: Limit = "cost"
+    budget = limits.cost
+    flag = "--max-cost"
+    if daily and limits.daily_cost:
+        limit = "daily_cost"
+        budget = limits.daily_cost
+    if account.parent:
+        limit = "child_cost"
+        flag = f"max_cost of {account.name}"
+    notional = UNPRICED if limits.tokens is None else 0.0  # a limit on tokens takes its place
+    rate = price or Price(notional, notional)
+    if budget is None or not any(rate):
+        return None
+    used = account.spent.cost + account.spent.unpriced_tokens * notional
+    reserved = held.cost + held.unpriced_tokens * notional
+    reason = f"the budget of ${budget:g} has too little left for another call: ${used:.2f} is spent"
+    if price is None:
+        reason += f", at the ${UNPRICED * 1e6:g} a million tokens assumed for a model without a price"
+    return _Meter(limit, budget * usable - used, reserved, rate, f"{reason} ({flag})")

@@ -1,15 +1,14 @@
-"""Model calls of every purpose: the request, its retries, and where the outcome goes."""
+"""Model calls of every purpose: the request, its retries, and where the outcome goes.
 
-import re
-from typing import Any
+Nothing here knows a model or a vendor. What differs between them arrives with the grant.
+"""
 
 from msgspec.structs import replace
 
-from reprise.actors.deciders import compaction
+from reprise.actors.deciders import compaction, request_options
 from reprise.actors.deciders.halting import answer, halt
 from reprise.actors.deciders.schemas import Misfit, data_of
-from reprise.events.base import Decision
-from reprise.events.config import Endpoint, provider
+from reprise.events.base import Decision, digest_of
 from reprise.events.model import (
     CallDenied,
     CallDropped,
@@ -21,129 +20,142 @@ from reprise.events.model import (
     RetryScheduled,
 )
 from reprise.events.record import Record
-from reprise.events.session import Ending
+from reprise.events.session import Cause, Ending, Limit
 from reprise.events.text import shorten
 from reprise.events.text.units import format_duration
 from reprise.projections.calls import Call
 from reprise.projections.conversation import CUT_SHORT
 from reprise.projections.session import Session
 
-# Claude 4.0 to 4.5 take a thinking budget and refuse adaptive thinking; later models do the reverse.
-_TAKES_A_BUDGET = re.compile(r"claude-(opus|sonnet|haiku)-4(-[015])?(-\d{8})?")
-THINKING_BUDGET = 4096
-_OPENAI_REASONS = re.compile(r"o\d|gpt-([5-9]|\d\d(?!-turbo))")
-_NEVER_REASONS = re.compile(r"(ft:)?(chat)?gpt-[34]")
-FIRST_ATTEMPTS, ATTEMPTS = 5, 12  # a service that has never answered is more likely misconfigured than down
+ATTEMPTS = 12
+FIRST_ATTEMPTS = 5  # a service that has never answered is more likely misconfigured than down
+MAX_BACKOFF_S = 30
+DETACHED_MAX_BACKOFF_S = 300
 DETACHED_PATIENCE_S = 7 * 86_400
 
 
-def options(state: Session, plan: CallPlanned, max_tokens: int) -> dict[str, Any]:
-    effort = state.config.effort if plan.model == state.config.model else ""
-    if provider(plan.model) not in ("", "script"):
-        return _openai_options(state, plan, max_tokens, effort)
-    chosen: dict[str, Any] = {"model": plan.model, "max_tokens": max_tokens, "stream": True}
-    if not _TAKES_A_BUDGET.fullmatch(plan.model):
-        chosen["thinking"] = {"type": "adaptive", "display": "summarized"}
-    elif max_tokens > THINKING_BUDGET:
-        chosen["thinking"] = {"type": "enabled", "budget_tokens": THINKING_BUDGET}
-    if effort:
-        chosen["output_config"] = {"effort": effort}
-    if not plan.fresh:
-        chosen["cache_control"] = {"type": "ephemeral"}
-    return chosen
-
-
-def _openai_options(state: Session, plan: CallPlanned, max_tokens: int, effort: str) -> dict[str, Any]:
-    """`fields` go into the body. The rest says how the conversation is written there."""
-    prefix, _, name = plan.model.partition(":")
-    api = state.config.endpoints.get(prefix, Endpoint(api="responses")).api
-    if window := state.conversation.windows.get(plan.model):  # such a server counts the reply's room as used
-        used = len(plan.question) // 2 + (0 if plan.fresh else state.conversation.tokens(bytes_per_token=2))
-        max_tokens = min(max_tokens, max(window * 19 // 20 - used, window // 8))
-    fields: dict[str, Any] = {"model": name, "stream": True}
-    if api == "chat":
-        fields["max_completion_tokens" if _OPENAI_REASONS.match(name) else "max_tokens"] = max_tokens
-        fields |= {"stream_options": {"include_usage": True}} | ({"reasoning_effort": effort} if effort else {})
-    else:
-        fields |= {"max_output_tokens": max_tokens, "store": False}
-        fields |= {} if _NEVER_REASONS.match(name) else {"include": ["reasoning.encrypted_content"]}
-        fields |= {"reasoning": {"effort": effort}} if effort else {}
-    blind = plan.model in state.conversation.blind
-    return {"model": plan.model, "max_tokens": max_tokens, "api": api, "blind": blind, "fields": fields}
-
-
 def on_call_granted(state: Session, event: CallGranted, record: Record) -> list[Decision]:
-    if not (call := state.calls.open.get(event.call)):
-        return [CallDropped(event.call)]
-    plan, chosen = call.plan, options(state, call.plan, event.max_tokens)
-    return [
-        ModelRequested(event.call, plan.purpose, chosen, state.conversation.digest(chosen, plan.question, plan.fresh))
-    ]
+    call = state.calls.open.get(event.call)
+    if call is None:
+        return [CallDropped(event.call)]  # so that the ledger lets go of what it holds
+    plan = call.plan
+    options = {"model": plan.model, "max_tokens": event.max_tokens, **event.options}
+    if not event.options:
+        options = request_options.options(state, plan, event.max_tokens)
+    digest = state.conversation.digest(options, plan.question, plan.fresh)
+    return [ModelRequested(event.call, plan.purpose, options, digest)]
 
 
 def on_call_denied(state: Session, event: CallDenied, record: Record) -> list[Decision]:
-    return _fail(state, call.plan, "limit", event.reason) if (call := _wanted(state)) else []
+    call = state.calls.just_ended(event.call)
+    if call is None:
+        return []
+    if not event.limit:
+        return _fail(state, call.plan, event.reason, cause="crashes")
+    return _fail(state, call.plan, event.reason, limit=event.limit)
 
 
 def on_model_replied(state: Session, event: ModelReplied, record: Record) -> list[Decision]:
-    if not (call := _wanted(state)) or event.purpose == "turn":
+    call = state.calls.just_ended(event.call)
+    if call is None or event.purpose == "turn":
         return []
     if event.purpose == "compact":
         return compaction.after_reply(state, event)
-    plan = call.plan
     try:
-        if event.stop == "refusal" or event.stop in CUT_SHORT or not event.text:
-            raise Misfit("was a refusal" if event.stop == "refusal" else "was cut off" if event.text else "was empty")
-        value = event.text if plan.schema is None else data_of(event, plan.schema)
+        value = _value_of(event, call.plan)
     except Misfit as misfit:
-        if plan.repair or event.stop == "refusal":
-            return _fail(state, plan, "failed", f"the reply {misfit}: {shorten(event.text, 2000)!r}")
-        again = f"Your first reply {misfit}. Reply again, in the form asked for. It was:\n{shorten(event.text, 4000)}"
-        return [replace(plan, question=f"{plan.question}\n\n{again}", repair=True)]
-    return answer(plan, value)
+        return _after_misfit(call.plan, event, misfit)
+    return answer(call.plan, value)
+
+
+def _value_of(reply: ModelReplied, plan: CallPlanned) -> object:
+    """Return the answer to a question, or raise Misfit."""
+    if reply.stop == "refusal":
+        raise Misfit("was a refusal")
+    if not reply.text:
+        raise Misfit("was empty")
+    if reply.stop in CUT_SHORT:
+        raise Misfit("was cut off")
+    if plan.schema is None:
+        return reply.text
+    return data_of(reply, plan.schema)
+
+
+def _after_misfit(plan: CallPlanned, reply: ModelReplied, misfit: Misfit) -> list[Decision]:
+    """Ask once more, unless the model refused."""
+    if plan.repair or reply.stop == "refusal":
+        return answer(plan, error=f"the reply {misfit}: {shorten(reply.text, 2000)!r}")
+    again = f"Your first reply {misfit}. Reply again, in the form asked for. It was:\n{shorten(reply.text, 4000)}"
+    quotes = digest_of(plan.quotes, reply.text)
+    return [replace(plan, question=f"{plan.question}\n\n{again}", repair=True, quotes=quotes)]
 
 
 def on_model_failed(state: Session, event: ModelFailed, record: Record) -> list[Decision]:
-    if not (call := _wanted(state)):
+    call = state.calls.just_ended(event.call)
+    if call is None:
         return []
-    if event.kind == "overflow" and _only_the_reply_overflowed(state, call, event.window):
-        return [RetryScheduled(event.call, call.plan.model, call.attempts + 1, state.now)]
-    if event.kind == "overflow" and call.plan.purpose in ("turn", "compact"):
-        return compaction.after_overflow(state, call.plan, event.message)
-    if event.kind in ("overflow", "fatal", "cancelled"):
-        return _fail(state, call.plan, "failed", event.message)
-    attempt, config = call.attempts + 1, state.config
-    jitter = 1 + (event.call * 7 + attempt * 3) % 10 / 40  # so that trees that failed together do not retry together
-    backoff_s = min(0.25 * 2 ** min(attempt, 20), 300 if config.detached else 30) * jitter
-    if event.kind == "lost":
-        return [RetryScheduled(event.call, call.plan.model, call.attempts, state.now)]
-    wait_s = event.retry_after_s or backoff_s
-    if state.now + wait_s - (call.failing_since if call.attempts else state.now) > (
-        DETACHED_PATIENCE_S if config.detached else config.max_wait_s
-    ):
-        reason = (
-            f"{event.message}; the next try would be in {format_duration(wait_s)}, which is longer than this run waits"
-        )
-        return _fail(state, call.plan, "failed", reason + ("" if config.detached else " (--detach waits it out)"))
-    patient = (event.kind == "rate_limit" or (config.detached and state.calls.answered)) and wait_s >= 1
-    if attempt >= (ATTEMPTS if state.calls.answered else FIRST_ATTEMPTS) and not patient:
-        return _fail(state, call.plan, "failed", f"{event.message} (gave up after {attempt} attempts)")
-    return [RetryScheduled(event.call, call.plan.model, attempt, state.now + wait_s)]
+    plan = call.plan
+    match event.kind:
+        case "lost":  # not the service's fault, so it is no attempt
+            return [RetryScheduled(event.call, plan.model, call.attempts, state.now)]
+        case "transient" | "rate_limit":
+            return _retry_or_give_up(state, call, event)
+        case "overflow" if _only_the_reply_overflowed(call, event.window):
+            return [RetryScheduled(event.call, plan.model, call.attempts + 1, state.now)]
+        case "overflow" if plan.purpose in ("turn", "compact"):
+            return compaction.after_overflow(state, plan, event.message)
+        case _ if event.misconfigured:
+            return _fail(state, plan, event.message, cause="model_setup")
+        case _:
+            return _fail(state, plan, event.message, cause="model_service")
 
 
-def _only_the_reply_overflowed(state: Session, call: Call, window: int) -> bool:
-    """The window has just become known, and the next request will ask for a reply that fits in it."""
-    fits = call.reserved.input < window < call.reserved.input + call.reserved.output
-    return fits and call.attempts < 2 and provider(call.plan.model) not in ("", "script")
+def _only_the_reply_overflowed(call: Call, window: int) -> bool:
+    """Whether the window has just become known, and the next request will ask for a reply that fits in it."""
+    reserved = call.reserved
+    input_fits = reserved.input < window < reserved.input + reserved.output
+    return input_fits and (call.fits_window or request_options.fits_window(call.plan.model)) and call.attempts < 2
 
 
-def _wanted(state: Session) -> Call | None:
-    """The call that has just ended, unless nobody waits for it."""
-    call = state.calls.ended
-    return call if call and not call.dropped else None
+def _retry_or_give_up(state: Session, call: Call, failure: ModelFailed) -> list[Decision]:
+    detached = state.config.detached
+    attempt = call.attempts + 1
+    wait_s = failure.retry_after_s or _backoff_s(failure.call, attempt, detached)
+    retry_at = state.now + wait_s
+    if _is_too_late(state, call, retry_at):
+        reason = f"{failure.message}; the next try would be in {format_duration(wait_s)}"
+        reason += ", which is longer than this run waits"
+        if not detached:
+            reason += " (--detach waits it out)"
+        return _fail(state, call.plan, reason, cause="model_service")
+    worth_waiting = failure.kind == "rate_limit" or (detached and state.calls.answered)
+    patient = worth_waiting and wait_s >= 1
+    allowed = ATTEMPTS if state.calls.answered else FIRST_ATTEMPTS
+    if attempt >= allowed and not patient:
+        reason = f"{failure.message} (gave up after {attempt} attempts)"
+        return _fail(state, call.plan, reason, cause="model_service")
+    return [RetryScheduled(failure.call, call.plan.model, attempt, retry_at)]
 
 
-def _fail(state: Session, plan: CallPlanned, status: Ending, reason: str) -> list[Decision]:
+def _backoff_s(call: int, attempt: int, detached: bool) -> float:
+    longest_s = DETACHED_MAX_BACKOFF_S if detached else MAX_BACKOFF_S
+    doubled_s = 0.25 * 2.0 ** min(attempt, 20)
+    jitter = 1 + (call * 7 + attempt * 3) % 10 / 40  # so that trees that failed together do not retry together
+    return min(doubled_s, longest_s) * jitter
+
+
+def _is_too_late(state: Session, call: Call, retry_at: float) -> bool:
+    """Whether a retry then would come longer after the call's first failure than the session waits."""
+    failing_since = call.failing_since if call.attempts else state.now
+    patience_s = DETACHED_PATIENCE_S if state.config.detached else state.config.max_wait_s
+    return retry_at - failing_since > patience_s
+
+
+def _fail(state: Session, plan: CallPlanned, reason: str, *, limit: Limit = "", cause: Cause = "") -> list[Decision]:
+    """Tell whoever waits for the call. If that is the session itself, its turn ends."""
     if told := answer(plan, error=reason):
         return told
-    return compaction.fail(state, status, reason) if plan.purpose == "compact" else halt(state, status, reason)
+    status: Ending = "limit" if limit else "failed"
+    if plan.purpose == "compact":
+        return compaction.fail(state, status, reason, limit=limit, cause=cause)
+    return halt(state, status, reason, limit=limit, cause=cause)

@@ -3,10 +3,11 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
-from reprise.events.config import Endpoint, provider
-from reprise.events.model import Block, ModelRequested, Purpose, Usage
+from reprise.actors.models.bodies import ConversionCache
+from reprise.actors.models.target import Target
+from reprise.events.model import Block, FailureKind, ModelRequested, Purpose, Usage
 from reprise.projections.conversation import Request
 from reprise.projections.session import Session
 
@@ -16,48 +17,86 @@ class Exchange:
     session: str
     purpose: Purpose
     request: Request
-    environ: Mapping[str, str]
+    target: Target
     script: str = ""
-    endpoints: dict[str, Endpoint] = field(default_factory=dict)
     event: int = 0  # its `model_requested`
+    cache: ConversionCache = field(default_factory=ConversionCache)
+
+    # The provider fills in the rest.
     blocks: list[Block] = field(default_factory=list)
     usage: Usage = field(default_factory=Usage)
     streamed: dict[str, list[str]] = field(default_factory=dict)  # text, thinking and code so far, for a watcher
-    stop: str = ""
-
-    def so_far(self) -> dict[str, str]:
-        return {kind: "".join(pieces) for kind, pieces in self.streamed.items()}
+    stop: str = ""  # set once the reply is complete, to one of the Messages API's stop reasons
 
     @property
     def model(self) -> str:
-        return str(self.request.options["model"])
+        return self.target.model
 
     @property
-    def provider(self) -> str:
-        return provider(self.model)
+    def max_tokens(self) -> int:
+        return int(self.request.options["max_tokens"])
 
     @property
     def headers(self) -> dict[str, str]:
         return {"x-reprise-session": self.session, "x-reprise-purpose": self.purpose}
 
+    def show(self, kind: str, piece: str) -> None:
+        """Add a piece of "text", "thinking" or "code" to what a watcher sees."""
+        self.streamed.setdefault(kind, []).append(piece)
 
-def arguments(source: str) -> dict[str, Any]:
-    try:
-        value = json.loads(source, strict=False)  # small models leave line breaks unescaped
-    except ValueError:  # cut off by max_tokens
-        value = None
-    return value if isinstance(value, dict) else {"unreadable": source}
+    def so_far(self) -> dict[str, str]:
+        return {kind: "".join(pieces) for kind, pieces in self.streamed.items()}
+
+    def streamed_tokens(self) -> int:
+        """Estimate the size of what has arrived."""
+        return sum(len(text) for text in self.so_far().values()) // 3
 
 
 @dataclass
 class ServiceFault(Exception):
-    kind: Literal["transient", "rate_limit", "overflow", "fatal", "cancelled"]
+    """Why an attempt failed. Its fields become those of `ModelFailed`."""
+
+    kind: FailureKind
     message: str
     retry_after_s: float = 0.0
     window: int = 0
+    refused_images: bool = False
+    misconfigured: bool = False
 
 
-def exchange_for(state: Session, event: ModelRequested, event_id: int, environ: Mapping[str, str]) -> Exchange:
-    """The call for the `model_requested` event that has just been applied to `state`."""
-    config = state.config
-    return Exchange(state.id, event.purpose, state.request(event), environ, config.script, config.endpoints, event_id)
+def setup_fault(advice: str) -> ServiceFault:
+    """Return the fault for something that the user must put right before any request can work."""
+    return ServiceFault("fatal", advice, misconfigured=True)
+
+
+def arguments(source: str) -> dict[str, Any]:
+    """Parse the arguments of a tool call. What is no JSON object is kept under "unreadable"."""
+    try:
+        value = json.loads(source, strict=False)  # small models leave line breaks unescaped
+    except ValueError:  # cut off by max_tokens
+        value = None
+    if isinstance(value, dict):
+        return value
+    return {"unreadable": source}
+
+
+def exchange_for(
+    state: Session,
+    event: ModelRequested,
+    event_id: int,
+    environ: Mapping[str, str],
+    cache: ConversionCache | None = None,
+) -> Exchange:
+    """Return the call for the `model_requested` event that has just been applied to `state`.
+
+    A session passes the same `cache` for all its calls.
+    """
+    return Exchange(
+        session=state.id,
+        purpose=event.purpose,
+        request=state.request(event),
+        target=Target(event.options["model"], state.config.endpoints, environ),
+        script=state.config.script,
+        event=event_id,
+        cache=cache or ConversionCache(),
+    )

@@ -7,7 +7,7 @@ import re
 import time
 from collections.abc import Mapping
 
-from reprise.actors.models.exchange import ServiceFault
+from reprise.actors.models.exchange import ServiceFault, setup_fault
 from reprise.events.text import clean, shorten
 
 _TOO_LONG = re.compile(
@@ -21,43 +21,53 @@ _WINDOW = re.compile(
     r"|(?:context size|context length|tokens allowed) \()(\d+)"
 )
 
-_LOGINS = {"ANTHROPIC_API_KEY": ", or run `reprise login`", "OPENAI_API_KEY": ", or run `reprise login openai`"}
 
-
-def classify(status: int, message: str, headers: Mapping[str, str], model: str, key_name: str) -> ServiceFault:
+def classify(status: int, message: str, headers: Mapping[str, str], model: str, key_fix: str) -> ServiceFault:
+    """Return the fault for an HTTP error. `key_fix` ends the sentence "fix ...", for a key that was refused."""
     message = shorten(" ".join(clean(message).split()), 600)
-    said = f"the model service answered {status}: {message}"
+    answered = f"the model service answered {status}: {message}"
     if status == 413 or (status == 400 and _TOO_LONG.search(message)):
-        named = _WINDOW.search(message)
-        return ServiceFault("overflow", said, window=int(named[1] or named[2]) if named else 0)
+        return ServiceFault("overflow", answered, window=_named_window(message))
     if status == 401:
-        fix = f"fix {key_name}{_LOGINS.get(key_name, '')}"
-        return ServiceFault("fatal", f"the API key was refused (401: {message}): {fix}")
+        return setup_fault(f"the API key was refused (401: {message}): fix {key_fix}")
     if status == 402:
-        return ServiceFault("fatal", f"the account has no credit or quota left ({message}): add some, then resume")
+        advice = f"the account has no credit or quota left ({message}): add some, then resume"
+        return setup_fault(advice)
     if status == 404:
-        return ServiceFault(
-            "fatal", f"the model {model!r} was not found (404: {message}): check --model, and the base URL"
-        )
-    if status in (408, 409, 429) or status >= 500:
-        return ServiceFault("rate_limit" if status == 429 else "transient", said, _retry_after_s(headers))
-    return ServiceFault("fatal", said)
+        advice = f"the model {model!r} was not found (404: {message}): check --model, and the base URL"
+        return setup_fault(advice)
+    if status == 429:
+        return ServiceFault("rate_limit", answered, _retry_after_s(headers))
+    if status in (408, 409) or status >= 500:
+        return ServiceFault("transient", answered, _retry_after_s(headers))
+    return ServiceFault("fatal", answered)
 
 
 def unreachable(host: str, error: Exception) -> ServiceFault:
     cause = error.__cause__ or error
-    return ServiceFault("transient", f"the connection to {host} failed: {str(cause) or type(cause).__name__}")
+    detail = str(cause) or type(cause).__name__
+    return ServiceFault("transient", f"the connection to {host} failed: {detail}")
 
 
 def malformed(error: Exception) -> ServiceFault:
     return ServiceFault("transient", f"the model service sent a malformed stream: {error!r}")
 
 
+def _named_window(message: str) -> int:
+    if named := _WINDOW.search(message):
+        return int(named[1] or named[2])
+    return 0
+
+
 def _retry_after_s(headers: Mapping[str, str]) -> float:
-    """The header holds seconds or an HTTP date. One that holds neither is as good as none."""
+    """Return the wait that the header asks for, as seconds or an HTTP date. Anything else is as good as none."""
     value = headers.get("retry-after", "")
     with contextlib.suppress(ValueError):
-        return max(0.0, seconds) if math.isfinite(seconds := float(value)) else 0.0
+        seconds = float(value)
+        if not math.isfinite(seconds):
+            return 0.0
+        return max(0.0, seconds)
     with contextlib.suppress(ValueError):
-        return max(0.0, email.utils.parsedate_to_datetime(value).timestamp() - time.time())
+        date = email.utils.parsedate_to_datetime(value)
+        return max(0.0, date.timestamp() - time.time())
     return 0.0

@@ -6,14 +6,18 @@ from reprise.events.record import Record
 
 
 class Reserve(Message, frozen=True):
+    """Asks to start a call. The session is sent one `CallGranted` or `CallDenied`, unless it drops the call first."""
+
     session: str
     call: int
     model: str
     purpose: Purpose
     input_tokens: int
     max_tokens: int
-    generous: bool  # it may take a large part of what is left
+    generous: bool  # it may take half of what is left, not only a share among its peers
 
 
 class Observe(Message, frozen=True):
+    """Shows the ledger what a session is logging, before it is on disk."""
+
     records: list[Record]

@@ -1,5 +1,6 @@
 import itertools
 import json
+import re
 import subprocess
 import sys
 
@@ -192,5 +193,6 @@ def test_showing_a_request_and_running_claude_import_no_openai(user, serve):
         user("shutdown")
         command = [sys.executable, "-X", "importtime", "-m", "reprise", *map(str, arguments)]
         done = subprocess.run(command, env=user.env, cwd=user.workspace, input="", capture_output=True, text=True)
-        assert done.returncode == 0 and "openai" not in done.stderr
-        assert (" anthropic\n" in done.stderr) == (arguments[0] == "run")
+        assert done.returncode == 0
+        imported = set(re.findall(r"\| +(anthropic|openai)\b", done.stderr))
+        assert imported == ({"anthropic"} if arguments[0] == "run" else set())

@@ -1,0 +1,169 @@
+"""The Chat Completions API, which most compatible servers speak."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from reprise.actors.models.bodies import Json
+from reprise.actors.models.exchange import Exchange, arguments
+from reprise.actors.models.provider import CallSettings
+from reprise.actors.models.providers.openai.common import StreamReader, function_of, image_urls, of_type, text_of
+from reprise.events.model import Block
+from reprise.projections.stored_wording import image_label
+
+_REASONS = re.compile(r"o\d|gpt-([5-9]|\d\d(?!-turbo))")  # OpenAI's reasoning models
+
+
+class ChatApi:
+    path = "/chat/completions"
+    messages_field = b"messages"
+
+    def fields(self, name: str, settings: CallSettings) -> Json:
+        limit_field = "max_completion_tokens" if _REASONS.match(name) else "max_tokens"
+        fields: Json = {limit_field: settings.max_tokens, "stream_options": {"include_usage": True}}
+        if settings.effort:
+            fields["reasoning_effort"] = settings.effort
+        return fields
+
+    def prompt_fields(self, system: str, tool: Json) -> Json:
+        return {"tools": [{"type": "function", "function": tool}]}
+
+    def prompt_items(self, system: str) -> list[Json]:
+        return [{"role": "system", "content": system}]
+
+    def user_items(self, blocks: list[Block]) -> Iterator[Json]:
+        shown: list[Json] = []  # a tool's message holds only text, so its images follow in the user's
+        for result in of_type(blocks, "tool_result"):
+            text = text_of(result["content"])
+            yield {"role": "tool", "tool_call_id": result["tool_use_id"], "content": text}
+            for url in image_urls(result):
+                shown.append({"type": "text", "text": image_label(text)})
+                shown.append({"type": "image_url", "image_url": {"url": url}})
+        if shown:
+            yield {"role": "user", "content": shown + of_type(blocks, "text")}
+        elif text := text_of(blocks):
+            yield {"role": "user", "content": text}
+
+    def assistant_items(self, blocks: list[Block], model: str) -> Iterator[Json]:
+        message: Json = {"role": "assistant", "content": text_of(blocks)}
+        # DeepSeek demands the field, even where compaction or another model left no reasoning. This shapes the bodies
+        # of old requests too, so a rule for another model belongs in the logged options.
+        if "deepseek" in model.lower():
+            message["reasoning_content"] = ""
+        for block in blocks:
+            if block["type"] == "thinking":
+                for name, value in block["native"].items():
+                    message[name] = value or block["thinking"]  # a null stands for the text, which is logged once
+            elif block["type"] == "tool_use":
+                call = {"id": block["id"], "type": "function", "function": function_of(block)}
+                message.setdefault("tool_calls", []).append(call)
+        yield message
+
+    def reader(self, exchange: Exchange) -> StreamReader:
+        return ChatReader(exchange)
+
+
+@dataclass
+class _PartialCall:
+    index: int | None
+    id: str | None = None
+    name: str = ""
+    pieces: list[str] = field(default_factory=list)
+
+    @property
+    def source(self) -> str:
+        return "".join(self.pieces)
+
+
+class ChatReader(StreamReader):
+    def __init__(self, exchange: Exchange) -> None:
+        super().__init__(exchange)
+        self.calls: list[_PartialCall] = []
+        self.reasoning: Json = {}  # the fields that it came in, and goes back in
+
+    def read(self, event: Any) -> None:
+        self.usage = event.get("usage") or self.usage
+        for choice in event.get("choices") or ():
+            self.ending = choice.get("finish_reason") or self.ending
+            delta = choice.get("delta") or {}
+            self.read_text(delta)
+            self.read_reasoning(delta)
+            for piece in delta.get("tool_calls") or ():
+                self.read_call(piece)
+
+    def read_text(self, delta: Json) -> None:
+        if delta.get("refusal"):
+            self.refused = True
+        text = delta.get("content") or delta.get("refusal") or ""
+        if not isinstance(text, str):
+            text = "".join(part.get("text", "") for part in text)
+        self.exchange.show("text", text)
+
+    def read_reasoning(self, delta: Json) -> None:
+        names = [name for name in ("reasoning_content", "reasoning") if delta.get(name)]
+        if names:
+            self.reasoning |= dict.fromkeys(names)
+            self.exchange.show("thinking", delta[names[0]])
+        for piece in delta.get("reasoning_details") or ():
+            _add_detail(self.reasoning.setdefault("reasoning_details", []), piece)
+
+    def read_call(self, piece: Json) -> None:
+        """Some servers give every call the same index, or none, or the same id, or its arguments already parsed."""
+        function = piece.get("function") or {}
+        index = piece.get("index")
+        id = piece.get("id")
+        name = function.get("name") or ""
+        source = function.get("arguments") or ""
+        if not isinstance(source, str):
+            source = json.dumps(source)
+        call = self.latest_call(index)
+        if call is None or (name and _starts_another(call, id, source)):
+            call = _PartialCall(index)
+            self.calls.append(call)
+        call.id = call.id or id
+        call.name = call.name or name
+        call.pieces.append(source)
+        self.exchange.show("code", source)
+
+    def latest_call(self, index: int | None) -> _PartialCall | None:
+        for call in reversed(self.calls):
+            if call.index == index:
+                return call
+        return None
+
+    def finish(self) -> None:
+        said = self.exchange.so_far()
+        if self.reasoning:
+            self.add({"type": "thinking", "thinking": said.get("thinking", "")}, self.reasoning)
+        if said.get("text"):
+            self.add({"type": "text", "text": said["text"]}, {})
+        for call in self.calls:
+            self.add_call(call.id, call.name, call.source, {})
+        self.settle("prompt_tokens", "completion_tokens")
+
+
+def _starts_another(call: _PartialCall, id: str | None, source: str) -> bool:
+    """Whether a piece that names a function is a new call, though it has the index of this one."""
+    if id and call.id not in (None, id):
+        return True
+    return source.startswith("{") and "code" in arguments(call.source)
+
+
+def _add_detail(details: list[Json], piece: Json) -> None:
+    """Add a piece of `reasoning_details`. Texts come in pieces, and a signature, which covers the whole, comes last."""
+    kind = piece["type"].removeprefix("reasoning.")
+    if not (details and kind in ("text", "summary") and _continues(details[-1], piece)):
+        details.append(piece)
+        return
+    last = details[-1]
+    text = (last.get(kind) or "") + (piece.get(kind) or "")
+    last |= {name: value for name, value in piece.items() if value}
+    last[kind] = text
+
+
+def _continues(last: Json, piece: Json) -> bool:
+    if last.get("signature"):
+        return False
+    return all(last.get(name) == piece.get(name) for name in ("type", "index"))

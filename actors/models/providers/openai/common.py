@@ -1,0 +1,135 @@
+"""What OpenAI's two APIs share, in writing the log's blocks and in reading a stream into them."""
+
+import abc
+import re
+import secrets
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from msgspec.json import encode
+
+from reprise.actors.models.bodies import Json
+from reprise.actors.models.exchange import Exchange, arguments
+from reprise.actors.models.provider import CallSettings
+from reprise.events.model import Block, Usage
+
+STOPS = {
+    "length": "max_tokens",
+    "max_output_tokens": "max_tokens",
+    "model_context_window_exceeded": "model_context_window_exceeded",
+    "content_filter": "refusal",
+    "sensitive": "refusal",
+}
+_BROKEN = ("error", "abort", "network_error", "insufficient_system_resource")
+_PLAIN_ID = re.compile(r"[\w-]{9,40}", re.ASCII)
+
+
+class Api(Protocol):
+    path: str
+    messages_field: bytes
+
+    def fields(self, name: str, settings: CallSettings) -> Json:
+        """Return the fields of the body that carry these settings."""
+
+    def prompt_fields(self, system: str, tool: Json) -> Json:
+        """Return the fields of the body that carry the tool, and the base prompt if a field does."""
+
+    def prompt_items(self, system: str) -> list[Json]:
+        """Return the messages that carry the base prompt."""
+
+    def user_items(self, blocks: list[Block]) -> Iterator[Json]: ...
+
+    def assistant_items(self, blocks: list[Block], model: str) -> Iterator[Json]: ...
+
+    def reader(self, exchange: Exchange) -> "StreamReader": ...
+
+
+def origin(options: Json) -> str:
+    """Return the mark on the blocks of a reply. Reasoning goes back only to the same API and model."""
+    return f"{options['api']} {options['model']}"
+
+
+def of_type(blocks: list[Block], kind: str) -> list[Block]:
+    return [block for block in blocks if block["type"] == kind]
+
+
+def text_of(blocks: list[Block]) -> str:
+    return "\n\n".join(block["text"] for block in of_type(blocks, "text"))
+
+
+def image_urls(result: Block) -> list[str]:
+    sources = [image["source"] for image in of_type(result["content"], "image")]
+    return [f"data:{source['media_type']};base64,{source['data']}" for source in sources]
+
+
+def function_of(call: Block) -> Json:
+    return {"name": call["name"], "arguments": encode(call["input"]).decode()}
+
+
+@dataclass
+class StreamFailure(Exception):
+    """An error inside a 200 stream that the SDK does not raise itself."""
+
+    body: Any
+
+
+class StreamReader(abc.ABC):
+    def __init__(self, exchange: Exchange) -> None:
+        self.exchange = exchange
+        self.ending = ""  # as the server names it
+        self.refused = False
+        self.usage: Json = {}
+        exchange.usage = Usage(input=exchange.request.tokens)  # what a stream that breaks is charged
+
+    @abc.abstractmethod
+    def read(self, event: Any) -> None: ...
+
+    @abc.abstractmethod
+    def finish(self) -> None: ...
+
+    def add(self, block: Block, native: Json) -> None:
+        mark = origin(self.exchange.request.options)
+        self.exchange.blocks.append({**block, "origin": mark, "native": native})
+
+    def add_call(self, id: str | None, name: str, source: str, native: Json) -> None:
+        """Add a tool call. A later request may go to any provider, and each needs ids that are plain and unique."""
+        if not id or not _PLAIN_ID.fullmatch(id) or self._is_taken(id):
+            id = secrets.token_hex(5)[:9]
+        call = {"type": "tool_use", "id": id, "name": name or "unnamed", "input": arguments(source)}
+        self.add(call, native)
+
+    def _is_taken(self, id: str) -> bool:
+        if id in self.exchange.request.call_ids:
+            return True
+        return any(block.get("id") == id for block in self.exchange.blocks)
+
+    def settle(self, input_field: str, output_field: str) -> None:
+        """Give the exchange its usage, and its stop reason unless the stream broke off."""
+        self.exchange.usage = self._counted(input_field, output_field)
+        if self.ending and self.ending not in _BROKEN:
+            self.exchange.stop = self._stop_reason()
+
+    def _counted(self, input_field: str, output_field: str) -> Usage:
+        """Return the usage, with estimates for what the server did not report."""
+        exchange = self.exchange
+        details = self.usage.get(f"{input_field}_details") or {}
+        read = int(details.get("cached_tokens") or 0)
+        written = int(details.get("cache_write_tokens") or 0)
+        all_input = int(self.usage.get(input_field) or exchange.request.tokens)
+        guessed_output = min(exchange.streamed_tokens() + 1, exchange.max_tokens)
+        return Usage(
+            input=max(0, all_input - read - written),
+            cache_write=written,
+            cache_read=read,
+            output=int(self.usage.get(output_field) or guessed_output),
+        )
+
+    def _stop_reason(self) -> str:
+        if self.refused:
+            return "refusal"
+        if self.ending in STOPS:
+            return STOPS[self.ending]
+        if of_type(self.exchange.blocks, "tool_use"):
+            return "tool_use"
+        return "end_turn"

@@ -1,0 +1,66 @@
+"""Finds a model's provider by its prefix. Commands use this module, so it imports a provider only when asked for it."""
+
+import functools
+import importlib
+import importlib.util
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from reprise.actors.models import providers
+from reprise.actors.models.target import Target
+from reprise.events.config import Endpoint, model_prefix
+
+if TYPE_CHECKING:  # it would bring in the projections
+    from reprise.actors.models.provider import Provider
+
+DEFAULT = "anthropic"  # serves the models that have no prefix
+COMPATIBLE = "openai"  # also serves the endpoints of the settings
+SCRIPT = "script"
+
+
+def provider_names() -> list[str]:
+    import pkgutil
+
+    return [module.name for module in pkgutil.iter_modules(providers.__path__)]
+
+
+@functools.cache
+def provider_named(name: str) -> "Provider":
+    provider: Provider = importlib.import_module(f"{providers.__name__}.{name}").PROVIDER
+    return provider
+
+
+def provider_for(target: Target) -> "Provider":
+    """Return the provider that serves a model.
+
+    An endpoint comes before a module of the same name, so a new provider never takes over the user's own server. An
+    unknown prefix counts as an endpoint that the settings have lost: its logged requests can still be shown.
+    """
+    prefix = target.prefix
+    if not prefix:
+        return provider_named(DEFAULT)
+    if prefix not in target.endpoints and _has_module(prefix):
+        return provider_named(prefix)
+    return provider_named(COMPATIBLE)
+
+
+def unknown_model(model: str, endpoints: Mapping[str, Endpoint]) -> str:
+    """Return why no provider serves this model, or "" if one does. It imports no provider."""
+    prefix = model_prefix(model)
+    if not prefix or prefix in endpoints or _has_module(prefix):
+        return ""
+    services = [name for name in provider_names() if name not in (DEFAULT, SCRIPT)]
+    known = ", ".join(dict.fromkeys([*services, *endpoints]))
+    return f"the model {model!r} names no known endpoint ({known}): add [endpoints.{prefix}] to the settings"
+
+
+def missing_key(model: str, endpoints: Mapping[str, Endpoint], environ: Mapping[str, str]) -> str:
+    """Return what the user must do to give this model its key, or "" if nothing. It imports no SDK."""
+    target = Target(model, endpoints, environ)
+    return provider_for(target).missing_key(target)
+
+
+def _has_module(prefix: str) -> bool:
+    if prefix == DEFAULT:  # its models are written without one
+        return False
+    return importlib.util.find_spec(f"{providers.__name__}.{prefix}") is not None

@@ -1,0 +1,60 @@
+"""What a model's provider makes of a request: the options that are logged with its grant, and its exact body."""
+
+from msgspec.structs import replace
+
+from reprise.actors.models.exchange import Exchange, exchange_for
+from reprise.actors.models.provider import CallSettings
+from reprise.actors.models.registry import provider_for
+from reprise.actors.models.target import Target
+from reprise.events.base import Event
+from reprise.events.model import CallGranted, CallPlanned, ModelRequested
+from reprise.projections.conversation import Conversation
+from reprise.projections.session import Session
+
+
+def with_options(state: Session, event: Event) -> Event:
+    """Return a grant with the provider's options added, and any other event as it is.
+
+    A session does this just before it logs the grant. The ledger cannot, because a call may wait there for hours,
+    while the settings change and other calls learn the model's window.
+    """
+    if not isinstance(event, CallGranted) or event.call not in state.calls.open:
+        return event
+    plan = state.calls.open[event.call].plan
+    target = Target(plan.model, state.config.endpoints, {})
+    provider = provider_for(target)
+    max_tokens = event.max_tokens
+    if provider.fits_window:
+        max_tokens = _fitted(state.conversation, plan, max_tokens)
+    settings = CallSettings(
+        max_tokens=max_tokens,
+        effort=state.config.effort if plan.model == state.config.model else "",
+        fresh=plan.fresh,
+        blind=plan.model in state.conversation.blind,
+    )
+    options = provider.options(target, settings)
+    if max_tokens < event.max_tokens:
+        options = {"max_tokens": max_tokens, **options}
+    return replace(event, options=options, fits_window=provider.fits_window)
+
+
+def _fitted(conversation: Conversation, plan: CallPlanned, max_tokens: int) -> int:
+    """Return `max_tokens`, lowered to the room that the request leaves in the model's window, if that is known."""
+    window = conversation.windows.get(plan.model)
+    if not window:
+        return max_tokens
+    used = len(plan.question) // 2
+    if not plan.fresh:
+        used += conversation.tokens(bytes_per_token=2)
+    room = max(window * 19 // 20 - used, window // 8)
+    return min(max_tokens, room)
+
+
+def body_of(exchange: Exchange) -> bytes:
+    """Return the bytes that the exchange's provider sends."""
+    return provider_for(exchange.target).body(exchange)
+
+
+def logged_body(state: Session, event: ModelRequested) -> bytes:
+    """Return the bytes that were sent for the event that has just been applied to `state`. It imports no SDK."""
+    return body_of(exchange_for(state, event, 0, {}))

@@ -1,0 +1,28 @@
+"""A model, with what is needed to reach it."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from reprise.events.config import Endpoint, model_prefix
+
+
+class Target(NamedTuple):
+    model: str  # as the user wrote it, with its prefix
+    endpoints: Mapping[str, Endpoint]
+    environ: Mapping[str, str]  # of the user's command, not the daemon's
+
+    @property
+    def prefix(self) -> str:
+        return model_prefix(self.model)
+
+    @property
+    def name(self) -> str:
+        """The model as its service knows it."""
+        if self.prefix:
+            return self.model.partition(":")[2]
+        return self.model
+
+    @property
+    def endpoint(self) -> Endpoint | None:
+        """The entry of the settings that its prefix names."""
+        return self.endpoints.get(self.prefix)
