@@ -7,23 +7,44 @@ from collections.abc import Iterable
 from reprise.events.errors import UsageError
 
 WEB_PORTS = (80, 443)
+MAX_PORT = 65535
+MAX_CHARS = 260
 LOCALHOST = ("127.0.0.1", "::1")
+LOOPBACK = re.compile(r"localhost|127\.[\d.]+|::1")
 NAT64 = ipaddress.ip_network("64:ff9b::/96")
 # A name's last label starts with a letter: resolvers read `127.1` and `0x7f000001` as addresses.
 FORM = re.compile(
-    r"(?:((?:\*\.)?(?:[\w-]{1,63}\.)*[a-z][\w-]{0,62})\.?|([\d.]+)|\[([\da-f:.]+)\])(?::(\d{1,5}))?", re.A
+    r"(?:(?P<name>(?:\*\.)?(?:[\w-]{1,63}\.)*[a-z][\w-]{0,62})\.?"
+    r"|(?P<ipv4>[\d.]+)"
+    r"|\[(?P<ipv6>[\da-f:.]+)\])"
+    r"(?::(?P<port>\d{1,5}))?",
+    re.ASCII,
 )
 
 
 def split(text: str) -> tuple[str, int]:
     """A host in its one spelling, and its port or 0. Raises ValueError."""
-    if len(text) > 260 or not (found := FORM.fullmatch(text.lower())) or not 0 < int(found[4] or 1) < 65536:
+    if len(text) > MAX_CHARS:
         raise ValueError("that is not a host and port")
-    return found[1] or str(ipaddress.ip_address(found[2] or found[3])), int(found[4] or 0)
+    found = FORM.fullmatch(text.lower())
+    if not found:
+        raise ValueError("that is not a host and port")
+    port = int(found["port"] or 0)
+    if found["port"] and not 0 < port <= MAX_PORT:
+        raise ValueError("that is not a host and port")
+    if found["name"]:
+        return found["name"], port
+    address = ipaddress.ip_address(found["ipv4"] or found["ipv6"])
+    return str(address), port
 
 
 def flag(host: str, port: int) -> str:
-    return "--allow-host " + (f"[{host}]" if ":" in host else host) + f":{port}" * (port not in WEB_PORTS)
+    """The flag that would allow this host and port."""
+    if ":" in host:
+        host = f"[{host}]"
+    if port in WEB_PORTS:
+        return f"--allow-host {host}"
+    return f"--allow-host {host}:{port}"
 
 
 class AllowList:
@@ -34,22 +55,52 @@ class AllowList:
                 host, port = split(text)
             except ValueError:
                 raise UsageError(f"--allow-host {text!r}: give NAME, NAME:PORT, *.NAME or an IP address") from None
-            self._rules += [(host, each) for each in ([port] if port else WEB_PORTS)]
+            if port:
+                self._rules.append((host, port))
+            else:
+                self._rules += [(host, web_port) for web_port in WEB_PORTS]
 
     def names(self, host: str, port: int) -> bool:
-        rules = (rule for rule, allowed in self._rules if allowed == port)
-        return any(host.endswith(rule[1:]) if rule[0] == "*" else host == rule for rule in rules)
+        """Whether a rule covers this host and port."""
+        patterns = [pattern for pattern, allowed_port in self._rules if allowed_port == port]
+        return any(_fits(host, pattern) for pattern in patterns)
 
     def admits(self, address: str, port: int) -> bool:
-        """Whether an allowed name may lead here. Whoever runs its DNS must not choose a private address."""
+        """Whether an allowed name may lead to this address.
+
+        Whoever runs the name's DNS must not be able to choose a private one.
+        """
         ip = ipaddress.ip_address(address)
-        if self.names(str(ip), port) or (address in LOCALHOST and self.names("localhost", port)):
+        if self.names(str(ip), port):
             return True
-        if isinstance(ip, ipaddress.IPv6Address):
-            ip = ipaddress.IPv4Address(ip.packed[-4:]) if ip in NAT64 else ip.ipv4_mapped or ip.sixtofour or ip
-        return ip.is_global and not (ip.is_multicast or ip.is_reserved or getattr(ip, "is_site_local", False))
+        if address in LOCALHOST and self.names("localhost", port):
+            return True
+        return _is_public(ip)
 
     def loopback(self) -> dict[tuple[str, int], str]:
-        """Each address and port of the sandbox's loopback that leads to the host's, with the name it was given."""
-        local = (rule for rule in self._rules if re.fullmatch(r"localhost|127\.[\d.]+|::1", rule[0]))
-        return {(LOCALHOST[0] if host == "localhost" else host, port): host for host, port in local}
+        """Each address and port of the sandbox's loopback that leads to the host's, with its given name."""
+        forwards = {}
+        for host, port in self._rules:
+            if host == "localhost":
+                forwards[LOCALHOST[0], port] = host
+            elif LOOPBACK.fullmatch(host):
+                forwards[host, port] = host
+        return forwards
+
+
+def _fits(host: str, pattern: str) -> bool:
+    if pattern.startswith("*"):
+        return host.endswith(pattern[1:])
+    return host == pattern
+
+
+def _is_public(ip: ipaddress.IPv4Address | ipaddress.IPv6Address) -> bool:
+    """Whether an address is on the internet. An IPv6 one that wraps an IPv4 one is judged by that."""
+    if isinstance(ip, ipaddress.IPv6Address):
+        if ip in NAT64:
+            ip = ipaddress.IPv4Address(ip.packed[-4:])
+        elif wrapped := ip.ipv4_mapped or ip.sixtofour:
+            ip = wrapped
+        elif ip.is_site_local:
+            return False
+    return ip.is_global and not ip.is_multicast and not ip.is_reserved

@@ -18,7 +18,7 @@ from pathlib import Path
 import trio
 
 from reprise.events.errors import RepriseError
-from reprise.kernel_bridge.sandbox.policy import find_program
+from reprise.kernel_bridge.sandbox.paths import find_program
 
 TIMEOUT_S = 10
 # As pid 1 the shell cannot be killed from inside, and it reaps orphans while it waits.

@@ -9,6 +9,7 @@ Contents = dict[str, tuple[int, bytes]]  # path: its mode, and its bytes or link
 
 
 def lstat(path: str | Path) -> os.stat_result | None:
+    """A path's status, or None if it is out of reach."""
     try:
         return os.lstat(path)
     except OSError:  # missing, or behind a folder that was locked or replaced, which is noticed there
@@ -16,21 +17,35 @@ def lstat(path: str | Path) -> os.stat_result | None:
 
 
 def read(path: Path) -> Contents:
-    return {name: (found.st_mode, _data(name, found.st_mode)) for name, found in _walk(str(path))}
+    """All that is at and beneath a path."""
+    saved = {}
+    for name, status in _walk(str(path)):
+        saved[name] = (status.st_mode, _data(name, status.st_mode))
+    return saved
 
 
 def same(path: Path, saved: Contents) -> bool:
-    """Stops at the first difference, so that nothing huge or unreadable that a cell made is ever read."""
+    """Whether a path is as it was saved.
+
+    It stops at the first difference, so that nothing huge or unreadable that a cell made is ever read.
+    """
     count = 0
-    for name, found in _walk(str(path)):
-        mode, data = saved.get(name, (0, b""))
-        if found.st_mode != mode or (stat.S_ISREG(mode) and found.st_size != len(data)) or _data(name, mode) != data:
+    for name, status in _walk(str(path)):
+        if name not in saved:
+            return False
+        mode, data = saved[name]
+        if status.st_mode != mode:
+            return False
+        if stat.S_ISREG(mode) and status.st_size != len(data):
+            return False
+        if _data(name, mode) != data:
             return False
         count += 1
     return count == len(saved)
 
 
 def write(saved: Contents) -> None:
+    """Make the saved paths again. None of them may exist."""
     for name, (mode, data) in saved.items():
         if stat.S_ISDIR(mode):
             os.mkdir(name)
@@ -44,19 +59,27 @@ def write(saved: Contents) -> None:
 
 
 def new_lines(path: Path, saved: Contents) -> set[bytes]:
+    """The lines that a file has gained since it was saved."""
     if path.is_symlink() or not path.is_file():
         return {b"not a file"}
-    return set(path.read_bytes().split(b"\n")) - set(saved[str(path)][1].split(b"\n"))
+    now = path.read_bytes()
+    _, before = saved[str(path)]
+    return set(now.split(b"\n")) - set(before.split(b"\n"))
 
 
 def _walk(path: str) -> Iterator[tuple[str, os.stat_result]]:
-    if found := lstat(path):
-        yield path, found
-        for name in os.listdir(path) if stat.S_ISDIR(found.st_mode) else ():
+    status = lstat(path)
+    if not status:
+        return
+    yield path, status
+    if stat.S_ISDIR(status.st_mode):
+        for name in os.listdir(path):
             yield from _walk(f"{path}/{name}")
 
 
 def _data(path: str, mode: int) -> bytes:
     if stat.S_ISLNK(mode):
         return os.fsencode(os.readlink(path))
-    return Path(path).read_bytes() if stat.S_ISREG(mode) else b""
+    if stat.S_ISREG(mode):
+        return Path(path).read_bytes()
+    return b""

@@ -1,7 +1,7 @@
 """Entering a sandbox after the fork. The fork parent imports this, so it stays light.
 
-A forked process keeps its parent's memory and descriptors: start the fork parent with no secret in its environment,
-and close what a cell must not hold before `confine`.
+A forked process keeps its parent's memory and descriptors: start the fork parent with no secret in
+its environment, and close what a cell must not hold before `confine`.
 """
 
 import contextlib
@@ -15,7 +15,8 @@ import msgspec
 from reprise.kernel_bridge.sandbox import linux, seccomp
 from reprise.kernel_bridge.sandbox.broker import Broker
 
-NS_GET_USERNS, CLONE_NEWUTS = 0xB701, 0x04000000
+NS_GET_USERNS = 0xB701
+CLONE_NEWUTS = 0x04000000
 
 
 class Ticket(msgspec.Struct, frozen=True):
@@ -37,31 +38,38 @@ class Ticket(msgspec.Struct, frozen=True):
 
     @property
     def capabilities(self) -> int:
-        return (linux.DAC_OVERRIDE | linux.FOWNER) * self.other_owner  # neither overrides a mount or Landlock
+        """The capabilities that cells keep. Neither overrides a mount or Landlock."""
+        if self.other_owner:
+            return linux.DAC_OVERRIDE | linux.FOWNER
+        return 0
 
 
 def join(ticket: Ticket) -> Broker | None:
-    """Call in the single-threaded warden, before it forks. Under Landlock it then has one child, and is its broker.
+    """Make the process supervisor's children start in the sandbox. Call with one thread, before forking.
 
-    The warden keeps the host's /proc, files and pids, and cells cannot signal it. Under bubblewrap it can start no
-    thread afterwards, and orphans go to the sandbox's init even if the warden is a subreaper: so to end everything,
-    kill what is `marked`, until none is left.
+    Under Landlock the supervisor then has one child, and answers it with the broker that is returned.
+
+    The supervisor keeps the host's /proc, files and pids, and cells cannot signal it. Under
+    bubblewrap it can start no thread afterwards, and orphans go to the sandbox's init even if the
+    supervisor is a subreaper: so to end everything, kill what is `marked`, until none is left.
     """
     if ticket.backend == "bubblewrap":
         mounts, pids = _namespaces(ticket, "mnt", "pid")
-        # Unprivileged bwrap nests two user namespaces, and only the outer one has power over the mounts.
-        _enter(fcntl.ioctl(mounts, NS_GET_USERNS), pids)
+        # Unprivileged bwrap nests two user namespaces, and only the outer has power over the mounts.
+        owner = fcntl.ioctl(mounts, NS_GET_USERNS)
+        _enter(owner, pids)
         os.close(mounts)
     elif ticket.backend == "landlock":
-        linux.drop_privileges(ticket.capabilities)  # the broker must be able to do no more than a cell
+        linux.drop_privileges(ticket.capabilities)  # the broker may do no more than a cell
         return Broker(ticket.rules)
     return None
 
 
 def new_mark() -> int:
-    """After `join` under bubblewrap: mark the warden's next child and all its descendants, orphans included.
+    """Mark the supervisor's next child and all its descendants, orphans included.
 
-    The mark is a namespace. Keep the descriptor open while the mark is in use, or its inode number would be reused.
+    Call after `join`, under bubblewrap. The mark is a namespace, and its descriptor is returned.
+    Keep that open while the mark is in use, or its inode number would be reused.
     """
     linux.call("unshare", CLONE_NEWUTS)
     return os.open("/proc/self/ns/uts", os.O_RDONLY)
@@ -70,40 +78,33 @@ def new_mark() -> int:
 def marked() -> dict[int, list[int]]:
     """The host pids of all other live processes, by the inode number of their mark."""
     found: dict[int, list[int]] = {}
-    for pid in set(map(int, filter(str.isdigit, os.listdir("/proc")))) - {os.getpid()}:
-        with contextlib.suppress(FileNotFoundError, ProcessLookupError, PermissionError):  # gone, or not ours
-            found.setdefault(int(os.readlink(f"/proc/{pid}/ns/uts").strip("uts:[]")), []).append(pid)
+    own_pid = str(os.getpid())
+    for pid in os.listdir("/proc"):
+        if not pid.isdigit() or pid == own_pid:
+            continue
+        try:
+            namespace = os.readlink(f"/proc/{pid}/ns/uts")
+        except (FileNotFoundError, ProcessLookupError, PermissionError):  # gone, or not ours
+            continue
+        mark = int(namespace.strip("uts:[]"))
+        found.setdefault(mark, []).append(int(pid))
     return found
 
 
 def confine(ticket: Ticket, broker: Broker | None) -> None:
-    """Call in the warden's child, before any thread or untrusted code. It ends in the workspace.
+    """Confine the supervised process, and move it to the workspace. Call before any thread or untrusted code.
 
-    The child must also lead its own session (`os.setsid`), or it could reach the terminal and the warden's group.
-    It must inherit its listening sockets: below ABI 9, Landlock lets it make no Unix socket but a socketpair.
+    The process must also lead its own session (`os.setsid`), or it could reach the terminal and the
+    supervisor's group. It must inherit its listening sockets: below ABI 9, Landlock lets it make no
+    Unix socket but a socketpair.
     """
-    unix_paths = linux.RESOLVE_UNIX if ticket.abi >= linux.UNIX_PATHS_ABI else 0
     if ticket.backend == "bubblewrap":
-        *namespaces, user = _namespaces(ticket, "mnt", "ipc", *([] if ticket.network else ["net"]), "user")
-        if os.path.samestat(os.fstat(user), os.stat("/proc/self/ns/user")):
-            os.close(user)
-        else:
-            namespaces.append(user)
-        _enter(*namespaces)
-        linux.drop_privileges(ticket.capabilities)
-        # Mounts stop neither connect() to a socket in a visible folder nor, on a shared network, an abstract one.
-        if unix_paths or (ticket.network and ticket.abi >= linux.SCOPES_ABI):
-            scopes = linux.SCOPE_ABSTRACT_SOCKETS if ticket.network else 0
-            linux.restrict(linux.REFER | unix_paths, ticket.rules, scopes)
+        _confine_by_bubblewrap(ticket)
     elif ticket.backend == "landlock":
-        linux.drop_privileges(ticket.capabilities & ~linux.FOWNER)  # only the broker acts as an owner
-        linux.restrict(linux.WRITE | unix_paths, ticket.rules, linux.SCOPE_ABSTRACT_SOCKETS | linux.SCOPE_SIGNALS)
         assert broker
-        broker.hand_over(seccomp.install(ticket.call_filter))
+        _confine_by_landlock(ticket, broker)
     elif ticket.backend == "seatbelt":
-        error = ctypes.c_char_p()
-        if linux.libc.sandbox_init(ticket.profile.encode(), ctypes.c_uint64(0), ctypes.byref(error)):
-            raise OSError(f"sandbox_init: {error.value!r}")
+        _confine_by_seatbelt(ticket)
     _furnish(ticket)
     os.chdir(ticket.workspace)
 
@@ -111,12 +112,62 @@ def confine(ticket: Ticket, broker: Broker | None) -> None:
 def join_network(ticket: Ticket) -> None:
     """Enter a bubblewrap sandbox's network and nothing else of it. Call with a single thread."""
     (network,) = _namespaces(ticket, "net")
-    _enter(fcntl.ioctl(network, NS_GET_USERNS), network)
+    owner = fcntl.ioctl(network, NS_GET_USERNS)
+    _enter(owner, network)
+
+
+def _confine_by_bubblewrap(ticket: Ticket) -> None:
+    kinds = ["mnt", "ipc"]
+    if not ticket.network:
+        kinds.append("net")
+    *namespaces, user = _namespaces(ticket, *kinds, "user")
+    already_inside = os.path.samestat(os.fstat(user), os.stat("/proc/self/ns/user"))
+    if already_inside:
+        os.close(user)
+    else:
+        namespaces.append(user)
+    _enter(*namespaces)
+    linux.drop_privileges(ticket.capabilities)
+
+    # Mounts stop neither connect() to a socket in a visible folder nor, on a shared network, to an
+    # abstract one.
+    unix_paths = _unix_paths_right(ticket)
+    scopes = 0
+    if ticket.network and ticket.abi >= linux.SCOPES_ABI:
+        scopes = linux.SCOPE_ABSTRACT_SOCKETS
+    if unix_paths or scopes:
+        linux.restrict(linux.REFER | unix_paths, ticket.rules, scopes)
+
+
+def _confine_by_landlock(ticket: Ticket, broker: Broker) -> None:
+    linux.drop_privileges(ticket.capabilities & ~linux.FOWNER)  # only the broker acts as an owner
+    handled = linux.WRITE | _unix_paths_right(ticket)
+    scopes = linux.SCOPE_ABSTRACT_SOCKETS | linux.SCOPE_SIGNALS
+    linux.restrict(handled, ticket.rules, scopes)
+    listener = seccomp.install(ticket.call_filter)
+    broker.hand_over(listener)
+
+
+def _confine_by_seatbelt(ticket: Ticket) -> None:
+    error = ctypes.c_char_p()
+    flags = ctypes.c_uint64(0)
+    failed = linux.libc.sandbox_init(ticket.profile.encode(), flags, ctypes.byref(error))
+    if failed:
+        raise OSError(f"sandbox_init: {error.value!r}")
+
+
+def _unix_paths_right(ticket: Ticket) -> int:
+    """Landlock's right to reach a Unix socket by its path, or 0 where it has none."""
+    if ticket.abi >= linux.UNIX_PATHS_ABI:
+        return linux.RESOLVE_UNIX
+    return 0
 
 
 def _namespaces(ticket: Ticket, *kinds: str) -> list[int]:
-    fds = [os.open(f"/proc/{ticket.holder}/ns/{kind}", os.O_RDONLY) for kind in kinds]
-    if os.stat(f"/proc/{ticket.holder}/ns/mnt").st_ino != ticket.holder_mounts:
+    """Open the holder's namespaces, and then check that its pid was not another process's by now."""
+    folder = f"/proc/{ticket.holder}/ns"
+    fds = [os.open(f"{folder}/{kind}", os.O_RDONLY) for kind in kinds]
+    if os.stat(f"{folder}/mnt").st_ino != ticket.holder_mounts:
         raise ProcessLookupError("the sandbox has closed")
     return fds
 
@@ -128,12 +179,16 @@ def _enter(*namespaces: int) -> None:
 
 
 def _furnish(ticket: Ticket) -> None:
-    """Done from inside, as earlier cells may have left symlinks in scratch for the host to trip over."""
+    """Make the folders, links and files of the cells' home.
+
+    It is done from inside, as earlier cells may have left symlinks there for the host to trip over.
+    """
     for folder in ticket.folders:
         os.makedirs(folder, exist_ok=True)
     for name, target in ticket.links.items():
         link = Path(name)
-        with contextlib.suppress(FileExistsError, FileNotFoundError):  # a sibling kernel or a cell came first
+        # A sibling kernel or a cell may have come first.
+        with contextlib.suppress(FileExistsError, FileNotFoundError):
             if target:
                 link.parent.mkdir(parents=True, exist_ok=True)
                 link.symlink_to(target)

@@ -21,10 +21,18 @@ ALLOWED = re.compile(
 )
 SECRET_NAME = re.compile(r"(API|ACCESS|PRIVATE)_?KEY|_KEY$|TOKEN(?!IZER)|SECRET|PASSW(OR)?D", re.IGNORECASE)
 URL_WITH_LOGIN = re.compile(r"://[^/\s@]+@|^[^/\s@:]+:[^/\s@]+@")
+# Nobody is there to answer a prompt.
 UNATTENDED = {
-    **dict.fromkeys(("PAGER", "GIT_PAGER", "MANPAGER"), "cat"),
-    **dict.fromkeys(("EDITOR", "VISUAL", "GIT_ASKPASS", "SSH_ASKPASS", "SUDO_ASKPASS"), "false"),
-    "GIT_EDITOR": "true",  # keeps git's prepared message, so `rebase --continue` works and a bare `commit` aborts
+    "PAGER": "cat",
+    "GIT_PAGER": "cat",
+    "MANPAGER": "cat",
+    "EDITOR": "false",
+    "VISUAL": "false",
+    "GIT_ASKPASS": "false",
+    "SSH_ASKPASS": "false",
+    "SUDO_ASKPASS": "false",
+    # This keeps git's prepared message, so `rebase --continue` works and a bare `commit` aborts.
+    "GIT_EDITOR": "true",
     "GIT_TERMINAL_PROMPT": "0",
     "GCM_INTERACTIVE": "never",
     "PIP_NO_INPUT": "1",
@@ -34,17 +42,24 @@ UNATTENDED = {
 
 
 def cell_environment(rights: Rights, environ: Mapping[str, str], scratch: Path) -> dict[str, str]:
+    """The variables that cells get, out of the user's."""
     if rights.sandbox == "off":
         kept = {name: value for name, value in environ.items() if not SECRET_NAME.search(name)}
     else:
-        kept = {
-            name: value
-            for name, value in environ.items()
-            if (ALLOWED.fullmatch(name) or PATH_VARIABLES.fullmatch(name)) and not URL_WITH_LOGIN.search(value)
-        }
+        kept = {name: value for name, value in environ.items() if _is_harmless(name, value)}
         # Tools keep their caches under HOME, so this one line keeps cells out of the user's.
-        kept |= {"HOME": str(scratch / "home"), "TMPDIR": str(scratch / "tmp")}
-    kept |= UNATTENDED | {name: environ[name] for name in rights.env if name in environ}
+        kept["HOME"] = str(scratch / "home")
+        kept["TMPDIR"] = str(scratch / "tmp")
+    kept |= UNATTENDED
+    for name in rights.env:
+        if name in environ:
+            kept[name] = environ[name]
     if rights.python_path:
-        kept["PYTHONPATH"] = ":".join(filter(None, (*rights.python_path, kept.get("PYTHONPATH"))))
+        entries = [*rights.python_path, kept.get("PYTHONPATH", "")]
+        kept["PYTHONPATH"] = ":".join(entry for entry in entries if entry)
     return kept
+
+
+def _is_harmless(name: str, value: str) -> bool:
+    is_known = ALLOWED.fullmatch(name) or PATH_VARIABLES.fullmatch(name)
+    return bool(is_known) and not URL_WITH_LOGIN.search(value)

@@ -30,7 +30,7 @@ from reprise.kernel_bridge.sandbox.environment import cell_environment
 from reprise.kernel_bridge.sandbox.guard import Guard
 from reprise.kernel_bridge.sandbox.policy import Policy
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # it imports h11, which only `--allow-host` needs
     from reprise.kernel_bridge.sandbox.proxy import Proxy
 
 BACKENDS = ("seatbelt",) if sys.platform == "darwin" else ("bubblewrap", "landlock")
@@ -38,6 +38,8 @@ BACKENDS = ("seatbelt",) if sys.platform == "darwin" else ("bubblewrap", "landlo
 
 @dataclass
 class Sandbox:
+    """An open sandbox, as the daemon holds it."""
+
     ticket: Ticket
     scratch: Path
     environ: dict[str, str]
@@ -54,24 +56,32 @@ class Sandbox:
         return self.ticket.backend
 
     def undo_protected(self) -> list[str]:
-        """Call after every cell. Undoes changes to protected paths, with one sentence for each."""
+        """Undo changes to protected paths, with one sentence for each. Call after every cell."""
+        if not self._guard:
+            return []
         try:
-            return self._guard.undo() if self._guard else []
+            return self._guard.undo()
         except OSError as error:
-            raise RepriseError(
-                f"A protected path changed and cannot be restored ({error}). Check it by hand."
-            ) from error
+            message = f"A protected path changed and cannot be restored ({error}). Check it by hand."
+            raise RepriseError(message) from error
 
     def accept_protected(self) -> None:
-        """Call when the tree wakes and nothing of it has run since `undo_protected`, to keep the user's own edits."""
+        """Keep the user's own edits to protected paths.
+
+        Call when the tree wakes and nothing of it has run since `undo_protected`.
+        """
         if self._guard and self._guard.changed():
             self._guard.accept()
 
     def explain(self, output: str) -> str:
         """One sentence on what the sandbox denied in this output and the flag that would allow it, or ""."""
-        if self.proxy and (refused := self.proxy.explain()):
-            return refused
-        return denials.explain(output, self._policy, self._withheld, self._protected) if self._policy else ""
+        if self.proxy:
+            refused = self.proxy.explain()
+            if refused:
+                return refused
+        if not self._policy:
+            return ""
+        return denials.explain(output, self._policy, self._withheld, self._protected)
 
     async def aclose(self) -> None:
         if self.proxy:
@@ -93,53 +103,46 @@ async def open_sandbox(
     stand_in: Path | None = None,
     packages_in: Home | None = None,
 ) -> Sandbox:
-    """`private[0]` is Reprise's home, where whatever is undone is kept. Missing folders of Reprise's are made."""
+    """Open a sandbox that grants these rights. Missing folders of Reprise's are made.
+
+    `private` folders are hidden from cells. The first is Reprise's home, where whatever is undone
+    is kept. Cells may write in `scratch`, and read the `readable` folders. A `stand_in` is a folder
+    that takes the workspace's place. The packages that the rights name are installed in `packages_in`.
+    """
     for folder in (*private, scratch, *readable):
         if not folder.exists():
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    allowed, packages = AllowList(rights.allow_hosts), ""
+    allowed = AllowList(rights.allow_hosts)
+    packages = ""
     if rights.packages:
-        from reprise.kernel_bridge.packages import install
-
         assert packages_in
-        site = await trio.to_thread.run_sync(install, packages_in, rights.packages, environ, abandon_on_cancel=True)
-        readable, packages = [*readable, site], str(site.resolve())
+        site = await _install_packages(packages_in, rights, environ)
+        readable = [*readable, site]
+        packages = str(site.resolve())
     variables = cell_environment(rights, environ, scratch.resolve())
     if rights.sandbox == "off":
-        return Sandbox(Ticket(workspace=str(stand_in or rights.workspace)), scratch, variables, packages)
+        ticket = Ticket(workspace=str(stand_in or rights.workspace))
+        return Sandbox(ticket, scratch, variables, packages)
 
     policy = Policy(rights, environ, private, scratch, readable, stand_in)
     protected = repository.protected(Path(policy.workspace), policy.git)
     locked = [path for path in protected if path.exists() and not path.is_symlink()]
-    ticket, failures = await _ticket(policy, environ), list[str]()
-    for backend in BACKENDS if rights.sandbox == "auto" else (rights.sandbox,):
-        try:
-            ticket, holder = await _start(replace(ticket, backend=backend), policy, environ, locked)
-            break
-        except RepriseError as error:
-            failures.append(f"{backend}: {error}")
-    else:
-        raise RepriseError(
-            f"No sandbox works here ({'; '.join(failures)}). Install bubblewrap and allow user namespaces, "
-            "or pass --sandbox off to give cells all your rights."
-        )
-    withheld = frozenset(environ.keys() - variables.keys())
-    sandbox = Sandbox(ticket, scratch, variables, packages, policy, None, holder, withheld, protected)
+    ticket, holder, failures = await _start_best(policy, environ, locked)
+    sandbox = Sandbox(
+        ticket,
+        scratch,
+        variables,
+        packages,
+        _policy=policy,
+        _holder=holder,
+        _withheld=frozenset(environ.keys() - variables.keys()),
+        _protected=protected,
+    )
     try:
         if rights.allow_hosts and not rights.allow_net:
-            if not holder:  # Landlock would have to open the proxy's port on every address
-                raise UsageError(
-                    f"--allow-host needs bubblewrap, as {backend} cannot confine cells to a proxy"
-                    f"{''.join(f' ({reason})' for reason in failures)}. Use bubblewrap, or pass --allow-net."
-                )
-            from reprise.kernel_bridge.sandbox.proxy import Proxy
-
-            sandbox.proxy = Proxy(allowed)
-            await sandbox.proxy.listen(ticket)
-            variables |= sandbox.proxy.environ
+            await _add_proxy(sandbox, allowed, failures)
         if not rights.read_only:
-            keep_in = Path(private[0] if private else tempfile.gettempdir(), "undone")
-            sandbox._guard = Guard(Path(policy.workspace), [] if backend == "landlock" else locked, keep_in)
+            sandbox._guard = _guard(ticket.backend, policy, locked, private)
     except BaseException:
         await sandbox.aclose()
         raise
@@ -150,12 +153,47 @@ async def available(environ: Mapping[str, str]) -> dict[str, str]:
     """Each back end of this platform, with "" or the reason why it cannot be used."""
     if sys.platform == "darwin":
         return {"seatbelt": ""}
-    return {"bubblewrap": await bubblewrap.unusable(environ), "landlock": landlock.unusable()}
+    return {
+        "bubblewrap": await bubblewrap.unusable(environ),
+        "landlock": landlock.unusable(),
+    }
 
 
-async def _ticket(policy: Policy, environ: Mapping[str, str]) -> Ticket:
-    """The part that is the same for every back end."""
-    home, links = f"{policy.scratch}/home", dict.fromkeys(toolchains.DOWNLOADS, "") | policy.home_links
+async def _install_packages(home: Home, rights: Rights, environ: Mapping[str, str]) -> Path:
+    from reprise.kernel_bridge.packages import install
+
+    return await trio.to_thread.run_sync(install, home, rights.packages, environ, abandon_on_cancel=True)
+
+
+async def _start_best(
+    policy: Policy, environ: Mapping[str, str], locked: Sequence[Path]
+) -> tuple[Ticket, bubblewrap.Holder | None, list[str]]:
+    """Start the first back end that works. Also returns why each one before it did not."""
+    common = await _common_ticket(policy, environ)
+    backends: Sequence[str] = BACKENDS
+    if policy.rights.sandbox != "auto":
+        backends = [policy.rights.sandbox]
+    failures = []
+    for backend in backends:
+        try:
+            ticket, holder = await _start(replace(common, backend=backend), policy, environ, locked)
+        except RepriseError as error:
+            failures.append(f"{backend}: {error}")
+        else:
+            return ticket, holder, failures
+    raise RepriseError(
+        f"No sandbox works here ({'; '.join(failures)}). Install bubblewrap and allow user namespaces, "
+        "or pass --sandbox off to give cells all your rights."
+    )
+
+
+async def _common_ticket(policy: Policy, environ: Mapping[str, str]) -> Ticket:
+    """The part of a ticket that is the same for every back end."""
+    home = f"{policy.scratch}/home"
+    links = dict.fromkeys(toolchains.DOWNLOADS, "") | policy.home_links
+    files = {}
+    if "HOME" not in policy.rights.env:
+        files = await identity.git_files(home, policy, environ)
     return Ticket(
         workspace=policy.workspace,
         network=policy.rights.allow_net,
@@ -163,21 +201,53 @@ async def _ticket(policy: Policy, environ: Mapping[str, str]) -> Ticket:
         abi=linux.landlock_abi() if sys.platform == "linux" else 0,
         folders=(home, f"{policy.scratch}/tmp"),
         links={f"{home}/{name}": target for name, target in links.items()},
-        files={} if "HOME" in policy.rights.env else await identity.git_files(home, policy, environ),
+        files=files,
     )
 
 
 async def _start(
     ticket: Ticket, policy: Policy, environ: Mapping[str, str], locked: Sequence[Path]
 ) -> tuple[Ticket, bubblewrap.Holder | None]:
+    """Start the ticket's back end, and fill in its part of the ticket."""
     if ticket.backend not in BACKENDS:
         raise RepriseError("is for another operating system")
     if ticket.backend == "seatbelt":
-        return replace(ticket, profile=seatbelt.profile(policy, locked)), None
+        profile = seatbelt.profile(policy, locked)
+        return replace(ticket, profile=profile), None
     if ticket.backend == "landlock":
         if reason := landlock.unusable():
             raise RepriseError(reason)
-        return replace(ticket, rules=landlock.rules(policy), call_filter=landlock.call_filter(policy)), None
-    holder = await bubblewrap.hold(mounts.options(policy, locked), environ, policy.tainted, policy.other_owner)
-    ticket = replace(ticket, workspace=policy.rights.workspace, rules=mounts.socket_rules(policy))
-    return replace(ticket, holder=holder.pid, holder_mounts=holder.mounts), holder
+        rules = landlock.rules(policy)
+        call_filter = landlock.call_filter(policy)
+        return replace(ticket, rules=rules, call_filter=call_filter), None
+    options = mounts.options(policy, locked)
+    holder = await bubblewrap.hold(options, environ, policy.tainted, policy.other_owner)
+    ticket = replace(
+        ticket,
+        workspace=policy.rights.workspace,
+        rules=mounts.socket_rules(policy),
+        holder=holder.pid,
+        holder_mounts=holder.mounts,
+    )
+    return ticket, holder
+
+
+async def _add_proxy(sandbox: Sandbox, allowed: AllowList, failures: Sequence[str]) -> None:
+    if sandbox.backend != "bubblewrap":  # Landlock would have to open the proxy's port on every address
+        reasons = "".join(f" ({reason})" for reason in failures)
+        raise UsageError(
+            f"--allow-host needs bubblewrap, as {sandbox.backend} cannot confine cells to a proxy"
+            f"{reasons}. Use bubblewrap, or pass --allow-net."
+        )
+    from reprise.kernel_bridge.sandbox.proxy import Proxy
+
+    sandbox.proxy = Proxy(allowed)
+    await sandbox.proxy.listen(sandbox.ticket)
+    sandbox.environ |= sandbox.proxy.environ
+
+
+def _guard(backend: str, policy: Policy, locked: Sequence[Path], private: Sequence[Path]) -> Guard:
+    if backend == "landlock":
+        locked = []  # it cannot make a path read-only inside a writable folder
+    home = private[0] if private else tempfile.gettempdir()
+    return Guard(Path(policy.workspace), locked, Path(home, "undone"))

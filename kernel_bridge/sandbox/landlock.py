@@ -2,57 +2,83 @@
 
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from reprise.events.errors import RepriseError
 from reprise.kernel_bridge.sandbox import broker, linux, seccomp
-from reprise.kernel_bridge.sandbox.policy import Policy, within
+from reprise.kernel_bridge.sandbox.paths import within
+from reprise.kernel_bridge.sandbox.policy import Policy
 
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
 PTRACE_SCOPE = Path("/proc/sys/kernel/yama/ptrace_scope")
 
 
 def unusable() -> str:
+    """The reason why Landlock does not work here, or ""."""
     if sys.platform != "linux" or os.uname().machine not in seccomp.MACHINES:
         return "needs Linux on x86-64 or ARM64"
-    if (abi := linux.landlock_abi()) < linux.SCOPES_ABI:
-        return "needs Linux 6.12 or later" if abi else "is not enabled in this kernel"
-    if PTRACE_SCOPE.exists() and int(PTRACE_SCOPE.read_text()) > 1:  # the broker reads paths from cells' memory
+    abi = linux.landlock_abi()
+    if not abi:
+        return "is not enabled in this kernel"
+    if abi < linux.SCOPES_ABI:
+        return "needs Linux 6.12 or later"
+    # The broker reads paths from cells' memory.
+    if PTRACE_SCOPE.exists() and int(PTRACE_SCOPE.read_text()) > 1:
         return "needs kernel.yama.ptrace_scope to be 0 or 1"
     return ""
 
 
 def call_filter(policy: Policy) -> bytes:
-    unix_paths = linux.landlock_abi() >= linux.UNIX_PATHS_ABI
-    return seccomp.program(network=policy.rights.allow_net, unix_paths=unix_paths, brokered=broker.CALLS)
+    """The seccomp program that goes with the rules."""
+    return seccomp.program(
+        network=policy.rights.allow_net,
+        unix_paths=linux.landlock_abi() >= linux.UNIX_PATHS_ABI,
+        brokered=broker.CALLS,
+    )
 
 
 def rules(policy: Policy) -> dict[str, int]:
-    # Semaphores live in /dev/shm. It is the host's, so cells may at least not list it.
-    granted = {"/proc": linux.READ, "/dev/shm": linux.WRITE & ~linux.READ_DIR}
-    if policy.other_owner:  # file modes are all that guards other users' memory there
-        del granted["/dev/shm"]
-    granted |= dict.fromkeys((*DEVICES, *policy.devices), linux.WRITE)
-    hidden, writable = policy.having("none"), policy.having("write")
-    for path in (*hidden, *policy.readable):
-        for root in (*writable, "/dev/shm"):
+    """The rights that are granted beneath each path."""
+    hidden = policy.having("none")
+    writable = policy.having("write")
+    _check_guardable([*hidden, *policy.readable], [*writable, "/dev/shm"])
+
+    granted = {"/proc": linux.READ}
+    # Semaphores live in /dev/shm. It is the host's, so cells may at least not list it. If they
+    # ignore file modes it stays closed, as those are all that guards other users' memory there.
+    if not policy.other_owner:
+        granted["/dev/shm"] = linux.WRITE & ~linux.READ_DIR
+    for device in (*DEVICES, *policy.devices):
+        granted[device] = linux.WRITE
+    for path in policy.having("read"):
+        _grant_reading(granted, path, hidden, policy)
+    for path in writable:
+        granted[path] = linux.WRITE
+        if path == policy.scratch or path in policy.rights.allow_write:
+            granted[path] |= linux.RESOLVE_UNIX
+    return granted
+
+
+def _check_guardable(guarded: Sequence[str], writable: Sequence[str]) -> None:
+    for path in guarded:
+        for root in writable:
             if within(path, root):
                 raise RepriseError(f"it cannot guard {path} inside the writable {root}; move it elsewhere")
 
-    def grant_reading(path: str) -> None:
-        below = [secret for secret in hidden if within(secret, path)]
-        if not below:
-            granted[path] = granted.get(path, 0) | linux.READ
-        elif path not in below and os.access(path, os.R_OK):
-            if not any(within(folder, path) for folder in (*policy.private, policy.home, policy.rights.workspace)):
-                granted[path] = linux.READ_DIR
-            for entry in os.scandir(path):
-                if not entry.is_symlink():
-                    grant_reading(entry.path)
 
-    for path in policy.having("read"):
-        grant_reading(path)
-    for path in writable:
-        sockets = path == policy.scratch or path in policy.rights.allow_write
-        granted[path] = linux.WRITE | (linux.RESOLVE_UNIX if sockets else 0)
-    return granted
+def _grant_reading(granted: dict[str, int], path: str, hidden: Sequence[str], policy: Policy) -> None:
+    """Add the rules that let cells read all that is beneath a path and not hidden."""
+    hidden_below = [secret for secret in hidden if within(secret, path)]
+    if not hidden_below:
+        granted[path] = granted.get(path, 0) | linux.READ
+        return
+    if path in hidden_below or not os.access(path, os.R_OK):
+        return
+    # The right to list a folder reaches every folder beneath it.
+    unlisted = (*policy.private, policy.home, policy.rights.workspace)
+    if not any(within(folder, path) for folder in unlisted):
+        granted[path] = linux.READ_DIR
+    for entry in os.scandir(path):
+        if not entry.is_symlink():
+            _grant_reading(granted, entry.path, hidden, policy)

@@ -8,49 +8,94 @@ from collections.abc import Mapping
 
 libc = ctypes.CDLL(None, use_errno=True)
 
-# Landlock's rights, from linux/landlock.h.
-EXECUTE, WRITE_FILE, READ_FILE, READ_DIR = 1, 2, 4, 8
-REFER, TRUNCATE, IOCTL_DEV, RESOLVE_UNIX = 1 << 13, 1 << 14, 1 << 15, 1 << 16
-READ, WRITE = EXECUTE | READ_FILE | READ_DIR, RESOLVE_UNIX - 1
+# Landlock's rights and scopes, from linux/landlock.h.
+EXECUTE = 1 << 0
+WRITE_FILE = 1 << 1
+READ_FILE = 1 << 2
+READ_DIR = 1 << 3
+REFER = 1 << 13
+TRUNCATE = 1 << 14
+IOCTL_DEV = 1 << 15
+RESOLVE_UNIX = 1 << 16
+READ = EXECUTE | READ_FILE | READ_DIR
+WRITE = RESOLVE_UNIX - 1  # every right before that one
 FILE_RIGHTS = EXECUTE | WRITE_FILE | READ_FILE | TRUNCATE | IOCTL_DEV | RESOLVE_UNIX
-SCOPE_ABSTRACT_SOCKETS, SCOPE_SIGNALS = 1, 2
-SCOPES_ABI, UNIX_PATHS_ABI = 6, 9
+SCOPE_ABSTRACT_SOCKETS = 1 << 0
+SCOPE_SIGNALS = 1 << 1
 
-CREATE_RULESET, ADD_RULE, RESTRICT_SELF = 444, 445, 446
-PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER, PR_SET_NO_NEW_PRIVS = 1, 36, 38
-DAC_OVERRIDE, FOWNER = 1 << 1, 1 << 3  # capabilities: to ignore a file's mode, and to act as its owner
+# The versions of Landlock that brought the scopes, and RESOLVE_UNIX.
+SCOPES_ABI = 6
+UNIX_PATHS_ABI = 9
+
+# Landlock's system calls, and two of their arguments.
+CREATE_RULESET = 444
+ADD_RULE = 445
+RESTRICT_SELF = 446
+CREATE_RULESET_VERSION = 1
+RULE_PATH_BENEATH = 1
+
+PR_SET_PDEATHSIG = 1
+PR_SET_CHILD_SUBREAPER = 36
+PR_SET_NO_NEW_PRIVS = 38
+
+CAPABILITY_VERSION_3 = 0x20080522
+DAC_OVERRIDE = 1 << 1  # the capability to ignore a file's mode
+FOWNER = 1 << 3  # the capability to act as its owner
 
 
 def call(function: str, *arguments: int | bytes) -> int:
-    result: int = getattr(libc, function)(*(ctypes.c_long(a) if isinstance(a, int) else a for a in arguments))
+    """Call a function of libc, and raise OSError if it fails."""
+    result: int = getattr(libc, function)(*map(_to_c, arguments))
     if result < 0:
-        raise OSError(ctypes.get_errno(), f"{function}: {os.strerror(ctypes.get_errno())}")
+        number = ctypes.get_errno()
+        raise OSError(number, f"{function}: {os.strerror(number)}")
     return result
 
 
 def drop_privileges(keep: int = 0) -> None:
-    """With no_new_privs set, not even root regains a capability by running a program."""
+    """Give up every capability but those in `keep`.
+
+    With no_new_privs set, not even root regains one by running a program.
+    """
     call("prctl", PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
-    call("capset", struct.pack("Ii", 0x20080522, 0), struct.pack("6I", keep, keep, 0, 0, 0, 0))
+    header = struct.pack("Ii", CAPABILITY_VERSION_3, 0)
+    # Effective, permitted and inheritable: for the first 32 capabilities, then for the rest.
+    sets = struct.pack("6I", keep, keep, 0, 0, 0, 0)
+    call("capset", header, sets)
 
 
 def landlock_abi() -> int:
+    """The version of Landlock, or 0 if there is none."""
     try:
-        return call("syscall", CREATE_RULESET, 0, 0, 1)
+        return call("syscall", CREATE_RULESET, 0, 0, CREATE_RULESET_VERSION)
     except OSError:  # not built, not enabled, or barred by a container
         return 0
 
 
 def restrict(handled: int, rules: Mapping[str, int], scopes: int) -> None:
     """Deny the `handled` rights to this thread and its descendants, except beneath the paths in `rules`."""
-    ruleset = call("syscall", CREATE_RULESET, struct.pack("QQQ", handled, 0, scopes), 24, 0)
+    attributes = struct.pack("QQQ", handled, 0, scopes)
+    ruleset = call("syscall", CREATE_RULESET, attributes, len(attributes), 0)
     for path, rights in rules.items():
-        try:
-            fd = os.open(path, os.O_PATH | os.O_NOFOLLOW)
-        except (FileNotFoundError, PermissionError):  # out of reach, so there is nothing to grant
-            continue
-        if granted := rights & handled & (handled if stat.S_ISDIR(os.fstat(fd).st_mode) else FILE_RIGHTS):
-            call("syscall", ADD_RULE, ruleset, 1, struct.pack("=Qi", granted, fd), 0)
-        os.close(fd)
+        _add_rule(ruleset, path, rights & handled)
     call("syscall", RESTRICT_SELF, ruleset, 0)
     os.close(ruleset)
+
+
+def _add_rule(ruleset: int, path: str, rights: int) -> None:
+    try:
+        fd = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+    except (FileNotFoundError, PermissionError):  # out of reach, so there is nothing to grant
+        return
+    if not stat.S_ISDIR(os.fstat(fd).st_mode):
+        rights &= FILE_RIGHTS
+    if rights:
+        rule = struct.pack("=Qi", rights, fd)
+        call("syscall", ADD_RULE, ruleset, RULE_PATH_BENEATH, rule, 0)
+    os.close(fd)
+
+
+def _to_c(argument: int | bytes) -> ctypes.c_long | bytes:
+    if isinstance(argument, int):
+        return ctypes.c_long(argument)
+    return argument

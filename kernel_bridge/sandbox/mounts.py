@@ -5,45 +5,114 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from reprise.kernel_bridge.sandbox import linux
-from reprise.kernel_bridge.sandbox.policy import Policy, within
+from reprise.kernel_bridge.sandbox.paths import within
+from reprise.kernel_bridge.sandbox.policy import Policy
+
+Mounts = dict[str, tuple[str, ...]]  # a path in the sandbox: the words before it on bwrap's command line
+TMPFS = ("--tmpfs",)
 
 
 def options(policy: Policy, locked: Sequence[Path]) -> list[str]:
-    def inside(path: str) -> str:
-        """A stand-in, and all that is in it, is mounted where the workspace was."""
-        moved = within(path, policy.workspace)
-        return policy.rights.workspace + path.removeprefix(policy.workspace) if moved else path
+    """bwrap's options for the files and the network. `locked` paths are mounted read-only."""
+    shown = [path for path, access in policy.paths.items() if access != "none"]
+    mounts: Mounts = {"/proc": ("--proc",), "/dev": ("--dev",), "/tmp": TMPFS}
+    for device in policy.devices:
+        mounts[device] = ("--dev-bind", device)
+    _cover_hidden(mounts, policy)
+    _cover_tmp_folders(mounts, policy, shown)
+    _bind_shown(mounts, policy, shown)
+    _pin_parents(mounts, policy, locked)
+    _lock(mounts, policy, locked)
+    sealed = _to_seal(mounts, shown)
+    _add_links(mounts, policy)
 
-    mounts: dict[str, tuple[str, ...]] = {"/proc": ("--proc",), "/dev": ("--dev",), "/tmp": ("--tmpfs",)}
-    mounts |= {device: ("--dev-bind", device) for device in policy.devices}
-    shown = {path: access for path, access in policy.paths.items() if access != "none"}
-    sealed = ["/"]
-    for path in policy.having("none"):
-        if policy.access(os.path.dirname(path)) != "none" and os.path.exists(path):
-            mounts[path] = ("--tmpfs",) if os.path.isdir(path) else ("--ro-bind", os.devnull)
-    for path in map(inside, shown):
-        # A write beside the workspace must fail, not vanish into the private /tmp.
-        if within(path, "/tmp") and path.count("/") > 2 and policy.access("/tmp") == "none":
-            mounts.setdefault("/".join(path.split("/")[:3]), ("--tmpfs",))
-    mounts |= {inside(path): ("--bind" if access == "write" else "--ro-bind", path) for path, access in shown.items()}
-    for fixed in (*locked, *map(Path, policy.private)):
-        # A mount point cannot be renamed, so no folder above can be swapped for another.
-        for folder in map(str, fixed.parents):
-            if policy.access(folder) == "write" and os.path.isdir(folder):
-                mounts.setdefault(inside(folder), ("--bind", folder))
-    mounts |= {inside(str(path)): ("--ro-bind", str(path)) for path in locked if policy.access(str(path)) == "write"}
-    sealed += [path for path, how in mounts.items() if how == ("--tmpfs",) and path != "/tmp"]
-    for link, target in policy.links.items():
-        above = max((path for path in mounts if within(link, path)), key=len, default="")
-        if not above or mounts[above] == ("--tmpfs",):
-            mounts[link] = ("--symlink", target)
-
-    result = [] if policy.rights.allow_net else ["--unshare-net"]
-    result += [word for path in sorted(mounts) for word in (*mounts[path], path)]
-    return result + [word for path in sealed if path != "/" or "/" not in shown for word in ("--remount-ro", path)]
+    words = []
+    if not policy.rights.allow_net:
+        words.append("--unshare-net")
+    for path in sorted(mounts):
+        words += [*mounts[path], path]
+    for path in sealed:
+        words += ["--remount-ro", path]
+    return words
 
 
 def socket_rules(policy: Policy) -> dict[str, int]:
     """Landlock rules that leave the files to the mounts, and let cells reach only sockets that are theirs."""
-    theirs = (policy.scratch, *(() if policy.rights.read_only else policy.rights.allow_write))
-    return {"/": linux.REFER} | dict.fromkeys(theirs, linux.REFER | linux.RESOLVE_UNIX)
+    theirs = [policy.scratch]
+    if not policy.rights.read_only:
+        theirs += policy.rights.allow_write
+    rules = {"/": linux.REFER}
+    for path in theirs:
+        rules[path] = linux.REFER | linux.RESOLVE_UNIX
+    return rules
+
+
+def _inside(path: str, policy: Policy) -> str:
+    """Where a path is in the sandbox. A stand-in, and all in it, is mounted where the workspace was."""
+    if within(path, policy.workspace):
+        return policy.rights.workspace + path.removeprefix(policy.workspace)
+    return path
+
+
+def _cover_hidden(mounts: Mounts, policy: Policy) -> None:
+    """Put something empty over each hidden path in a folder that is shown."""
+    for path in policy.having("none"):
+        if policy.access(os.path.dirname(path)) == "none":
+            continue
+        if os.path.isdir(path):
+            mounts[path] = TMPFS
+        elif os.path.exists(path):
+            mounts[path] = ("--ro-bind", os.devnull)
+
+
+def _cover_tmp_folders(mounts: Mounts, policy: Policy, shown: Sequence[str]) -> None:
+    """Give each folder of /tmp that holds a shown path a mount of its own, to be sealed.
+
+    A write beside the workspace must fail, not vanish into the private /tmp.
+    """
+    if policy.access("/tmp") != "none":
+        return
+    for path in shown:
+        place = _inside(path, policy)
+        parts = place.split("/")
+        if within(place, "/tmp") and len(parts) > 3:
+            mounts.setdefault(f"/tmp/{parts[2]}", TMPFS)
+
+
+def _bind_shown(mounts: Mounts, policy: Policy, shown: Sequence[str]) -> None:
+    for path in shown:
+        option = "--bind" if policy.paths[path] == "write" else "--ro-bind"
+        mounts[_inside(path, policy)] = (option, path)
+
+
+def _pin_parents(mounts: Mounts, policy: Policy, locked: Sequence[Path]) -> None:
+    """Mount each writable folder above a locked or private path on itself.
+
+    A mount point cannot be renamed, so none of them can be swapped for another.
+    """
+    for path in (*locked, *map(Path, policy.private)):
+        for folder in map(str, path.parents):
+            if policy.access(folder) == "write" and os.path.isdir(folder):
+                mounts.setdefault(_inside(folder, policy), ("--bind", folder))
+
+
+def _lock(mounts: Mounts, policy: Policy, locked: Sequence[Path]) -> None:
+    for path in map(str, locked):
+        if policy.access(path) == "write":
+            mounts[_inside(path, policy)] = ("--ro-bind", path)
+
+
+def _to_seal(mounts: Mounts, shown: Sequence[str]) -> list[str]:
+    """The folders that bwrap makes itself, which become read-only once all is mounted in them."""
+    empty = [path for path, mount in mounts.items() if mount == TMPFS and path != "/tmp"]
+    if "/" in shown:
+        return empty
+    return ["/", *empty]
+
+
+def _add_links(mounts: Mounts, policy: Policy) -> None:
+    """Make the symlinks on the way to shown paths, where no mount brings them along."""
+    for link, target in policy.links.items():
+        above = [path for path in mounts if within(link, path)]
+        if not above or mounts[max(above, key=len)] == TMPFS:
+            mounts[link] = ("--symlink", target)

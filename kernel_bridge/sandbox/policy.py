@@ -1,85 +1,43 @@
 """The one policy that every back end enforces: which paths a cell may read or write."""
 
-import glob
 import os
-import shutil
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
 from reprise.events.errors import UsageError
 from reprise.events.values import Rights
 from reprise.kernel_bridge.sandbox import repository, toolchains
+from reprise.kernel_bridge.sandbox.paths import matches, owned_by_another, private_to_others, resolve, within_any
+from reprise.kernel_bridge.sandbox.paths import within as within
 
 Access = Literal["none", "read", "write"]
 
 # fmt: off
-SYSTEM = (
-    "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/sys", "/nix/store", "/gnu/store", "/snap",
+SYSTEM: tuple[str, ...] = (
+    "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/sys",
+    "/nix/store", "/gnu/store", "/snap",
     "/var/lib/dpkg", "/var/lib/texmf", "/var/cache/fontconfig", "/etc/resolv.conf",
-    *(("/System", "/Library", "/Applications", "/private/var/db", "/var/select") if sys.platform == "darwin" else ()),
 )
 # fmt: on
+if sys.platform == "darwin":
+    SYSTEM += ("/System", "/Library", "/Applications", "/private/var/db", "/var/select")
 ROOT_SECRETS = ("/etc/shadow*", "/etc/gshadow*", "/etc/ssh/*_key", "/etc/ssl/private")  # root owns them
-SETTINGS, SETTINGS_DEPTH = ("/etc", "/opt", "/usr/local/etc"), 4  # where services keep private files
+SETTINGS = ("/etc", "/opt", "/usr/local/etc")  # where services keep private files
+SETTINGS_DEPTH = 4
 GPU_DEVICES = ("/dev/nvidia*", "/dev/dri", "/dev/kfd", "/dev/dxg", "/dev/accel")
-MAX_SYMLINKS = 40
-
-
-def within(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(folder.rstrip("/") + "/")
-
-
-def matches(patterns: Iterable[str]) -> list[str]:
-    return [path for pattern in patterns for path in glob.glob(pattern)]
-
-
-def resolve(path: str | Path) -> tuple[str, dict[str, str]]:
-    """The real path, and the symlinks on the way to it."""
-    real, links, pending, followed = "", {}, str(path).split("/")[::-1], 0
-    while pending:
-        part = pending.pop()
-        if part == "..":
-            real = real.rpartition("/")[0]
-        elif part not in ("", "."):
-            if followed < MAX_SYMLINKS and os.path.islink(step := f"{real}/{part}"):
-                links[step] = target = os.readlink(step)
-                pending += target.split("/")[::-1]
-                real, followed = "" if target.startswith("/") else real, followed + 1
-            else:
-                real += f"/{part}"
-    return real or "/", links
-
-
-def find_program(name: str, environ: Mapping[str, str], writable: Sequence[str] = ()) -> str | None:
-    """Look on the user's PATH, but not where a cell could have planted the program."""
-    for folder in environ.get("PATH", os.defpath).split(os.pathsep):
-        if folder.startswith("/") and (program := shutil.which(name, path=folder)):
-            real, links = resolve(program)
-            if not any(within(step, root) for step in (real, *links) for root in writable):
-                return program
-    return None
-
-
-def _owned_by_another(path: str) -> bool:
-    """An archive that root unpacks into a folder of its own leaves only the entries to another user."""
-    entries = Path(path).iterdir() if os.path.isdir(path) and os.access(path, os.R_OK) else ()
-    return any(os.path.lexists(entry) and os.lstat(entry).st_uid for entry in (path, *entries))
-
-
-def _private_to_others(folder: str, depth: int) -> Iterator[str]:
-    """What only its mode keeps from a root that has no capability."""
-    for entry in os.scandir(folder) if depth and os.path.isdir(folder) else ():
-        found = entry.stat(follow_symlinks=False)
-        if found.st_uid and not found.st_mode & (0o004 if found.st_gid else 0o040):
-            yield entry.path
-        elif entry.is_dir(follow_symlinks=False):
-            yield from _private_to_others(entry.path, depth - 1)
+# No toolchain makes the whole of one of these readable: first in the user's home, then elsewhere.
+PERSONAL = ("", "share", ".local/share", ".config")
+VOLATILE = ("/tmp", "/run", "/proc", "/dev")
 
 
 class Policy:
-    """`paths` maps real paths to access. The deepest entry above a path decides, and with none the path is hidden."""
+    """What cells may do with each path.
+
+    `paths` maps real paths to access. The deepest entry above a path decides, and with none the
+    path is hidden. `links` are the symlinks on the way to those that are shown.
+    """
 
     def __init__(
         self,
@@ -98,99 +56,170 @@ class Policy:
         self.workspace = os.path.realpath(stand_in or rights.workspace)  # where the files really are
         self.devices = matches(GPU_DEVICES) if rights.allow_gpu else []
         self.git = repository.locate(Path(self.workspace))
-        git_roots = [str(self.git[0])] if self.git and not within(str(self.git[0]), self.workspace) else []
-        self.tainted = [rights.workspace, self.workspace, self.scratch, *git_roots, *rights.allow_write]
-        personal = (os.path.realpath(f"{self.home}/{name}") for name in ("", "share", ".local/share", ".config"))
-        self._never_whole = (*personal, "/tmp", "/run", "/proc", "/dev")
+        self._stands_in = stand_in is not None
+        self._git_roots = self._git_outside()
         self._roots = (self.workspace, *rights.allow_write)
-        self.other_owner = sys.platform == "linux" and os.getuid() == 0 and any(map(_owned_by_another, self._roots))
+        personal = [os.path.realpath(f"{self.home}/{name}") for name in PERSONAL]
+        self._never_whole = (*personal, *VOLATILE)
+        # Where cells may have written, so that nothing found there is trusted.
+        self.tainted = [
+            rights.workspace,
+            self.workspace,
+            self.scratch,
+            *self._git_roots,
+            *rights.allow_write,
+        ]
+        is_root = sys.platform == "linux" and os.getuid() == 0
+        self.other_owner = is_root and any(map(owned_by_another, self._roots))
         self.paths: dict[str, Access] = {}
         self.links: dict[str, str] = {}
-
-        for path in (self.workspace, *rights.allow_read, *rights.allow_write):
-            if not os.path.exists(path):
-                raise UsageError(f"The sandbox cannot allow {path}, which does not exist. Create it first.")
-            if path != self.workspace and any(within(path, folder) for folder in self.private):
-                raise UsageError(f"{path} is Reprise's own state, which cells may not touch. Name another path.")
+        self._check_allowed_paths()
 
         # Each step overrides those before it.
         self._show_system()
         in_home = self._show_toolchains(environ)
-        self._grant_rights(git_roots, stands_in=stand_in is not None)
+        self._grant_rights()
         self._hide([*self.private, *rights.hidden])
         self._show_own_files()
-        self.paths |= dict.fromkeys(self.readable, "read")
-        self.paths[self.scratch] = "write"
-        for given in (scratch, *readable):
-            self.links |= resolve(given.absolute())[1]
-
-        # What `~/name` should lead to from the cells' own home.
-        self.home_links = {name: str(path) for name, path in in_home.items() if os.path.exists(path)}
-        for path in (*rights.allow_read, *rights.allow_write, *([] if stand_in else [self.workspace])):
-            if within(path, self.home) and path != self.home:
-                self.home_links[os.path.relpath(path, self.home)] = path
+        self._grant_state(scratch, readable)
+        self.home_links = self._home_links(in_home)
 
     def access(self, path: str) -> Access:
+        """What cells may do with a real path."""
         while path and path not in self.paths:
             path = path.rpartition("/")[0]
         return self.paths.get(path or "/", "none")
 
     def having(self, access: Access) -> list[str]:
+        """The entries of `paths` with this access."""
         return [path for path in self.paths if self.paths[path] == access]
+
+    def _git_outside(self) -> list[str]:
+        """The repository's shared folder, if it is outside the workspace."""
+        if not self.git:
+            return []
+        shared = str(self.git.shared)
+        if within(shared, self.workspace):
+            return []
+        return [shared]
+
+    def _check_allowed_paths(self) -> None:
+        for path in (self.workspace, *self.rights.allow_read, *self.rights.allow_write):
+            if not os.path.exists(path):
+                raise UsageError(f"The sandbox cannot allow {path}, which does not exist. Create it first.")
+            if path != self.workspace and within_any(path, self.private):
+                raise UsageError(f"{path} is Reprise's own state, which cells may not touch. Name another path.")
 
     def _show_system(self) -> None:
         self._show(SYSTEM)
-        self._hide([self.home] if self.home != "/" else [])
-        self._hide(matches(ROOT_SECRETS) if os.getuid() == 0 else [])
-        if self.other_owner:  # cells then ignore file modes, so the policy has to hide what those did
-            found = (path for folder in SETTINGS for path in _private_to_others(folder, SETTINGS_DEPTH))
-            allowed = (*self._roots, *self.rights.allow_read)
-            self._hide(path for path in found if not any(within(path, root) for root in allowed))
+        if self.home != "/":
+            self._hide([self.home])
+        if os.getuid() == 0:
+            self._hide(matches(ROOT_SECRETS))
+        if self.other_owner:
+            self._hide_others_settings()
+
+    def _hide_others_settings(self) -> None:
+        """Hide what only file modes guard, as cells that work for another owner ignore those."""
+        allowed = (*self._roots, *self.rights.allow_read)
+        for folder in SETTINGS:
+            for path in private_to_others(folder, SETTINGS_DEPTH):
+                if not within_any(path, allowed):
+                    self.paths[path] = "none"
 
     def _show_toolchains(self, environ: Mapping[str, str]) -> dict[str, Path]:
-        """Gives where those of the user's home are, by their usual names."""
-        rights = self.rights
-        names = toolchains.home_names(Path(self.home), environ, network=rights.allow_net or bool(rights.allow_hosts))
-        in_home = {name: toolchains.in_home(name, Path(self.home), environ) for name in names}
-        self._show([*in_home.values(), *toolchains.from_variables(environ)])
-        self._show(toolchains.installations(environ, Path(rights.workspace)), forgeable=False)
-        self._show(toolchains.from_path(environ, lambda folder: self.access(os.path.realpath(folder)) != "none"))
+        """Show the toolchains. Returns where those of the user's home are, by their usual names."""
+        home = Path(self.home)
+        network = self.rights.allow_net or bool(self.rights.allow_hosts)
+        in_home = {}
+        for name in toolchains.home_names(home, environ, network=network):
+            in_home[name] = toolchains.in_home(name, home, environ)
+        self._show(in_home.values())
+        self._show(toolchains.from_variables(environ))
+        self._show(toolchains.installations(environ, Path(self.rights.workspace)), forgeable=False)
+        self._show(toolchains.from_path(environ, self._is_shown))
         return in_home
 
-    def _grant_rights(self, git_roots: Sequence[str], *, stands_in: bool) -> None:
+    def _is_shown(self, folder: Path) -> bool:
+        return self.access(os.path.realpath(folder)) != "none"
+
+    def _grant_rights(self) -> None:
         rights = self.rights
-        self._grant([*rights.allow_read, *git_roots, self.workspace], "read")
+        self._grant([*rights.allow_read, *self._git_roots, self.workspace], "read")
         if not rights.read_only:
-            self._grant([*rights.allow_write, self.workspace, *([] if stands_in else git_roots)], "write")
-        if stands_in:
-            self.paths = {path: access for path, access in self.paths.items() if not within(path, rights.workspace)}
-            self.paths[self.workspace] = "read" if rights.read_only else "write"
-            self._hide([rights.workspace])
-            self._grant((p for p in rights.allow_read if within(os.path.dirname(p), rights.workspace)), "read")
+            self._grant([*rights.allow_write, self.workspace], "write")
+            if not self._stands_in:
+                self._grant(self._git_roots, "write")
+        if self._stands_in:
+            self._hide_real_workspace()
+
+    def _hide_real_workspace(self) -> None:
+        """Leave only the stand-in, and what `allow_read` names inside the real workspace."""
+        real = self.rights.workspace
+        for path in list(self.paths):
+            if within(path, real):
+                del self.paths[path]
+        self.paths[self.workspace] = "read" if self.rights.read_only else "write"
+        self._hide([real])
+        for path in self.rights.allow_read:
+            if within(os.path.dirname(path), real):
+                self.paths[path] = "read"
 
     def _show_own_files(self) -> None:
         for own in toolchains.own_files():
             real, links = resolve(own)
             self.links |= links
-            if os.path.exists(real) and self.access(real) == "none" and real not in self._never_whole:
+            if not os.path.exists(real) or real in self._never_whole:
+                continue
+            if self.access(real) == "none":
                 self.paths[real] = "read"
 
+    def _grant_state(self, scratch: Path, readable: Sequence[Path]) -> None:
+        """Grant the folders of Reprise's state that are meant for cells, also by the names given."""
+        self._grant(self.readable, "read")
+        self.paths[self.scratch] = "write"
+        for given in (scratch, *readable):
+            _, links = resolve(given.absolute())
+            self.links |= links
+
+    def _home_links(self, in_home: Mapping[str, Path]) -> dict[str, str]:
+        """What `~/name` should lead to from the cells' own home, by name."""
+        links = {name: str(path) for name, path in in_home.items() if os.path.exists(path)}
+        allowed = [*self.rights.allow_read, *self.rights.allow_write]
+        if not self._stands_in:
+            allowed.append(self.workspace)
+        for path in allowed:
+            if within(path, self.home) and path != self.home:
+                links[os.path.relpath(path, self.home)] = path
+        return links
+
     def _show(self, paths: Iterable[str | Path], *, forgeable: bool = True) -> None:
-        """Make toolchains readable, but never the home itself, nor the far end of a symlink that a cell could make."""
+        """Make toolchains readable.
+
+        It never shows the home itself, nor the far end of a symlink that a cell could have made.
+        """
+        untrusted = (*self.tainted, *self.private)
         for path in filter(os.path.exists, paths):
             real, links = resolve(path)
-            steps = (real, *links) if forgeable else (real,)
-            if any(within(step, root) for step in steps for root in (*self.tainted, *self.private)):
+            steps = [real]
+            if forgeable:
+                steps += links
+            if any(within_any(step, untrusted) for step in steps):
                 continue
             self.links |= links
             too_wide = any(within(folder, real) for folder in self._never_whole)
-            if self.access(real) == "none" and (path in SYSTEM or not too_wide):
+            if too_wide and path not in SYSTEM:
+                continue
+            if self.access(real) == "none":
                 self.paths[real] = "read"
 
     def _grant(self, paths: Iterable[str], access: Access) -> None:
         for path in paths:
-            if access == "write":  # a read-only island inside would only get in the way
-                self.paths = {p: a for p, a in self.paths.items() if a != "read" or not within(p, path)}
+            if access == "write":
+                # A read-only island inside would only get in the way.
+                for island in self.having("read"):
+                    if within(island, path):
+                        del self.paths[island]
             self.paths[path] = access
 
     def _hide(self, paths: Iterable[str]) -> None:

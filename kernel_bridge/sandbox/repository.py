@@ -4,53 +4,87 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 CONTROL_FILES = ("hooks", "config", "config.worktree", "commondir")
+MAX_TEXT_CHARS = 1 << 16
 
 
-def locate(workspace: Path) -> tuple[Path, Path] | None:
-    """The shared git folder and the workspace's own. One outside counts only if it points back: `.git` can lie."""
+class GitFolders(NamedTuple):
+    """A workspace's git folders. They differ only in a linked worktree."""
+
+    shared: Path
+    own: Path
+
+
+def locate(workspace: Path) -> GitFolders | None:
+    """The workspace's git folders, if it has any. One outside counts only if it points back: `.git` can lie."""
     dot_git = workspace / ".git"
-    own = _follow(workspace, _text(dot_git).removeprefix("gitdir: ") or ".git")
+    pointer = _text(dot_git).removeprefix("gitdir: ")
+    own = _follow(workspace, pointer or ".git")
     if not os.path.isdir(own):
         return None
-    if own.parent.name == "worktrees" and _follow(own, _text(own / "gitdir")) == dot_git:
+    if _is_worktree_of(own, dot_git):
         shared = own.parent.parent
-        return (shared, own) if (shared / "objects").is_dir() else None
-    if workspace in own.parents:
-        return own, own
-    submodule = re.search(r"^\s*worktree = (.+)$", _text(own / "config"), re.MULTILINE)
-    return (own, own) if submodule and _follow(own, submodule[1]) == workspace else None
+        if not (shared / "objects").is_dir():
+            return None
+        return GitFolders(shared, own)
+    if workspace in own.parents or _is_submodule_of(own, workspace):
+        return GitFolders(own, own)
+    return None
 
 
-def protected(workspace: Path, git: tuple[Path, Path] | None) -> list[Path]:
+def protected(workspace: Path, git: GitFolders | None) -> list[Path]:
     """The paths that cells must leave as they are, whether they exist or not."""
     paths = [workspace / ".reprise"]
-    if os.path.lexists(dot_git := workspace / ".git") and (git is None or git[0] != dot_git):
+    dot_git = workspace / ".git"
+    is_the_repository = git is not None and git.shared == dot_git
+    if os.path.lexists(dot_git) and not is_the_repository:
         paths.append(dot_git)
     if git:
-        shared, own = git
-        paths += [folder / name for folder in (shared, own) for name in CONTROL_FILES]
-        paths += [own / "gitdir"] if own != shared else []
-    targets = (Path(os.path.realpath(path)) for path in paths if path.is_symlink() and path != dot_git)
-    return list(dict.fromkeys([*paths, *(path for path in targets if workspace in path.parents)]))
+        for folder in (git.shared, git.own):
+            paths += [folder / name for name in CONTROL_FILES]
+        if git.own != git.shared:
+            paths.append(git.own / "gitdir")
+    links = [path for path in paths if path.is_symlink() and path != dot_git]
+    for link in links:
+        target = Path(os.path.realpath(link))
+        if workspace in target.parents:
+            paths.append(target)
+    return list(dict.fromkeys(paths))
 
 
 def related(shared: Path) -> Iterator[Path]:
-    """The same files of the repository's submodules and other worktrees."""
+    """The control files of the repository's submodules and other worktrees."""
     for top in ("modules", "worktrees"):
         for folder, children, files in os.walk(shared / top):
-            if "HEAD" in files:
-                children[:] = [child for child in children if child == "modules"]
-                yield from (Path(folder, name) for name in CONTROL_FILES)
+            if "HEAD" not in files:
+                continue
+            children[:] = [child for child in children if child == "modules"]
+            for name in CONTROL_FILES:
+                yield Path(folder, name)
+
+
+def _is_worktree_of(own: Path, dot_git: Path) -> bool:
+    """Whether a git folder is a linked worktree's, and points back at this `.git`."""
+    if own.parent.name != "worktrees":
+        return False
+    return _follow(own, _text(own / "gitdir")) == dot_git
+
+
+def _is_submodule_of(own: Path, workspace: Path) -> bool:
+    """Whether a git folder's config points back at this workspace, as a submodule's does."""
+    setting = re.search(r"^\s*worktree = (.+)$", _text(own / "config"), re.MULTILINE)
+    return setting is not None and _follow(own, setting[1]) == workspace
 
 
 def _follow(start: Path, pointer: str) -> Path:
-    return Path(os.path.realpath(start / pointer.replace("\0", "")))
+    path = start / pointer.replace("\0", "")
+    return Path(os.path.realpath(path))
 
 
 def _text(path: Path) -> str:
     if not os.path.isfile(path):
         return ""
     with open(path, errors="replace") as file:
-        return file.read(1 << 16).strip()
+        return file.read(MAX_TEXT_CHARS).strip()

@@ -20,18 +20,33 @@ NETWORK = """(allow system-socket)
 (allow mach-lookup (global-name-regex #"^com[.]apple[.](trustd|dnssd|networkd|SystemConfiguration)"))"""
 GPU = """(allow iokit-open iokit-get-properties)
 (allow mach-lookup (global-name "com.apple.MTLCompilerService"))"""
+ACTIONS = {
+    "none": ("deny file-read-data", "deny file-write*"),
+    "read": ("allow file-read-data file-read-xattr", "deny file-write*"),
+    "write": ("allow file-read-data file-read-xattr", "allow file-write*"),
+}
 
 
 def profile(policy: Policy, locked: Sequence[Path]) -> str:
-    def rule(action: str, path: str | Path, scope: str = "subpath") -> str:
-        return f"({action} ({scope} {json.dumps(str(path), ensure_ascii=False)}))"
-
-    lines = [BASE, NETWORK if policy.rights.allow_net else "", GPU if policy.rights.allow_gpu else ""]
+    """The profile's text. `locked` paths cannot be written, nor the folders above them moved."""
+    lines = [
+        BASE,
+        NETWORK if policy.rights.allow_net else "",
+        GPU if policy.rights.allow_gpu else "",
+    ]
     for path, access in sorted(policy.paths.items()):
-        lines.append(rule("deny file-read-data" if access == "none" else "allow file-read-data file-read-xattr", path))
-        lines.append(rule("allow file-write*" if access == "write" else "deny file-write*", path))
-    lines.append(rule("allow network-bind network-inbound network-outbound", policy.scratch))
-    lines += [rule("deny file-write*", path) for path in locked]
-    above = {folder for path in (*locked, *map(Path, policy.private)) for folder in path.parents}
-    lines += [rule("deny file-write-unlink", folder, "literal") for folder in sorted(above)]
+        lines += [_rule(action, path) for action in ACTIONS[access]]
+    lines.append(_rule("allow network-bind network-inbound network-outbound", policy.scratch))
+    for fixed in locked:
+        lines.append(_rule("deny file-write*", fixed))
+    above: set[Path] = set()
+    for guarded in (*locked, *map(Path, policy.private)):
+        above.update(guarded.parents)
+    for folder in sorted(above):
+        lines.append(_rule("deny file-write-unlink", folder, "literal"))
     return "\n".join(lines)
+
+
+def _rule(action: str, path: str | Path, scope: str = "subpath") -> str:
+    quoted = json.dumps(str(path), ensure_ascii=False)
+    return f"({action} ({scope} {quoted}))"

@@ -19,66 +19,120 @@ IN_HOME = (
 # Shown read-only while offline. With the network, tools must add to them, so they start empty in the cells' home.
 DOWNLOADS = (".cargo/registry", ".cargo/git", "go/pkg/mod", ".m2/repository", ".cache/huggingface/hub")
 # fmt: on
-SETTINGS = (".cargo/config.toml", ".config/pip/pip.conf", ".config/uv/uv.toml")  # shown unless they hold a secret
-MOVED_BY = {".cargo": "CARGO_HOME", "go": "GOPATH", ".config": "XDG_CONFIG_HOME", ".cache": "XDG_CACHE_HOME"}
+# Shown unless they hold a secret.
+SETTINGS = (".cargo/config.toml", ".config/pip/pip.conf", ".config/uv/uv.toml")
+MOVED_BY = {
+    ".cargo": "CARGO_HOME",
+    "go": "GOPATH",
+    ".config": "XDG_CONFIG_HOME",
+    ".cache": "XDG_CACHE_HOME",
+}
+BESIDE_BIN = ("lib", "lib64", "libexec", "include", "share")
 INSTALLATION_MARKS = ("pyvenv.cfg", "conda-meta", "pkg/tool", "lib/jvm.cfg", "Cellar")
+VENV_HOME = re.compile(r"^home *= *(/[^\0\n]*)$", re.MULTILINE)
+VENV_CONFIG_CHARS = 4096
 
 
 def own_files() -> Iterator[Path]:
-    """Reprise's interpreter and packages. In an editable install each subpackage is a symlink."""
+    """Reprise's interpreter and packages."""
+    yield Path(sys.prefix)
+    yield Path(sys.base_prefix)
+    yield Path(sys.executable)
     package = Path(__file__).parents[2]
-    yield from (Path(sys.prefix), Path(sys.base_prefix), Path(sys.executable), package.parent, *package.iterdir())
-    yield from (Path(entry) for entry in sys.path if entry.endswith("-packages") or entry == site.USER_SITE)
+    yield package.parent
+    yield from package.iterdir()  # in an editable install each subpackage is a symlink
+    for entry in sys.path:
+        if entry.endswith("-packages") or entry == site.USER_SITE:
+            yield Path(entry)
 
 
 def in_home(name: str, home: Path, environ: Mapping[str, str]) -> Path:
+    """Where `~/name` really is, as a variable may have moved its first folder."""
     first, _, rest = name.partition("/")
-    return Path(environ.get(MOVED_BY.get(first, "")) or home / first, rest)
+    variable = MOVED_BY.get(first)
+    if variable and environ.get(variable):
+        return Path(environ[variable], rest)
+    return home / name
 
 
 def home_names(home: Path, environ: Mapping[str, str], *, network: bool) -> Iterator[str]:
+    """The names in the user's home that cells may read."""
     yield from IN_HOME
-    yield from () if network else DOWNLOADS
+    if not network:
+        yield from DOWNLOADS
     for name in SETTINGS:
-        if os.access(path := in_home(name, home, environ), os.R_OK):
-            text = path.read_text(errors="replace")
-            if not SECRET_NAME.search(text) and not URL_WITH_LOGIN.search(text):
-                yield name
+        path = in_home(name, home, environ)
+        if os.access(path, os.R_OK) and not _holds_secret(path):
+            yield name
 
 
 def from_variables(environ: Mapping[str, str]) -> Iterator[Path]:
+    """The paths that toolchains' variables name."""
     for name, value in environ.items():
         if PATH_VARIABLES.fullmatch(name):
             yield from _absolute(value)
 
 
 def from_path(environ: Mapping[str, str], covered: Callable[[Path], bool]) -> Iterator[Path]:
-    """Each folder on PATH, the programs that it links to, and the libraries beside them."""
+    """Each folder on PATH that is not yet `covered`, the programs it links to, and their libraries."""
     for folder in _absolute(environ.get("PATH", "")):
         if covered(folder) or not os.access(folder, os.R_OK) or not folder.is_dir():
             continue
         yield folder
-        links = [Path(entry) for entry in os.scandir(folder) if entry.is_symlink() and os.access(entry, os.X_OK)]
+        links = _linked_programs(folder)
         yield from links
-        for programs in {folder, *(link.parent / link.readlink().parent for link in links)}:
+        program_folders = {folder}
+        for link in links:
+            program_folders.add(link.parent / link.readlink().parent)
+        for programs in program_folders:
             if programs.name == "bin":
-                yield from (programs.parent / name for name in ("lib", "lib64", "libexec", "include", "share"))
+                for name in BESIDE_BIN:
+                    yield programs.parent / name
 
 
 def installations(environ: Mapping[str, str], workspace: Path) -> Iterator[Path]:
-    """Whole prefixes, such as a venv and its base. A cell can forge the way there, but not the marks it ends at."""
+    """Whole prefixes, such as a venv and its base.
+
+    A cell can forge the way there, but not the marks that it ends at.
+    """
     prefixes = [folder.parent for folder in _absolute(environ.get("PATH", ""))]
-    prefixes += [*_absolute(environ.get("VIRTUAL_ENV", "")), *_absolute(environ.get("CONDA_PREFIX", ""))]
-    for prefix in dict.fromkeys([*prefixes, workspace / ".venv"]):
+    prefixes += _absolute(environ.get("VIRTUAL_ENV", ""))
+    prefixes += _absolute(environ.get("CONDA_PREFIX", ""))
+    prefixes.append(workspace / ".venv")
+    for prefix in dict.fromkeys(prefixes):
         if any(os.path.exists(f"{prefix}/{mark}") for mark in INSTALLATION_MARKS):
             yield prefix
         if os.path.isfile(f"{prefix}/pyvenv.cfg"):
-            with open(prefix / "pyvenv.cfg", errors="replace") as file:
-                named = re.findall(r"^home *= *(/[^\0\n]*)$", file.read(4096), re.MULTILINE)
-            for programs in (*map(Path, named), Path(os.path.realpath(prefix / "bin/python")).parent):
-                if any(programs.parent.glob("lib/python3*/os.py")):
-                    yield programs.parent
+            yield from _base_pythons(prefix)
+
+
+def _holds_secret(path: Path) -> bool:
+    text = path.read_text(errors="replace")
+    return bool(SECRET_NAME.search(text) or URL_WITH_LOGIN.search(text))
+
+
+def _linked_programs(folder: Path) -> list[Path]:
+    links = []
+    for entry in os.scandir(folder):
+        if entry.is_symlink() and os.access(entry, os.X_OK):
+            links.append(Path(entry))
+    return links
+
+
+def _base_pythons(venv: Path) -> Iterator[Path]:
+    """The prefixes of the Pythons that a venv names in its config, or links to."""
+    with open(venv / "pyvenv.cfg", errors="replace") as file:
+        config = file.read(VENV_CONFIG_CHARS)
+    program_folders = [Path(named) for named in VENV_HOME.findall(config)]
+    python = Path(os.path.realpath(venv / "bin/python"))
+    program_folders.append(python.parent)
+    for programs in program_folders:
+        prefix = programs.parent
+        if any(prefix.glob("lib/python3*/os.py")):
+            yield prefix
 
 
 def _absolute(search_path: str) -> list[Path]:
-    return [Path(entry) for entry in dict.fromkeys(search_path.split(os.pathsep)) if entry.startswith("/")]
+    """The absolute entries of a search path, each once."""
+    entries = dict.fromkeys(search_path.split(os.pathsep))
+    return [Path(entry) for entry in entries if entry.startswith("/")]

@@ -74,6 +74,9 @@ def test_after_shutdown_no_process_is_left_and_sessions_resume_on_request(user):
     until((user.workspace / "ran").exists)
     watchdog = psutil.Process(user.pid).parent()
     family = [watchdog, *watchdog.children(recursive=True)]
+    # The check for survivors that ends every test must see these. For the holder it sees its bwrap.
+    visible = {process.pid for process in family if process.name() not in ("sh", "cat")}
+    assert visible <= set(user.survivors.find())
     user("shutdown")
     until(lambda: not alive(family))
     user("run", "other")

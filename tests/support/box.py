@@ -11,7 +11,7 @@ import pytest
 from reprise.events.values import Rights
 from reprise.kernel_bridge.sandbox.host import open_sandbox
 
-WARDEN = """
+PROCESS_SUPERVISOR = """
 import os, select, sys, msgspec
 from reprise.kernel_bridge.sandbox import entry
 ticket, environ, command = msgspec.json.decode(sys.stdin.read(), type=tuple[entry.Ticket, dict, str])
@@ -44,8 +44,11 @@ class Box:
     """A user's machine in miniature: a home with a project and Reprise's state in it."""
 
     def __init__(self, root, backend):
-        self.root, self.backend, self.home = root, backend, root / "home"
-        self.workspace, self.state = self.home / "project", self.home / ".local/share/reprise"
+        self.root = root
+        self.backend = backend
+        self.home = root / "home"
+        self.workspace = self.home / "project"
+        self.state = self.home / ".local/share/reprise"
         self.workspace.mkdir(parents=True)
         write(self.home / ".gitconfig", '[user]\nname = Ada "L"\nemail = ada@example.org\n[http]\nextraHeader = hush')
         self.environ = {"HOME": str(self.home), "PATH": os.environ["PATH"]}
@@ -65,7 +68,14 @@ class Box:
 
     def sh(self, command):
         order = msgspec.json.encode((self.sandbox.ticket, self.sandbox.environ, command))
-        done = subprocess.run([sys.executable, "-c", WARDEN], input=order, stdout=-1, stderr=-2, check=True)
+        done = subprocess.run(
+            [sys.executable, "-c", PROCESS_SUPERVISOR],
+            input=order,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            check=True,
+            timeout=120,
+        )
         return done.stdout.decode().strip()
 
     def python(self, code):
@@ -81,5 +91,6 @@ class Box:
     def worktree(self):
         self.init()
         self.git("worktree", "add", "-q", "../linked")
-        shared, self.workspace = self.workspace / ".git", self.home / "linked"
+        shared = self.workspace / ".git"
+        self.workspace = self.home / "linked"
         return shared

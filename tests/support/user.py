@@ -96,7 +96,9 @@ class User:
         return process
 
     def __call__(self, *arguments, code=0, input=None, **options):
-        process = self.start(*arguments, **options, **({} if input is None else {"stdin": subprocess.PIPE}))
+        if input is not None:
+            options["stdin"] = subprocess.PIPE
+        process = self.start(*arguments, **options)
         try:
             out, err = process.communicate(input, timeout=150)
         finally:

@@ -1,4 +1,4 @@
-"""Modes, owners and times change only where cells may write. These go through the real warden."""
+"""Modes, owners and times change only where cells may write. These go through the real process supervisor."""
 
 import os
 

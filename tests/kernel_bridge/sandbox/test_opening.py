@@ -57,6 +57,15 @@ async def test_a_start_that_is_cancelled_leaves_no_process(box):
     assert survivors.wait() == {}
 
 
+def test_the_processes_of_a_neighbouring_folder_are_not_survivors(tmp_path):
+    ours = Survivors(tmp_path / "u1")
+    theirs = Survivors(tmp_path / "u10")
+    (tmp_path / "u10").mkdir()
+    with subprocess.Popen(["cat"], cwd=tmp_path / "u10", stdin=subprocess.PIPE) as process:
+        assert list(theirs.find()) == [process.pid]
+        assert ours.find() == {}
+
+
 @only_bubblewrap
 async def test_the_holder_reaps_orphans_and_takes_all_with_it(box):
     sandbox = await box.open()
