@@ -15,37 +15,50 @@ from reprise.kernel_bridge.sandbox.environment import SECRET_NAME
 
 E = TypeVar("E", bound=Value)
 _FROM_OUTSIDE = (
-    *(session.MessageReceived, autonomy.GoalSet, autonomy.TimerRequested, model.ModelFailed),
-    *(kernel.UserCellRequested, kernel.McpAnswered, kernel.HostCalled, kernel.HostRead),
-    *(learning.BriefingReceived, learning.ErrandFinished),
+    autonomy.GoalSet,
+    autonomy.TimerRequested,
+    kernel.HostCalled,
+    kernel.HostRead,
+    kernel.McpAnswered,
+    kernel.UserCellRequested,
+    learning.BriefingReceived,
+    learning.ErrandFinished,
+    model.ModelFailed,
+    session.MessageReceived,
 )
 _KEYS = ("_API_KEY", "_AUTH_TOKEN")
 
 
 def secret_values(environ: Mapping[str, str], passed: Collection[str]) -> dict[str, str]:
-    """API keys, and the variables that were passed to cells with --env or to MCP servers, by name."""
-    names = (name for name in environ if name in passed or name.endswith(_KEYS))
-    values = {name: environ[name] for name in names}
+    """Return, by name, the API keys and the variables that were passed to cells with --env or to MCP servers."""
+    values = {name: environ[name] for name in environ if name in passed or name.endswith(_KEYS)}
     for server in servers_in(environ).values():
-        values |= server.env | {
-            name: value.rpartition(" ")[2] for name, value in server.headers.items() if "/json" not in value
-        }
+        values.update(server.env)
+        for name, header in server.headers.items():
+            if "/json" not in header:  # a media type is no secret
+                values[name] = header.rpartition(" ")[2]  # without a scheme such as "Bearer"
     return {name: value for name, value in values.items() if _is_secret(name, value)}
 
 
 def with_earlier(environ: dict[str, str], earlier: Mapping[str, str]) -> dict[str, str]:
-    """A variable or a job may still hold a secret that a tree no longer has. It stays, named as a key that no cell gets."""
+    """Return the environment with the secrets that a tree had before, since a variable or a job may still hold one.
+
+    Each is named as a key, so that it is redacted and no cell gets it.
+    """
     gone = sorted(set(earlier.values()) - set(environ.values()))
-    return environ | {f"EARLIER_{number}_AUTH_TOKEN": value for number, value in enumerate(gone, 1)}
+    kept = {f"EARLIER_{number}_AUTH_TOKEN": value for number, value in enumerate(gone, 1)}
+    return environ | kept
 
 
 def _is_secret(name: str, value: str) -> bool:
-    """Values such as `1`, `production` or `/data` occur in ordinary text, which redacting them would garble."""
+    """Return whether to redact a value. Ones such as `1`, `production` or `/data` occur in ordinary text."""
     if len(value) < 8:
         return False
     if SECRET_NAME.search(name) and not name.endswith(_KEYS):
         return True
-    return not ((value.isalpha() and len(value) < 16) or (value.startswith("/") and os.path.exists(value)))
+    is_word = value.isalpha() and len(value) < 16
+    is_path = value.startswith("/") and os.path.exists(value)
+    return not is_word and not is_path
 
 
 def redact(text: str, secrets: Mapping[str, str]) -> str:
@@ -55,14 +68,25 @@ def redact(text: str, secrets: Mapping[str, str]) -> str:
 
 
 def redact_event(event: E, secrets: Mapping[str, str]) -> E:
+    """Return the event with the secrets redacted from all its strings."""
     data = msgspec.json.encode(event)
-    if not any(msgspec.json.encode(value)[1:-1] in data for value in secrets.values()):
+    if not any(_as_in_json(value) in data for value in secrets.values()):
         return event
-    return msgspec.convert(map_strings(msgspec.json.decode(data), lambda text: redact(text, secrets)), type(event))
+    redacted = map_strings(msgspec.json.decode(data), lambda text: redact(text, secrets))
+    return msgspec.convert(redacted, type(event))
+
+
+def _as_in_json(text: str) -> bytes:
+    return msgspec.json.encode(text)[1:-1]
 
 
 def redact_input(event: Event, secrets: Callable[[], Mapping[str, str]]) -> Event:
-    """A reply stays as it is, since it is signed. Outputs are redacted before they are shortened."""
+    """Return an input as it may be logged.
+
+    A reply stays as it is, since it is signed. Outputs were redacted already, before they were shortened.
+    """
     if isinstance(event, session.SessionCreated | session.ContextReplaced) and event.context:
         return msgspec.structs.replace(event, context=redact_event(event.context, secrets()))
-    return redact_event(event, secrets()) if isinstance(event, _FROM_OUTSIDE) else event
+    if isinstance(event, _FROM_OUTSIDE):
+        return redact_event(event, secrets())
+    return event

@@ -12,4 +12,7 @@ class UsageError(RepriseError):
 
 
 def first_cause(error: BaseException) -> BaseException:
-    return first_cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+    """Return the first error inside any groups, as nurseries raise them."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error

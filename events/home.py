@@ -22,6 +22,8 @@ class Blanked(Event, frozen=True):
 
 
 class Home:
+    """The paths in Reprise's own folder."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.log = folder / "log.db"
@@ -54,6 +56,7 @@ class Home:
 def write_private(path: Path, data: bytes) -> None:
     """Replace a file in one step with one that only its owner can read."""
     staged = path.with_name(f".{path.name}.{os.getpid()}")
-    with open(os.open(staged, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+    descriptor = os.open(staged, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+    with open(descriptor, "wb") as file:
         file.write(data)
     staged.replace(path)

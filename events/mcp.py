@@ -22,4 +22,7 @@ class Server(Value, frozen=True):
 
 
 def servers_in(environ: Mapping[str, str]) -> dict[str, Server]:
-    return msgspec.json.decode(environ[VARIABLE], type=dict[str, Server]) if VARIABLE in environ else {}
+    """Return the servers that a tree's environment carries, by name."""
+    if VARIABLE not in environ:
+        return {}
+    return msgspec.json.decode(environ[VARIABLE], type=dict[str, Server])

@@ -22,7 +22,15 @@ class Record(Value, frozen=True):
     event: AnyEvent
 
     def as_json(self) -> dict[str, Any]:
+        """Return the record as `reprise log --json` shows it. A blanked event shows the type that it had."""
         data = msgspec.to_builtins(self.event)
-        head = {"id": self.id, "session": self.session, "type": data.pop("type")}
-        head["type"] = data.pop("was", head["type"])
-        return {**head, "time": self.time, "cause": self.cause, "data": data}
+        tag = data.pop("type")
+        tag = data.pop("was", tag)
+        return {
+            "id": self.id,
+            "session": self.session,
+            "type": tag,
+            "time": self.time,
+            "cause": self.cause,
+            "data": data,
+        }

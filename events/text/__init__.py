@@ -11,28 +11,37 @@ _SURROGATES = re.compile(r"[\ud800-\udfff]")
 
 
 def encodable(text: str) -> str:
-    """The same text, except for lone surrogates, which no JSON encoder accepts."""
-    return text if text.isascii() else _SURROGATES.sub("\ufffd", text)
+    """Return the same text, except for lone surrogates, which no JSON encoder accepts."""
+    if text.isascii():
+        return text
+    return _SURROGATES.sub("\ufffd", text)
 
 
 def clean(text: str) -> str:
-    """Text as a terminal would leave it: no escapes or controls, and only the last state of a redrawn line."""
+    """Return text as a terminal would leave it: no escapes or controls, and only the last state of a redrawn line."""
     text = _ESCAPES.sub("", encodable(text))
     if "\r" in text:
-        text = "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
+        text = "\n".join(map(_last_drawn, text.split("\n")))
     return _CONTROLS.sub("", text)
 
 
+def _last_drawn(line: str) -> str:
+    return line.rstrip("\r").rpartition("\r")[2]
+
+
 def shorten(text: str, limit: int, where: str = "") -> str:
-    """The head and the tail, with the amount left out between them."""
+    """Return the head and the tail, with the amount left out between them."""
     if len(text) <= limit:
         return text
     half = limit // 2
-    return f"{text[:half]}\n[... {len(text) - 2 * half:,} characters left out{where} ...]\n{text[len(text) - half :]}"
+    head = text[:half]
+    tail = text[len(text) - half :]
+    left_out = len(text) - 2 * half
+    return f"{head}\n[... {left_out:,} characters left out{where} ...]\n{tail}"
 
 
 def read_text(path: Path) -> str:
-    """A file as people save it: with or without a BOM, and with any line ending."""
+    """Read a file as people save it: with or without a BOM, and with any line ending."""
     try:
         return path.read_text("utf-8-sig")
     except OSError as error:

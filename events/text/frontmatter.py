@@ -10,17 +10,18 @@ MAX_HEADER_CHARS = 20_000
 
 
 def split(text: str) -> tuple[dict[str, Any], str]:
-    """The header's fields, with names in lower case, and the rest of the text."""
-    if not (match := _HEADER.match(text[:MAX_HEADER_CHARS])):
+    """Return the header's fields, with names in lower case, and the rest of the text."""
+    match = _HEADER.match(text[:MAX_HEADER_CHARS])
+    if not match:
         return {}, text
     import yaml
 
     try:
         fields = yaml.safe_load(match[1]) or {}
     except Exception as error:  # a tag such as !!timestamp raises whatever its value leads it to
-        raise UsageError(
-            f"its header is not valid YAML (text with a colon needs quotes): {' '.join(str(error).split())}"
-        ) from None
+        cause = " ".join(str(error).split())
+        raise UsageError(f"its header is not valid YAML (text with a colon needs quotes): {cause}") from None
     if not isinstance(fields, dict):
         raise UsageError("its header must be lines of `name: value`")
-    return {str(name).lower(): value for name, value in fields.items()}, text[match.end() :]
+    lowered = {str(name).lower(): value for name, value in fields.items()}
+    return lowered, text[match.end() :]

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 from reprise.events.errors import UsageError
 from reprise.events.harness import Edit, Kind
@@ -16,61 +17,100 @@ _COMMENTED = re.compile(r"\A\s*# ---[ \t]*\n(?:#.*\n)*?# ---[ \t]*\n")
 
 
 def _suffix(kind: Kind) -> str:
-    return ".py" if kind == "skill" else ".md"
+    if kind == "skill":
+        return ".py"
+    return ".md"
 
 
 def _files(folder: Path, kind: Kind) -> list[Path]:
-    below = [path for path in folder.iterdir() if path.name.lower() == FOLDERS[kind] and path.is_dir()]
-    files = (path for parent in below for path in parent.iterdir() if not path.name.startswith("."))
-    return sorted(path for path in files if path.suffix.lower() == _suffix(kind))
+    """Return the files of one kind. The case of folder names and of endings does not matter."""
+    files = []
+    for parent in folder.iterdir():
+        if parent.name.lower() != FOLDERS[kind] or not parent.is_dir():
+            continue
+        for path in parent.iterdir():
+            if path.suffix.lower() == _suffix(kind) and not path.name.startswith("."):
+                files.append(path)
+    return sorted(files)
 
 
 def render(entry: Edit) -> str:
+    """Return the text of an entry's file. A skill's header is a comment."""
     content = entry.content or ""
-    content += "" if entry.kind == "skill" and content.endswith("\n") else "\n"  # Markdown loses it again in `parse`
-    fields = [f"description: {json.dumps(entry.description, ensure_ascii=False)}"] * bool(entry.description)
-    fields += ["pinned: true"] * entry.pinned
-    if not fields and not content.lstrip().startswith(("---", "# ---")):
+    if entry.kind != "skill" or not content.endswith("\n"):
+        content += "\n"  # Markdown loses it again in `parse`
+    fields = []
+    if entry.description:
+        fields.append(f"description: {json.dumps(entry.description, ensure_ascii=False)}")
+    if entry.pinned:
+        fields.append("pinned: true")
+    looks_like_header = content.lstrip().startswith(("---", "# ---"))
+    if not fields and not looks_like_header:
         return content
-    return "".join(f"{'# ' * (entry.kind == 'skill')}{line}\n" for line in ("---", *fields, "---")) + content
+    header = ["---", *fields, "---"]
+    if entry.kind == "skill":
+        header = [f"# {line}" for line in header]
+    return "\n".join([*header, content])
 
 
 def parse(kind: Kind, name: str, text: str) -> Edit:
-    if kind != "skill":
-        fields, content = frontmatter.split(text)
-        content = content if fields.keys() <= _OURS else text  # any other header belongs to the content
-        content = content.lstrip("\n").removesuffix("\n")
-    elif header := _COMMENTED.match(text):
-        fields, content = frontmatter.split(re.sub(r"(?m)^# ?", "", header[0]))[0], text[header.end() :]
+    """Return the entry that a file's text describes."""
+    if kind == "skill":
+        fields, content = _split_python(text)
     else:
-        fields, content = {}, text
-    description, pinned = fields.get("description") or "", fields.get("pinned", False)
+        fields, content = _split_markdown(text)
+    description = fields.get("description") or ""
+    pinned = fields.get("pinned", False)
     if not isinstance(pinned, bool) or isinstance(description, list | dict):
         raise UsageError("in its header, `description` must be text and `pinned` true or false")
     return Edit(kind, name, content, encodable(str(description)), pinned)
 
 
+def _split_markdown(text: str) -> tuple[dict[str, Any], str]:
+    fields, content = frontmatter.split(text)
+    if not _OURS.issuperset(fields):  # any other header belongs to the content
+        content = text
+    return fields, content.lstrip("\n").removesuffix("\n")
+
+
+def _split_python(text: str) -> tuple[dict[str, Any], str]:
+    header = _COMMENTED.match(text)
+    if not header:
+        return {}, text
+    uncommented = re.sub(r"(?m)^# ?", "", header[0])
+    fields, _ = frontmatter.split(uncommented)
+    return fields, text[header.end() :]
+
+
 def write_folder(folder: Path, entries: Iterable[Edit], stored: Callable[[Edit], bool] = lambda edit: False) -> None:
-    """An earlier export is replaced, as long as H has, or once had, all that its files say."""
-    if folder.exists() and any(folder.iterdir()) and not (folder / MARKER).exists():
-        raise UsageError(f"{folder} is not empty and is not an earlier export: choose another folder")
-    if (folder / MARKER).exists() and (
-        unsaved := next((edit for edit in read_folder(folder) if not stored(edit)), None)
-    ):
-        raise UsageError(
-            f"{folder} has a {unsaved.kind} {unsaved.name!r} that was never in H: import it or delete it first"
-        )
+    """Write entries to a folder. An earlier export is replaced, as long as H has, or once had, all that its files say."""
+    _check_replaceable(folder, stored)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / MARKER).touch()
     for kind in FOLDERS:
         for stale in _files(folder, kind):
             stale.unlink()
     for entry in entries:
-        (folder / FOLDERS[entry.kind]).mkdir(exist_ok=True)
-        (folder / FOLDERS[entry.kind] / f"{entry.name}{_suffix(entry.kind)}").write_text(render(entry), "utf-8")
+        parent = folder / FOLDERS[entry.kind]
+        parent.mkdir(exist_ok=True)
+        path = parent / f"{entry.name}{_suffix(entry.kind)}"
+        path.write_text(render(entry), "utf-8")
+
+
+def _check_replaceable(folder: Path, stored: Callable[[Edit], bool]) -> None:
+    if not folder.exists() or not any(folder.iterdir()):
+        return
+    if not (folder / MARKER).exists():
+        raise UsageError(f"{folder} is not empty and is not an earlier export: choose another folder")
+    for edit in read_folder(folder):
+        if not stored(edit):
+            raise UsageError(
+                f"{folder} has a {edit.kind} {edit.name!r} that was never in H: import it or delete it first"
+            )
 
 
 def read_folder(folder: Path) -> list[Edit]:
+    """Return the entries in a folder."""
     if not folder.is_dir():
         raise UsageError(f"{folder} is not a folder")
     entries = []

@@ -10,16 +10,31 @@ HEAD_CHARS = 500
 
 def describe(value: object) -> str:
     if isinstance(value, str):
-        return describe_text(value[:HEAD_CHARS], len(value), value.count("\n") + (value[-1:] not in "\n"))
+        lines = value.count("\n")
+        if value and not value.endswith("\n"):
+            lines += 1
+        return describe_text(value[:HEAD_CHARS], len(value), lines)
     if isinstance(value, dict) and value and all(isinstance(item, str) for item in value.values()):
-        keys = reprlib.Repr()
-        keys.maxlist, keys.maxstring = 12, 60
-        size = f"{len(value):,} str values, {sum(map(len, value.values())):,} characters in all"
-        return f"`context` is a dict of {size}. Keys: {clean(keys.repr(list(value)))}"
-    size = f" of {len(value):,} items" if isinstance(value, list | tuple | set | dict) else ""
-    return f"`context` is a {type(value).__name__}{size}: {clean(reprlib.repr(value))[:HEAD_CHARS]}"
+        return _describe_texts(value)
+    size = ""
+    if isinstance(value, list | tuple | set | dict):
+        size = f" of {len(value):,} items"
+    head = clean(reprlib.repr(value))[:HEAD_CHARS]
+    return f"`context` is a {type(value).__name__}{size}: {head}"
+
+
+def _describe_texts(texts: dict[object, str]) -> str:
+    shortener = reprlib.Repr()
+    shortener.maxlist = 12
+    shortener.maxstring = 60
+    keys = clean(shortener.repr(list(texts)))
+    chars = sum(map(len, texts.values()))
+    return f"`context` is a dict of {len(texts):,} str values, {chars:,} characters in all. Keys: {keys}"
 
 
 def describe_text(head: str, chars: int, lines: int) -> str:
-    lead = "It starts" if chars > len(head) else "All of it"
+    """Describe a text that need not be in memory, from its start and its size."""
+    lead = "All of it"
+    if chars > len(head):
+        lead = "It starts"
     return f"`context` is a str of {chars:,} characters in {lines:,} lines. {lead}: {head!r}"

@@ -8,6 +8,8 @@ from reprise.events.config import Effort
 from reprise.events.errors import UsageError
 from reprise.events.text import frontmatter
 
+_OF_THE_ENTRY = ("name", "description", "pinned")
+
 
 class Header(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     model: str | None = None
@@ -17,11 +19,11 @@ class Header(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
 
 
 def parse_spec(content: str) -> tuple[dict[str, Any], str]:
+    """Return the defaults that a spec's header sets, and its instructions."""
     fields, instructions = frontmatter.split(content)
+    defaults = {name: value for name, value in fields.items() if name not in _OF_THE_ENTRY}
     try:
-        header = msgspec.convert(
-            {k: v for k, v in fields.items() if k not in ("name", "description", "pinned")}, Header
-        )
+        header = msgspec.convert(defaults, Header)
     except msgspec.ValidationError as error:
         raise UsageError(f"its header may set {', '.join(Header.__struct_fields__)}: {error}") from None
     return msgspec.to_builtins(header), instructions.strip()

@@ -11,9 +11,12 @@ _DURATION = re.compile(rf"(?:{_NUMBER}d)?(?:{_NUMBER}h)?(?:{_NUMBER}m)?(?:{_NUMB
 
 
 def parse_duration(text: str | float) -> float:
-    match = _DURATION.fullmatch("".join(str(text).lower().split()))
-    parts = match.groups("0") if match else ()
-    seconds = sum(float(part) * unit for part, unit in zip(parts, _SECONDS.values(), strict=False))
+    """Return the seconds in a text such as 90, 5m or 1h30m."""
+    compact = "".join(str(text).lower().split())
+    seconds = 0.0
+    if match := _DURATION.fullmatch(compact):
+        counts = zip(match.groups("0"), _SECONDS.values(), strict=True)
+        seconds = sum(float(count) * size for count, size in counts)
     if seconds <= 0:
         raise UsageError(f"{text!r} is not a duration above zero, such as 90, 90s, 5m or 1h30m")
     if seconds > MAX_YEARS * 365 * _SECONDS["d"]:
@@ -22,10 +25,13 @@ def parse_duration(text: str | float) -> float:
 
 
 def format_duration(seconds: float) -> str:
+    """Return a duration in its two largest units."""
     if seconds < 60:
         return f"{round(seconds, 1):g}s"
-    parts, rest = [], round(seconds)
+    parts = []
+    rest = round(seconds)
     for unit, size in _SECONDS.items():
         count, rest = divmod(rest, size)
-        parts += [f"{count}{unit}"] if count else []
+        if count:
+            parts.append(f"{count}{unit}")
     return "".join(parts[:2])
