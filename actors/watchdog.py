@@ -1,6 +1,6 @@
-"""The small process that holds the home's lock, starts the daemon, and starts it again when it is killed.
+"""The small process that holds the home's lock, starts the daemon, and starts it again when it is killed or fails.
 
-It keeps each tree's environment in memory, so that a new daemon has the keys although no file does.
+It keeps the environment of each tree that is awake in memory, so that a new daemon has the keys although no file does.
 """
 
 import contextlib
@@ -9,13 +9,17 @@ import json
 import os
 import sys
 import time
+from collections.abc import Iterable
 
 MAX_FAILURES = 12  # in a row, with no progress between them
-STEADY_S = 60.0
-Environs = dict[str, dict[str, str]]
+STEADY_S = 60.0  # a daemon that ran this long counts as progress
+MAX_PAUSE_S = 30.0
+FAILED = 1  # the daemon's exit code after a bug
+Environs = dict[str, dict[str, str]]  # by tree
 
 
-def be_daemon(folder: str, tuning: str, environs: Environs, pipe: int) -> int:
+def be_daemon(folder: str, tuning: str, environs: Environs, pipe: int) -> None:
+    """Run the daemon in this forked process, and exit. It reports each change of a tree's environment on the pipe."""
     gc.disable()
     from pathlib import Path
 
@@ -35,41 +39,65 @@ def be_daemon(folder: str, tuning: str, environs: Environs, pipe: int) -> int:
             with contextlib.suppress(BrokenPipeError):  # the watchdog was killed, and the work goes on without it
                 print(json.dumps([tree, environ]), file=watchdog, flush=True)
 
-        os._exit(daemon.main(Home(Path(folder)), Trees(environs, remember), Tuning(**json.loads(tuning))))
+        trees = Trees(environs, remember)
+        environs.clear()  # or this process would keep the credentials of a tree that sleeps
+        os._exit(daemon.main(Home(Path(folder)), trees, Tuning(**json.loads(tuning))))
 
 
-def last_reply(folder: str) -> int:
-    import sqlite3
+def follow(reports: Iterable[str], environs: Environs) -> None:
+    """Apply the daemon's reports as they come. A tree that sleeps has None, and its credentials are dropped at once."""
+    for line in reports:
+        if line.endswith("\n"):  # the daemon may be killed in the middle of one
+            _apply(line, environs)
 
-    query = "select id from events where type = 'model_replied' order by id desc limit 1"
-    with contextlib.suppress(sqlite3.Error), contextlib.closing(sqlite3.connect(f"{folder}/log.db")) as db:
-        return sum(id for (id,) in db.execute(query))
-    return 0  # the next daemon says what is wrong with the log
+
+def _apply(report: str, environs: Environs) -> None:
+    tree, environ = json.loads(report)
+    if environ is None:
+        environs.pop(tree, None)
+    else:
+        environs[tree] = environ
+
+
+def run_daemon(folder: str, tuning: str, environs: Environs) -> bool:
+    """Run one daemon to its end, and return whether another should follow."""
+    reader, writer = os.pipe()
+    pid = os.fork()
+    if pid == 0:
+        os.close(reader)
+        be_daemon(folder, tuning, environs, writer)
+    os.close(writer)
+    with open(reader) as reports:
+        follow(reports, environs)
+    _, status = os.waitpid(pid, 0)
+    code = os.waitstatus_to_exitcode(status)
+    served = os.path.exists(f"{folder}/daemon.json")
+    if served:
+        os.unlink(f"{folder}/daemon.json")
+    killed = code < 0
+    return killed or (code == FAILED and served)  # otherwise it left on purpose, or cannot start
 
 
 def keep(folder: str, tuning: str) -> None:
+    """Keep a daemon running until one leaves on purpose, or too many fail in a row."""
     environs: Environs = {}
-    failures = progress = 0
+    failures = 0
+    last_reply = 0
     while failures < MAX_FAILURES:
-        reader, writer = os.pipe()
-        started, known = time.monotonic(), len(environs)
-        if (pid := os.fork()) == 0:
-            os.close(reader)
-            be_daemon(folder, tuning, environs, writer)
-        os.close(writer)
-        with open(reader) as lines:
-            environs.update(json.loads(line) for line in lines if line.endswith("\n"))
-        environs = {tree: environ for tree, environ in environs.items() if environ is not None}
-        code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-        served = os.path.exists(f"{folder}/daemon.json")
-        if served:
-            os.unlink(f"{folder}/daemon.json")
-        if code >= 0 and not (code == 1 and served):
-            return  # it left on purpose, or cannot start
-        before, progress = progress, last_reply(folder)
-        steady = progress != before or len(environs) > known or time.monotonic() - started > STEADY_S
-        failures = 0 if steady else failures + 1
-        time.sleep(min(30.0, 0.025 * (2**failures - 1)))
+        started = time.monotonic()
+        known = set(environs)
+        if not run_daemon(folder, tuning, environs):
+            return
+        from reprise.events.storage import pulse  # only now, since sqlite3 would make every watchdog larger
+
+        earlier_reply = last_reply
+        last_reply = pulse.last_reply(f"{folder}/log.db")
+        woke_a_tree = not known.issuperset(environs)
+        if last_reply != earlier_reply or woke_a_tree or time.monotonic() - started > STEADY_S:
+            failures = 0
+        else:
+            failures += 1
+        time.sleep(min(MAX_PAUSE_S, 0.025 * (2**failures - 1)))
     print(f"the daemon crashed {MAX_FAILURES} times in a row", file=sys.stderr)
 
 
