@@ -5,7 +5,10 @@ from reprise.events.record import Record
 
 
 class Append(Message, frozen=True):
-    """With `reply_to`, answered once it is on disk. Without, it may wait a moment to share the next commit."""
+    """Adds records to the log. They always share one transaction.
+
+    With `reply_to`, it is answered once they are on disk. Without, they may wait a moment to share the next commit.
+    """
 
     records: list[Record]
 
@@ -17,5 +20,19 @@ class Watch(Message, frozen=True):
 
 
 class Blank(Message, frozen=True):
-    streams: dict[str, int]
-    ids: list[int]
+    """Takes the payloads from some events, in one transaction."""
+
+    ids: list[int] = []
+    retired: list[int] = []  # these also leave their streams
+    sessions: list[str] = []  # those of which nothing is left then
+
+
+class DropBlobs(Message, frozen=True):
+    """Deletes blobs that no event up to `unused_at` names, unless a later one does."""
+
+    digests: list[str]
+    unused_at: int
+
+
+class EmptyWal(Message, frozen=True):
+    """Answered with whether the WAL could be emptied. It cannot while someone reads from it."""

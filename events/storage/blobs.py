@@ -1,6 +1,8 @@
 """Long strings leave an event's JSON for the `blobs` table, where equal ones are stored once."""
 
 import hashlib
+import re
+import sqlite3
 from collections.abc import Callable
 from typing import Any
 
@@ -10,9 +12,11 @@ from reprise.events.base import Event
 
 INLINE_CHARS = 3000
 MARK = "blob:sha256:"
+NAMES_A_BLOB = f"instr(data, '{MARK}')"  # the condition of the index `events_blobs`
 
 
 def map_strings(value: Any, change: Callable[[str], str]) -> Any:
+    """Return a JSON value with each of its strings changed, except for keys."""
     if isinstance(value, str):
         return change(value)
     if isinstance(value, dict):
@@ -23,7 +27,7 @@ def map_strings(value: Any, change: Callable[[str], str]) -> Any:
 
 
 def pack(event: Event, blobs: dict[str, str]) -> str:
-    """The event as JSON text. Its long strings are added to `blobs`."""
+    """Return the event as JSON text, and add its long strings to `blobs`."""
     data = msgspec.json.encode(event).decode()
     if len(data) <= INLINE_CHARS and MARK not in data:
         return data
@@ -36,11 +40,24 @@ def pack(event: Event, blobs: dict[str, str]) -> str:
         blobs[digest] = text
         return MARK + digest
 
-    return msgspec.json.encode(map_strings(msgspec.json.decode(data), move)).decode()
+    packed = map_strings(msgspec.json.decode(data), move)
+    return msgspec.json.encode(packed).decode()
 
 
 def unpack(data: str, fetch: Callable[[str], str]) -> bytes:
+    """Return an event's JSON with its long strings back in their places."""
+
     def restore(text: str) -> str:
-        return fetch(text.removeprefix(MARK)) if text.startswith(MARK) else text
+        if text.startswith(MARK):
+            return fetch(text.removeprefix(MARK))
+        return text
 
     return msgspec.json.encode(map_strings(msgspec.json.decode(data), restore))
+
+
+def in_use(db: sqlite3.Connection, after: int = 0) -> set[str]:
+    """Return the digests that the events after this id name."""
+    digests: set[str] = set()
+    for (data,) in db.execute(f"select data from events where {NAMES_A_BLOB} and id > ?", (after,)):
+        digests.update(re.findall(MARK + "([0-9a-f]{64})", data))
+    return digests

@@ -10,6 +10,8 @@ from reprise.events.storage.log import END, Log
 
 
 class Span(NamedTuple):
+    """An unbroken stretch of one stream."""
+
     log: Log
     session: str
     after: int
@@ -17,25 +19,30 @@ class Span(NamedTuple):
 
 
 def spans(log: Log, session: str, upto: int = END, rewinds: bool = True) -> list[Span]:
-    """Oldest first. Without `rewinds`, abandoned branches are included."""
+    """Return the stretches of a session's past, oldest first. Without `rewinds`, abandoned branches are included."""
+    starts: list[type[Tagged]] = [SessionCreated]
+    if rewinds:
+        starts.append(SessionRewound)
     found = []
-    while start := log.last(session, SessionCreated, *[SessionRewound] * rewinds, upto=upto):
-        found.append(Span(log, session, start.id - 1, upto))
-        if isinstance(event := start.event, SessionRewound):
-            upto = min(event.to, start.id - 1)
+    while start := log.last(session, *starts, upto=upto):
+        before = start.id - 1
+        found.append(Span(log, session, before, upto))
+        event = start.event
+        if isinstance(event, SessionRewound):
+            upto = min(event.to, before)
         elif isinstance(event, SessionCreated) and event.origin:
-            log, session, upto = (
-                log.archive(event.origin.archive),
-                event.origin.session,
-                min(event.origin.at, start.id - 1),
-            )
+            log = log.archive(event.origin.archive)
+            session = event.origin.session
+            upto = min(event.origin.at, before)
         else:
             break
-    return found[::-1]
+    found.reverse()
+    return found
 
 
 def lineage(
     log: Log, session: str, after: int = 0, upto: int = END, types: Iterable[type[Tagged]] = ()
 ) -> Iterator[Record]:
+    """Yield the events of a session's past, oldest first."""
     for span in spans(log, session, upto):
         yield from span.log.stream(span.session, max(after, span.after), span.upto, types)

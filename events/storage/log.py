@@ -2,104 +2,90 @@
 
 import sqlite3
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from pathlib import Path
 
 import msgspec
 
 from reprise.events.base import Tagged
 from reprise.events.config import Config
-from reprise.events.errors import RepriseError, UsageError
+from reprise.events.errors import UsageError
 from reprise.events.record import AnyEvent, Record
-from reprise.events.session import BUSY, ConfigChanged, SessionCreated, TreeImported
+from reprise.events.session import ConfigChanged, SessionCreated, TreeImported
 from reprise.events.storage import blobs, index
+from reprise.events.storage.faults import DamagedLog
+from reprise.events.storage.session_rows import NameTaken, SessionRows
+from reprise.events.storage.versions import FORMAT, check_format
 from reprise.events.upgrades import UPGRADES
-from reprise.events.views import SessionRow
 
-FORMAT = 2
-END = 2**62
+__all__ = ["END", "FORMAT", "DamagedLog", "DatabaseError", "Log", "NameTaken"]
+
+END = 2**62  # past every id
+DatabaseError = sqlite3.Error  # so that no other folder has to import sqlite3
+Types = Iterable[type[Tagged]]
+
+_TEMP_EVENTS = "create temp table events (id integer primary key, session, type, time, cause, data)"
+_RANGE = "session = ? and id > ? and id <= ?"
 _decode = msgspec.json.Decoder(AnyEvent).decode
 
 
-DatabaseError = sqlite3.Error  # so that no other folder has to import sqlite3
+class Log(SessionRows):
+    """One connection to the log, for the thread that opened it."""
 
+    stand_in = False  # the log or its caches were missing, so this reader will not see them grow
+    imported = ""  # the tree of an archive
+    offset = 0  # an archive's ids are this much lower than those in its home
 
-class DamagedLog(RepriseError):
-    def __init__(self, path: Path, cause: object) -> None:
-        super().__init__(f"cannot use the log {path}: {cause}. It was left as it is")
-
-
-class NameTaken(UsageError):
-    def __init__(self, name: str) -> None:
-        super().__init__(f"there is already a session named {name!r}: choose another name, or use --resume {name}")
-
-
-def check_format(db: sqlite3.Connection, path: Path) -> int:
-    """The stored format version, or 0 for a database with nothing in it yet."""
-    try:
-        version, tables = db.execute(
-            "select user_version, (select group_concat(name) from sqlite_master"
-            " where type = 'table' and name != '_sqlite_migrations') from pragma_user_version"
-        ).fetchone()
-    except sqlite3.DatabaseError as error:
-        raise DamagedLog(path, error) from error
-    if version > FORMAT:
-        raise RepriseError(f"{path} was written by a newer Reprise (format {version}, not {FORMAT}): upgrade Reprise")
-    if bool(version) != bool(tables) or (tables and "events" not in tables.split(",")):
-        raise DamagedLog(path, "it is not a Reprise log")
-    return int(version)
-
-
-class Log:
     def __init__(self, db: sqlite3.Connection, path: Path) -> None:
-        self.db, self.path = db, path
-        self.stand_in = False  # the log or its caches were missing, so this reader will not see them grow
-        self.imported, self.offset = "", 0  # of an archive
+        self.db = db
+        self.path = path
 
     @classmethod
     def open(cls, path: Path) -> "Log":
-        """Read-only. A home with no log yet reads as empty."""
-        db = sqlite3.connect(f"{path.as_uri()}?mode=ro" if path.exists() else "", uri=True, isolation_level=None)
-        log = cls(db, path)
-        if not check_format(db, path):
-            db.execute("create temp table events (id integer primary key, session, type, time, cause, data)")
-        if index.missing(db):
-            log.stand_in = True
-            index.rebuild(db, "temp", log.events(types=index.TYPES))
+        """Open a log to read. A home with no log yet reads as empty."""
+        uri = ""
+        if path.exists():
+            uri = f"{path.as_uri()}?mode=ro"
+        log = cls(sqlite3.connect(uri, uri=True, isolation_level=None), path)
+        log.make_stand_ins()
         return log
 
+    def make_stand_ins(self) -> None:
+        """Make temporary tables in the place of those that the file lacks."""
+        if not check_format(self.db, self.path):
+            self.db.execute(_TEMP_EVENTS)
+        if index.missing(self.db):
+            self.stand_in = True
+            index.rebuild(self.db, "temp", self.events(types=index.TYPES))
+
     def archive(self, tree: str) -> "Log":
-        """An imported tree as a log of its own, with its original ids. For any other tree, this log."""
-        mark = self.last(tree, TreeImported) if tree else None
-        if not (mark and isinstance(event := mark.event, TreeImported)):
-            return self
-        log = Log.open(self.path)
-        log.imported, log.offset = tree, event.offset
-        log.db.execute("create temp table events (id integer primary key, session, type, time, cause, data)")
-        log.db.execute("create index temp.events_session on events (session)")
-        log.db.execute(
-            "insert into temp.events select id - ?1, replace(session, '@' || ?2, ''), type, time, cause - ?1, data"
-            " from main.events where id >= ?3 and id < ?4",
-            (event.offset, tree, event.first, mark.id),
-        )
-        index.rebuild(log.db, "temp", log.events(types=index.TYPES))
-        return log
+        """Return an imported tree as a log of its own, with its original ids. For any other tree, return this log."""
+        if tree and (mark := self.last(tree, TreeImported)) and isinstance(mark.event, TreeImported):
+            return Archive(self, tree, range(mark.event.first, mark.id), mark.event.offset)
+        return self
 
     def close(self) -> None:
         self.db.close()
 
     def select(
-        self, where: str, *values: object, types: Iterable[type[Tagged]] = (), order: str = "id"
+        self, where: str, *values: object, types: Types = (), order: str = "id", ids_first: bool = False
     ) -> Iterator[Record]:
-        """The events that meet a condition in SQL. It is for this folder: other code calls a query with a name."""
-        if tags := ", ".join(f"'{kind.tag()}'" for kind in types):
+        """Yield the events that meet a condition in SQL. Code outside this folder calls a query with a name.
+
+        `ids_first` is for a condition that an index answers, but not in order: several streams, or several types.
+        Only the ids are then sorted, so a reader pays for no more events than it takes.
+        """
+        tags = ", ".join(f"'{kind.tag()}'" for kind in types)
+        if tags:
             where = f"({where}) and type in ({tags})"
-        if order == "id" and where.startswith(("(session", "session in")):
-            # An index gives the ids, and only those are sorted. So a reader pays for no more events than it takes.
+        if ids_first:
             where = f"id in (select id from events where {where})"
         query = f"select id, session, time, cause, data from events where {where} order by {order}"
         for id, session, time, cause, data in self.db.execute(query, values):
             try:
-                event = _decode(blobs.unpack(data, self._blob) if blobs.MARK in data else data)
+                if blobs.MARK in data:
+                    data = blobs.unpack(data, self._blob)
+                event = _decode(data)
             except (msgspec.DecodeError, LookupError) as error:
                 raise DamagedLog(self.path, f"event {id} cannot be read ({error})") from error
             if upgrade := UPGRADES.get(type(event)):
@@ -111,41 +97,47 @@ class Log:
             return str(text)
         raise LookupError(f"its value {digest[:12]} is missing")
 
-    def events(self, types: Iterable[type[Tagged]] = ()) -> Iterator[Record]:
-        """The events of every stream."""
+    def events(self, types: Types = ()) -> Iterator[Record]:
+        """Yield the events of every stream."""
         return self.select("1", types=types)
 
-    def latest(
-        self, session: str, limit: int, after: int = 0, upto: int = END, types: Iterable[type[Tagged]] = ()
-    ) -> list[Record]:
-        """The last events of a stream, newest first."""
-        where = "session = ? and id > ? and id <= ?"
-        return list(self.select(where, session, after, upto, types=types, order=f"id desc limit {limit:d}"))
+    def stream(self, session: str, after: int = 0, upto: int = END, types: Types = ()) -> Iterator[Record]:
+        """Yield the events of one stream."""
+        types = tuple(types)
+        return self.select(_RANGE, session, after, upto, types=types, ids_first=bool(types))
 
-    def earliest(self, session: str, limit: int, after: int = 0, types: Iterable[type[Tagged]] = ()) -> list[Record]:
-        """The first events of a stream after that id."""
-        return list(self.select("session = ? and id > ?", session, after, types=types, order=f"id limit {limit:d}"))
-
-    def stream(
-        self, session: str, after: int = 0, upto: int = END, types: Iterable[type[Tagged]] = ()
-    ) -> Iterator[Record]:
-        return self.select("session = ? and id > ? and id <= ?", session, after, upto, types=types)
-
-    def tree(self, tree: str, after: int = 0, upto: int = END, types: Iterable[type[Tagged]] = ()) -> Iterator[Record]:
+    def tree(self, tree: str, after: int = 0, upto: int = END, types: Types = ()) -> Iterator[Record]:
+        """Yield the events of all the sessions of a tree."""
         where = "session in (select id from sessions where tree = ?) and id > ? and id <= ?"
-        return self.select(where, tree, after, upto, types=types)
+        return self.select(where, tree, after, upto, types=types, ids_first=True)
+
+    def latest(self, session: str, limit: int, after: int = 0, upto: int = END, types: Types = ()) -> list[Record]:
+        """Return the last events of a stream, newest first."""
+        order = f"id desc limit {limit:d}"
+        return list(self.select(_RANGE, session, after, upto, types=types, order=order))
+
+    def earliest(self, session: str, limit: int, after: int = 0, types: Types = ()) -> list[Record]:
+        """Return the first events of a stream after that id."""
+        order = f"id limit {limit:d}"
+        return list(self.select("session = ? and id > ?", session, after, types=types, order=order))
 
     def last(self, session: str, *types: type[Tagged], upto: int = END) -> Record | None:
+        """Return the last event of a stream, or its last of these types."""
         query = "select coalesce(max(id), 0) from events where session = ? and id <= ?"
-        queries = [f"{query} and type = '{kind.tag()}'" for kind in types] or [query]  # each is one step in an index
-        id = max(self.db.execute(each, (session, upto)).fetchone()[0] for each in queries)
-        return self.get(id) if id else None
+        queries = [f"{query} and type = '{kind.tag()}'" for kind in types]  # each is one step in an index
+        id = 0
+        for each in queries or [query]:
+            (found,) = self.db.execute(each, (session, upto)).fetchone()
+            id = max(id, found)
+        if not id:
+            return None
+        return self.get(id)
 
     def record(self, id: int) -> Record | None:
         return next(self.select("id = ?", min(id, END)), None)
 
     def get(self, id: int) -> Record:
-        """As `record`, for an id that a user gave."""
+        """Return the event with an id that a user gave."""
         record = self.record(id)
         if record is None:
             raise UsageError(f"there is no event {id}: `reprise log SESSION` lists a session's events")
@@ -154,80 +146,74 @@ class Log:
     def last_id(self) -> int:
         return int(self.db.execute("select coalesce(max(id), 0) from events").fetchone()[0])
 
-    def sessions(
-        self,
-        *,
-        id: str | None = None,
-        id_prefix: str | None = None,
-        name: str | None = None,
-        tree: str | None = None,
-        parent: str | None = None,
-        workspace: str | None = None,
-        statuses: Iterable[str] | None = None,
-        roots: bool = False,
-        abandoned: bool = True,
-        imported: bool = True,
-    ) -> list[SessionRow]:
-        """The sessions that meet all the given conditions, oldest first. Removed ones never do."""
-        conditions = ["1"]
-        values: list[object] = []
-        for column, value in {"id": id, "name": name, "tree": tree, "parent": parent, "workspace": workspace}.items():
-            if value is not None:
-                conditions.append(f"{column} = ?")
-                values.append(value)
-        if id_prefix is not None:
-            conditions.append("id >= ? and id < ?")
-            values += [id_prefix, id_prefix + "~"]
-        if statuses is not None:
-            conditions.append("status in (select value from json_each(?))")
-            values.append(msgspec.json.encode(list(statuses)).decode())
-        if roots:
-            conditions.append("parent is null")
-        if not abandoned:
-            conditions.append("status != 'abandoned'")
-        if not imported:
-            conditions.append("not imported")
-        return self.rows(" and ".join(conditions), *values)
-
-    def rows(self, where: str, *values: object) -> list[SessionRow]:
-        """As `select`, for sessions."""
-        query = f"select * from sessions where ({where}) and status != 'removed' order by first"
-        return [SessionRow(*row) for row in self.db.execute(query, values)]
-
-    def session(self, id: str) -> SessionRow | None:
-        return next((SessionRow(*row) for row in self.db.execute("select * from sessions where id = ?", (id,))), None)
-
-    def find(self, name: str) -> SessionRow:
-        """The session with this name, or with an id that starts so. A root wins over sub-agents of the same name."""
-        named = self.sessions(name=name)
-        found = [row for row in named if not row.parent] or [row for row in named if row.status != "abandoned"] or named
-        found = found or (self.sessions(id_prefix=name) if name else [])
-        if not found:
-            raise UsageError(f"there is no session {name!r}: `reprise ls` lists them")
-        if len(found) > 1:
-            raise UsageError(f"{name!r} fits several sessions: use an id ({', '.join(row.id for row in found[-5:])})")
-        return found[0]
-
-    def check_unused(self, name: str, tree: str = "") -> None:
-        """That no root but this tree's has the name."""
-        if self.rows("name = ? and parent is null and id != ?", name, tree):
-            raise NameTaken(name)
-
     def config(self, session: str) -> Config:
+        """Return a session's latest config."""
         record = self.last(session, SessionCreated, ConfigChanged)
         assert record and isinstance(record.event, SessionCreated | ConfigChanged)
         return record.event.config
 
     def letters(self, tree: str) -> list[Record]:
-        """What was sent by this tree or to it, and has not arrived."""
-        members = "(select id from sessions where tree = ?)"
+        """Return what was sent by this tree or to it, and has not arrived."""
+        members = "(select id from sessions where tree = ?1)"
         sender = "(select session from events where events.id = outbox.id)"
-        return list(
-            self.select(
-                f"id in (select id from outbox where recipient in {members} or {sender} in {members})", tree, tree
-            )
-        )
+        waiting = f"select id from outbox where recipient in {members} or {sender} in {members}"
+        return list(self.select(f"id in ({waiting})", tree))
 
-    def quiet(self, tree: str) -> bool:
-        query = f"select 1 from sessions where tree = ? and (status in {BUSY} or id in (select recipient from outbox))"
-        return not self.db.execute(query + " limit 1", (tree,)).fetchall()
+
+class Archive(Log):
+    """An imported tree, with the ids and the names of streams that it had where it was recorded.
+
+    `stream` and `last`, which are all that a fork needs to read its past, go straight to the home's log. The first
+    query of any other kind copies the whole tree to temporary tables, which takes as long as the tree is large.
+    """
+
+    def __init__(self, home: Log, tree: str, ids: range, offset: int) -> None:
+        self.path = home.path
+        self.imported = tree
+        self.offset = offset
+        self._home = home
+        self._ids = ids  # in the home's log
+
+    @cached_property
+    def db(self) -> sqlite3.Connection:  # type: ignore[override]
+        copy = Log.open(self.path)
+        copy.db.execute(_TEMP_EVENTS)
+        copy.db.execute("create index temp.events_session on events (session)")
+        copy.db.execute(
+            "insert into temp.events select id - ?1, replace(session, '@' || ?2, ''), type, time, cause - ?1, data"
+            " from main.events where id >= ?3 and id < ?4",
+            (self.offset, self.imported, self._ids.start, self._ids.stop),
+        )
+        index.rebuild(copy.db, "temp", copy.events(types=index.TYPES))
+        return copy.db
+
+    def close(self) -> None:
+        if "db" in vars(self):
+            self.db.close()
+
+    def stream(self, session: str, after: int = 0, upto: int = END, types: Types = ()) -> Iterator[Record]:
+        after = max(after + self.offset, self._ids.start - 1)
+        for record in self._home.stream(self._stored_name(session), after, self._stored_upto(upto), types):
+            yield self._original(record, session)
+
+    def last(self, session: str, *types: type[Tagged], upto: int = END) -> Record | None:
+        record = self._home.last(self._stored_name(session), *types, upto=self._stored_upto(upto))
+        if record is None or record.id not in self._ids:
+            return None
+        return self._original(record, session)
+
+    def _stored_name(self, session: str) -> str:
+        """A stream that only supports the tree has the tree's id added to its name."""
+        renamed = f"{session}@{self.imported}"
+        if self._home.db.execute("select 1 from events where session = ? limit 1", (renamed,)).fetchall():
+            return renamed
+        return session
+
+    def _stored_upto(self, upto: int) -> int:
+        return min(upto + self.offset, self._ids.stop - 1)
+
+    def _original(self, record: Record, session: str) -> Record:
+        cause = record.cause
+        if cause is not None:
+            cause -= self.offset
+        return Record(record.id - self.offset, session, record.time, cause, record.event)

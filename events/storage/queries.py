@@ -13,32 +13,36 @@ from reprise.events.record import Record
 from reprise.events.session import BranchStarted, MessageReceived
 from reprise.events.storage import blobs, index
 from reprise.events.storage.log import Log
+from reprise.events.storage.versions import stored_format
 from reprise.events.views import SessionRow
 
 # Commands
 
 
 def receipt(log: Log, request: str) -> receipts.CommandAccepted | None:
-    """What the command with this request id left, if it was accepted."""
-    where = f"type = '{receipts.CommandAccepted.tag()}' and json_extract(data, '$.request') = ?"
-    for record in log.select(f"{where} and +session = ?", request, receipts.STREAM):
+    """Return what the command with this request id left, if it was accepted."""
+    if stored_format(log.db) < 2:  # it has no receipts, and no index for them
+        return None
+    # The `+` keeps SQLite from the index of streams, by which it would read every receipt.
+    where = f"type = '{receipts.CommandAccepted.tag()}' and json_extract(data, '$.request') = ? and +session = ?"
+    for record in log.select(where, request, receipts.STREAM):
         assert isinstance(record.event, receipts.CommandAccepted)
         return record.event
     return None
 
 
 def open_stagings(log: Log) -> list[Record]:
-    """The `staging_opened` events of the forks and rewinds that have not ended."""
-    closed = f"select json_extract(data, '$.staging') from events where session = ?1 and type = '{receipts.StagingClosed.tag()}'"
-    where = f"session = ?1 and id not in ({closed} and json_extract(data, '$.staging') is not null)"
-    return list(log.select(where, receipts.STREAM, types=[receipts.StagingOpened]))
+    """Return the `staging_opened` events of the forks and rewinds that have not ended."""
+    if "stagings" not in index.tables(log.db):
+        return []
+    return list(log.select("id in (select id from stagings)"))
 
 
 # Sessions
 
 
 def project_of(log: Log, workspace: str) -> str | None:
-    """The project of the latest session that worked in this folder."""
+    """Return the project of the latest session that worked in this folder."""
     query = "select project from sessions where workspace = ? order by first desc limit 1"
     for (project,) in log.db.execute(query, (workspace,)):
         return str(project)
@@ -51,35 +55,35 @@ def latest_other_roots(log: Log, project: str, tree: str, limit: int) -> list[Se
 
 
 def addressable(log: Log, project: str, name: str, id: str | None) -> list[SessionRow]:
-    """The project's sessions that have this name or this id, and can be written to."""
+    """Return the project's sessions that have this name or this id, and can be written to."""
     return log.rows("(name = ? or id = ?) and project = ? and status != 'abandoned'", name, id, project)
 
 
 def lately_active(log: Log, workspace: str, since: float) -> list[SessionRow]:
-    """The sessions of a workspace that are at work, or that have been since that time."""
+    """Return the sessions of a workspace that are at work, or that have been since that time."""
     return log.rows("workspace = ? and (updated >= ? or status in ('running', 'waiting'))", workspace, since)
 
 
 def sessions_with_timers(log: Log) -> list[SessionRow]:
-    """The live sessions that have ever set a timer, or that may have inherited one."""
+    """Return the live sessions that have ever set a timer, or that may have inherited one."""
     setters = f"select 1 from events where session = sessions.id and type in {TimerSet.tag(), BranchStarted.tag()}"
     return log.rows(f"not imported and status != 'abandoned' and exists ({setters})")
 
 
 def forks(log: Log) -> list[SessionRow]:
-    """The sessions that read their past from another's stream. An imported one has its own copy."""
+    """Return the sessions that read their past from another's stream. An imported one has its own copy."""
     origin = "select json_extract(data, '$.origin') from events where events.id = sessions.first"
     return log.rows(f"({origin}) is not null and not imported")
 
 
 def removed_sessions(log: Log) -> dict[str, str]:
-    """The tree of each session that was removed, and that still has events to blank or a fork that needs it."""
+    """Return the tree of each session that was removed, and that still has events to blank or a fork that needs it."""
     return dict(log.db.execute("select id, tree from sessions where status = 'removed'"))
 
 
 def imported_streams(log: Log, tree: str) -> list[str]:
-    """The streams that came with an imported tree and are none of its sessions."""
-    query = "select distinct session from events where session like ?"
+    """Return the streams that came with an imported tree and are none of its sessions."""
+    query = "select distinct session from events where session like ? and session not like 'removed/%'"
     return [stream for (stream,) in log.db.execute(query, (f"%@{tree}",))]
 
 
@@ -95,13 +99,13 @@ def last_turn_reply(log: Log, session: str) -> ModelReplied | None:
 
 
 def recent_messages(log: Log, roots: int, limit: int) -> list[Record]:
-    """The latest messages to the root sessions that were active last, newest first."""
+    """Return the latest messages to the root sessions that were active last, newest first."""
     where = "session in (select id from sessions where parent is null order by updated desc limit ?)"
     return list(log.select(where, roots, types=[MessageReceived], order=f"+id desc limit {limit:d}"))
 
 
 def next_event_elsewhere(log: Log, project: str, session: str, after: int) -> int | None:
-    """The id of the next event of any other session of the project."""
+    """Return the id of the next event of any other session of the project."""
     following = "select min(id) from events where session = sessions.id and id > ?"
     query = f"select min(({following})) from sessions where project = ? and id != ?"
     found: int | None = log.db.execute(query, (after, project, session)).fetchone()[0]
@@ -111,7 +115,7 @@ def next_event_elsewhere(log: Log, project: str, session: str, after: int) -> in
 def events_elsewhere(
     log: Log, project: str, session: str, first: int, last: int, types: Iterable[type[Tagged]], holding: str = ""
 ) -> Iterator[Record]:
-    """The events of the project's other sessions in a range of ids. Some that lack the text `holding` are left out."""
+    """Return the events of the project's other sessions in a range of ids. Some that lack the text `holding` are left out."""
     # A text that is too long for its row has to be read to know.
     holds = f"""data like ? or instr(data, '{blobs.MARK}') or instr(data, '"whole":')"""
     others = "select id from sessions where project = ? and id != ?"
@@ -123,7 +127,7 @@ def events_elsewhere(
 
 
 def harness_events(log: Log, project: str, name: str | None = None) -> Iterator[Record]:
-    """The harness stream, less most of the user's changes to other projects and, given a name, to other entries."""
+    """Return the harness stream, less most of the user's changes to other projects and, given a name, to other entries."""
     quoted = "{"
     if name is not None:
         quoted = msgspec.json.encode(name).decode()
@@ -133,10 +137,10 @@ def harness_events(log: Log, project: str, name: str | None = None) -> Iterator[
 
 
 def acceptance(log: Log, change: int) -> int | None:
-    """The event that accepted an agent's change."""
+    """Return the event that accepted an agent's change."""
     accepts = "json_extract(data, '$.change') = ?2 and json_extract(data, '$.status') = 'accepted'"
     where = f"session = ?1 and id > ?2 and {accepts}"
-    for record in log.select(where, harness.STREAM, change, types=[harness.HarnessJudged]):
+    for record in log.select(where, harness.STREAM, change, types=[harness.HarnessJudged], ids_first=True):
         return record.id
     return None
 
@@ -155,7 +159,7 @@ def snapshot(log: Log) -> Iterator[None]:
 
 
 def damage(log: Log) -> str:
-    """The first fault that SQLite finds in the file, if any."""
+    """Return the first fault that SQLite finds in the file, if any."""
     verdict = str(log.db.execute("pragma quick_check(1)").fetchone()[0])
     if verdict == "ok":
         return ""
@@ -163,7 +167,7 @@ def damage(log: Log) -> str:
 
 
 def outbox(log: Log) -> dict[int, str]:
-    """The recipient of each letter that has not arrived."""
+    """Return the recipient of each letter that has not arrived."""
     return dict(log.db.execute("select id, recipient from outbox"))
 
 
@@ -172,17 +176,20 @@ def events_before_their_causes(log: Log) -> list[int]:
 
 
 def caused_by(log: Log, session: str, other: str) -> Iterator[Record]:
-    """The events of a session whose cause is an event of the other."""
+    """Return the events of a session whose cause is an event of the other."""
     return log.select("session = ? and cause in (select id from events where session = ?)", session, other)
 
 
 def wrong_cache_rows(log: Log) -> list[tuple[str, object]]:
-    """Each row, with its table, in which the caches differ from new ones built from the events."""
+    """Return each row, with its table, in which the caches differ from new ones built from the events."""
     wrong: list[tuple[str, object]] = []
     with contextlib.closing(Log.open(log.path.with_name("no such file"))) as fresh:
         index.rebuild(fresh.db, "temp", log.events(types=index.TYPES))
-        for table in index.TABLES:
-            cached = set(log.db.execute(f"select * from {table}"))
-            folded = set(fresh.db.execute(f"select * from {table}"))
+        for table in index.tables(log.db):
+            query = f"select * from {table}"
+            if table == "sessions":  # a removed session keeps its totals, though its events are blanked
+                query += " where status != 'removed'"
+            cached = set(log.db.execute(query))
+            folded = set(fresh.db.execute(query))
             wrong += [(table, row) for row in cached ^ folded]
     return wrong

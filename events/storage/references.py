@@ -12,15 +12,10 @@ from reprise.events.storage.log import Log
 TYPES = (SessionCreated, ContextReplaced, ChildSpawned, CellFinished, VariablesSaved, BranchStarted, JobFinished)
 
 
-def _saves(record: Record) -> tuple[VariablesSaved, ...]:
-    event = record.event
-    return event.saved if isinstance(event, BranchStarted) else (event,) if isinstance(event, VariablesSaved) else ()
-
-
 class StoreReferences(msgspec.Struct):
     needed: set[str] = set()  # contexts, whole outputs, and each session's latest variables
     past: set[str] = set()  # every variable
-    labels: dict[str, str] = {}
+    labels: dict[str, str] = {}  # what each value is, for the user
 
     @classmethod
     def of(cls, log: Log, tree: str) -> "StoreReferences":
@@ -29,22 +24,14 @@ class StoreReferences(msgspec.Struct):
             for span in spans(log, row.id, rewinds=False):
                 for record in span.log.stream(span.session, upto=span.upto, types=TYPES):
                     held.add(record)
-            latest: dict[str, str] = {}
-            for record in lineage(log, row.id, types=[VariablesSaved, BranchStarted]):
-                for saved in _saves(record):
-                    latest = (
-                        {name: digest for name, digest in latest.items() if name not in saved.gone}
-                        if saved.gone
-                        else latest
-                    )
-                    latest |= {variable.names[0]: variable.digest for variable in saved.changed}
-            held.needed.update(latest.values())
+            held.needed.update(_latest_variables(log, row.id).values())
         return held
 
     def add(self, record: Record) -> None:
-        for variable in (variable for saved in _saves(record) for variable in saved.changed):
-            self.past.add(variable.digest)
-            self.labels[variable.digest] = f"variable {', '.join(variable.names)}"
+        for saved in _saves(record):
+            for variable in saved.changed:
+                self.past.add(variable.digest)
+                self.labels[variable.digest] = f"variable {', '.join(variable.names)}"
         event = record.event
         if isinstance(event, SessionCreated | ContextReplaced | ChildSpawned) and event.context:
             self._need(event.context.digest, "variable context")
@@ -57,3 +44,24 @@ class StoreReferences(msgspec.Struct):
         if digest:
             self.needed.add(digest)
             self.labels[digest] = label
+
+
+def _saves(record: Record) -> tuple[VariablesSaved, ...]:
+    event = record.event
+    if isinstance(event, BranchStarted):
+        return event.saved
+    if isinstance(event, VariablesSaved):
+        return (event,)
+    return ()
+
+
+def _latest_variables(log: Log, session: str) -> dict[str, str]:
+    """Return the digest of each variable that the session has now, by its first name."""
+    latest: dict[str, str] = {}
+    for record in lineage(log, session, types=[VariablesSaved, BranchStarted]):
+        for saved in _saves(record):
+            for name in saved.gone:
+                latest.pop(name, None)
+            for variable in saved.changed:
+                latest[variable.names[0]] = variable.digest
+    return latest

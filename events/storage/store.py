@@ -33,7 +33,12 @@ class Store:
                 file.flush()
                 os.fsync(file.fileno())
             os.replace(file.name, path)
-        folder = os.open(self.folder, os.O_RDONLY)
-        os.fsync(folder)
-        os.close(folder)
+        self._sync()
         return path.name
+
+    def _sync(self) -> None:
+        folder = os.open(self.folder, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
