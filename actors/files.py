@@ -96,7 +96,6 @@ class FilesActor:
         self.retry_at = -math.inf
         self.saved_at = -math.inf
         self.cost_s = 0.0  # of a checkpoint that finds no change
-        self.at_risk: set[str] = set()
 
     async def run(self) -> None:
         """Serve until there has long been nothing to do. Every request that was taken is answered."""
@@ -130,9 +129,9 @@ class FilesActor:
     def take(self, message: Message) -> None:
         if isinstance(message, Working):
             self.writers.note(message)
-        elif not isinstance(message, SaveFiles):
-            self.at_risk = set(map(path_of, getattr(message, "files", ())))  # a `Branch`
-        elif self.skips(message):
+            return
+        assert isinstance(message, SaveFiles)
+        if self.skips(message):
             self.runtime.post.offer(message.reply_to, Reply())
         else:
             self.requests.append(message)
@@ -197,8 +196,7 @@ class FilesActor:
         checkpoints = self.runtime.checkpoints
         workspace = Path(request.workspace)
         base = self.files.checkpoint
-        also = set(map(path_of, request.also)) | self.at_risk
-        self.at_risk = set()
+        also = set(map(path_of, request.also))
         own = set(map(path_of, request.own))
         started_s = time.thread_time()
         found = checkpoints.capture(workspace, [self.runtime.home.folder], also)

@@ -1,0 +1,141 @@
+import os
+import time
+
+from reprise.actors import addresses, files
+from reprise.events.errors import RepriseError
+from reprise.events.kernel import FilesSaved
+from reprise.events.messages.files import SaveFiles, Working
+from reprise.events.record import Record
+from reprise.projections.files import Files, path_key, path_of
+
+FILES = addresses.files("root")
+
+
+def request(actors, **fields):
+    return SaveFiles(actors.runtime.log.last_id(), "root", str(actors.workspace), **fields)
+
+
+async def save(actors, **fields):
+    """Return the checkpoint's event."""
+    await actors.runtime.post.ask(FILES, request(actors, **fields))
+    return actors.runtime.log.last("root", FilesSaved).event
+
+
+async def test_a_change_is_foreign_unless_a_worker_could_write_or_the_request_owns_it(actors):
+    async with actors.running() as runtime:
+        await actors.create("root")
+        await save(actors)
+        for name in "theirs", "placed":
+            (actors.workspace / name).write_text("x")
+        assert list((await save(actors, own=("placed",))).foreign) == ["theirs"]
+        runtime.post.send(FILES, Working("root", since=files.file_clock()))
+        (actors.workspace / "ours").write_text("x")
+        runtime.post.send(FILES, Working("root", until=time.time()))
+        saved = await save(actors)
+        assert "ours" in runtime.checkpoints.files(saved.checkpoint)
+        assert saved.foreign == {}
+
+
+async def test_requests_that_come_together_share_a_checkpoint_with_the_ignored_paths_of_each(actors):
+    (actors.workspace / ".gitignore").write_text("*.log")
+    for name in "a.log", "b.log", "c.log":
+        (actors.workspace / name).write_text(name)
+    async with actors.running() as runtime:
+        await actors.create("root")
+        await save(actors)
+        runtime.post.send(FILES, request(actors, also=("a.log",)))
+        saved = await save(actors, also=("b.log",))
+        assert set(runtime.checkpoints.files(saved.checkpoint)) == {".gitignore", "a.log", "b.log"}
+        assert saved.foreign == {}
+        assert len(list(runtime.log.stream("root", types=[FilesSaved]))) == 2
+
+
+async def test_a_new_actor_carries_on_from_the_last_checkpoint(actors):
+    async with actors.running() as runtime:
+        await actors.create("root")
+        first = await save(actors)
+        await actors.wait(files.IDLE_S)
+        assert not runtime.post.is_running(FILES)
+        (actors.workspace / "new").write_text("x")
+        assert (await save(actors)).base == first.checkpoint
+
+
+async def test_a_file_that_vanishes_while_its_time_is_read_has_the_time_of_its_folder(actors, monkeypatch):
+    path = actors.workspace / "brief"
+    changed_at = files._changed_at
+    lstat = os.lstat
+
+    def vanishing(place):
+        """The file is there for one look, and gone at the next."""
+        found = lstat(place)
+        if place == path:
+            path.unlink()
+        return found
+
+    def racing(*arguments):
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "lstat", vanishing)
+            changed_at(*arguments)
+            return changed_at(*arguments)
+
+    monkeypatch.setattr(files, "_changed_at", racing)
+    async with actors.running():
+        await actors.create("root")
+        await save(actors)
+        path.write_text("x")
+        assert (await save(actors)).foreign == {"brief": actors.workspace.stat().st_ctime}
+
+
+async def test_every_request_is_answered_when_the_actor_fails(actors, monkeypatch):
+    async with actors.running() as runtime:
+        await actors.create("root")
+        asker = runtime.post.open("asker")
+
+        def news(*_):
+            raise FileNotFoundError
+
+        def capture(*arguments):
+            runtime.post.send(FILES, request(actors, reply_to="asker"))  # it comes during the checkpoint
+            return original(*arguments)
+
+        original = runtime.checkpoints.capture
+        monkeypatch.setattr(runtime.checkpoints, "capture", capture)
+        monkeypatch.setattr(Files, "news", news)
+        answers = actors.send(FILES, request(actors))
+        await actors.wait()
+        assert isinstance(answers[0], RepriseError)
+        assert not asker.empty
+        assert "FileNotFoundError" in (await asker.receive()).error
+
+
+def fold(*events, at=None):
+    return Files([Record(id, "root", 0.0, None, event) for id, event in enumerate(events, 1)], at)
+
+
+def test_a_checkpoint_logs_only_what_has_changed():
+    first = FilesSaved("a", 1, refs={"main": "1"}, skipped={"big": "too large"}, private=("key",))
+    state = fold(first)
+    assert state.news(first, {}) is None
+    moved = FilesSaved("a", 2, refs={"main": "2"}, skipped=first.skipped, private=first.private)
+    assert state.news(moved, {}) == FilesSaved("a", 2, refs={"main": "2"})
+    assert fold(first, FilesSaved("b", 2)).skipped == first.skipped
+
+
+def test_an_error_is_logged_once_and_so_is_its_end():
+    good = FilesSaved("a", 1)
+    failed = FilesSaved("", 2, error="too large")
+    assert fold(good).news(failed, {}) == failed
+    assert fold(good, failed).news(failed, {}) is None
+    assert fold(good, failed).news(good, {}) == good
+
+
+def test_the_files_of_a_moment_are_those_of_the_last_checkpoint_that_shows_no_later_one():
+    events = FilesSaved("a", 5), FilesSaved("b", 10), FilesSaved("c", 20), FilesSaved("d", 15)
+    assert [fold(*events, at=at).checkpoint for at in (1, 10, 15, 20)] == ["a", "b", "b", "d"]
+    assert fold(*events, at=15).later == list(events[2:])
+
+
+def test_a_path_that_is_not_unicode_has_a_key_that_is():
+    path = os.fsdecode(b"caf\xe9/100%")
+    assert path_key(path).isascii()
+    assert path_of(path_key(path)) == path
