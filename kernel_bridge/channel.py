@@ -9,7 +9,7 @@ import trio
 import zmq
 
 from reprise.kernel_bridge.kernel import HostCall
-from reprise.kernel_bridge.protocol import HOST, MAX_MESSAGE_BYTES, PORTS, Reply, new_session, serialize
+from reprise.kernel_bridge.protocol import HOST, MAX_MESSAGE_BYTES, PORTS, KernelReply, new_session, serialize
 from reprise.kernel_bridge.wire import Socket
 
 T = TypeVar("T")
@@ -35,7 +35,7 @@ class Channel:
     def __init__(self, context: "zmq.Context[zmq.Socket[bytes]]", address: Path, key: str) -> None:
         self._open = True
         self._session = new_session(key)
-        self._pending: dict[str, Pending[Reply]] = {}
+        self._pending: dict[str, Pending[KernelReply]] = {}
         self._socket = Socket(context, zmq.DEALER)
         self._socket.raw.setsockopt(zmq.ROUTING_ID, HOST)
         self._socket.raw.setsockopt(zmq.MAXMSGSIZE, MAX_MESSAGE_BYTES)
@@ -43,16 +43,18 @@ class Channel:
         self._socket.raw.connect(f"ipc://{address}-{PORTS['shell']}")
 
     def send(self, kind: str, content: dict[str, Any]) -> str:
-        id, (_, *frames) = serialize(self._session, kind, content, [HOST])  # the socket adds the routing id
+        """Send a message, and return its id."""
+        id, frames = serialize(self._session, kind, content, [HOST])
         if self._open:
             with contextlib.suppress(zmq.Again):  # the kernel broke the connection, and the request will time out
-                self._socket.send(frames)
+                self._socket.send(frames[1:])  # the socket adds the routing id
         return id
 
-    def request(self, kind: str, content: dict[str, Any]) -> Pending[Reply]:
-        pending = Pending[Reply]()
+    def request(self, kind: str, content: dict[str, Any]) -> Pending[KernelReply]:
+        pending = Pending[KernelReply]()
         if self._open:
-            self._pending[self.send(f"{kind}_request", content)] = pending
+            id = self.send(f"{kind}_request", content)
+            self._pending[id] = pending
         else:
             pending.set(None)
         return pending
@@ -65,17 +67,19 @@ class Channel:
                 message = self._session.deserialize(frames[1:], content=False)
                 if message["msg_type"] == "host_call":
                     return msgspec.json.decode(message["content"], type=HostCall)
-                reply = msgspec.json.decode(message["content"], type=Reply)
+                reply = msgspec.json.decode(message["content"], type=KernelReply)
                 if self._open:
-                    self._pending.pop(message["parent_header"]["msg_id"]).set(reply)
+                    request_id = message["parent_header"]["msg_id"]
+                    self._pending.pop(request_id).set(reply)
             except Exception as error:  # Session raises whatever the bytes lead it to
                 raise ValueError(type(error).__name__) from error
 
     def settle(self) -> None:
-        """The kernel is gone: nothing more is sent, and no request will get its reply."""
+        """Note that the kernel is gone: nothing more is sent, and no request will get its reply."""
         self._open = False
         while self._pending:
-            self._pending.popitem()[1].set(None)
+            _, pending = self._pending.popitem()
+            pending.set(None)
 
     def close(self) -> None:
         self._socket.close()

@@ -18,37 +18,103 @@ from reprise.kernel_bridge.channel import Pending
 from reprise.kernel_bridge.protocol import MAX_VALUE_BYTES
 
 _MAX_MANIFEST_BYTES = 4_000_000
+_MAX_NAME_BYTES = 64
+_CHUNK_BYTES = 1 << 20
 _NAME = re.compile(r"\.reprise-[0-9a-f]{16}(-[0-9]{1,9})?")
 
 
 class Intake:
-    """Removes the files that it reads. A bad one gives a RepriseError."""
+    """Reads staged files, and removes each that it reads. A bad one gives a RepriseError."""
 
     def __init__(self, scratch: str, store: Store, notices: int) -> None:
         self.snapshots: dict[str, Pending[Snapshot | RepriseError]] = {}  # by the name of the manifest to come
         self.open = True  # whether a notice can still come
-        self._scratch, self._store, self._notices = scratch, store, notices
+        self._scratch = scratch
+        self._store = store
+        self._notices = notices
 
     async def receive(self) -> None:
-        """Notices of snapshots have a pipe of their own, so that they arrive even if the kernel has died since."""
-        rest = b""
+        """Take in each snapshot that the kernel announces, until it can announce no more.
+
+        The notices have a pipe of their own, so that they arrive even if the kernel has died since.
+        """
+        unfinished = b""
         while True:
             await trio.lowlevel.wait_readable(self._notices)
-            if not (data := os.read(self._notices, 4096)):
-                return self.give_up()
-            *names, rest = (rest[:64] + data).split(b"\n")
-            for name in (name.decode(errors="replace") for name in names):
-                if pending := self.snapshots.get(name):
-                    try:
-                        pending.set(await self._snapshot(name))
-                    except RepriseError as error:
-                        pending.set(error)
-                    del self.snapshots[name]
+            data = os.read(self._notices, 4096)
+            if not data:
+                break
+            data = unfinished[:_MAX_NAME_BYTES] + data
+            *lines, unfinished = data.split(b"\n")
+            for line in lines:
+                await self._on_notice(line.decode(errors="replace"))
+        self.give_up()
 
     def give_up(self) -> None:
+        """Fail the snapshots that are still to come."""
         self.open = False
         while self.snapshots:
-            self.snapshots.popitem()[1].set(None)
+            _, pending = self.snapshots.popitem()
+            pending.set(None)
+
+    async def put(self, name: str, limit_bytes: int = MAX_VALUE_BYTES) -> str:
+        """Move a staged file into the store, and return its digest."""
+        chunks = self._read(name, limit_bytes)
+        try:
+            return await trio.to_thread.run_sync(self._store.put, chunks, abandon_on_cancel=True)
+        except (OSError, ValueError) as error:
+            raise RepriseError(f"Cannot store the value: {error}") from error
+
+    async def _on_notice(self, name: str) -> None:
+        pending = self.snapshots.get(name)
+        if pending is None:
+            return
+        try:
+            pending.set(await self._snapshot(name))
+        except RepriseError as error:
+            pending.set(error)
+        del self.snapshots[name]
+
+    async def _snapshot(self, name: str) -> Snapshot:
+        try:
+            data = b"".join(self._read(name, _MAX_MANIFEST_BYTES))
+            manifest = msgspec.json.decode(data, type=Snapshot | str)
+            if isinstance(manifest, str):  # the reason why there is none
+                raise ValueError(clean(manifest[:500]))
+            variables = await self._store_variables(manifest.variables)
+        except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
+            raise RepriseError(f"Cannot save the variables: {error}") from error
+        snapshot: Snapshot = msgspec.structs.replace(manifest, variables=variables)
+        return snapshot
+
+    async def _store_variables(self, listed: tuple[Variable, ...]) -> tuple[Variable, ...]:
+        """Return the variables with their real digests and sizes.
+
+        In a manifest, a variable that is not yet in the store has its file's name for a digest.
+        """
+        todo = deque(listed)
+        stored = []
+        room_bytes = MAX_VALUE_BYTES
+        try:
+            while todo:
+                await trio.lowlevel.checkpoint()
+                variable = todo.popleft()
+                digest = variable.digest
+                staged = digest.startswith(".")
+                if staged:
+                    digest = await self.put(digest, room_bytes)
+                size = self._store.path(digest).stat().st_size
+                if staged:
+                    room_bytes -= size
+                stored.append(msgspec.structs.replace(variable, digest=digest, size=size))
+        finally:
+            for variable in todo:  # after a failure, such as a full disk, they would pile up with every cell
+                self._discard(variable.digest)
+        return tuple(stored)
+
+    def _discard(self, name: str) -> None:
+        with contextlib.suppress(OSError, ValueError):
+            next(self._read(name, 0), None)
 
     def _read(self, name: str, limit_bytes: int) -> Iterator[bytes]:
         if not _NAME.fullmatch(name):
@@ -60,39 +126,9 @@ class Intake:
             stack.callback(os.close, fd)
             status = os.fstat(fd)
             os.unlink(name, dir_fd=folder)
-            if not stat.S_ISREG(status.st_mode) or status.st_nlink != 1 or status.st_size > limit_bytes:
+            size = status.st_size
+            plain = stat.S_ISREG(status.st_mode) and status.st_nlink == 1
+            if not plain or size > limit_bytes:
                 raise ValueError(f"{name} is not a plain file of at most {limit_bytes:,} bytes")
-            for offset in range(0, status.st_size, 1 << 20):
-                yield os.pread(fd, min(1 << 20, status.st_size - offset), offset)
-
-    async def put(self, name: str, limit_bytes: int = MAX_VALUE_BYTES) -> str:
-        try:
-            return await trio.to_thread.run_sync(self._store.put, self._read(name, limit_bytes), abandon_on_cancel=True)
-        except (OSError, ValueError) as error:
-            raise RepriseError(f"Cannot store the value: {error}") from error
-
-    async def _snapshot(self, name: str) -> Snapshot:
-        """In the manifest, a variable that is not yet in the store has its file's name for a digest."""
-        todo: deque[Variable] = deque()
-        try:
-            manifest = msgspec.json.decode(b"".join(self._read(name, _MAX_MANIFEST_BYTES)), type=Snapshot | str)
-            if isinstance(manifest, str):
-                raise ValueError(clean(manifest[:500]))
-            variables, room_bytes = [], MAX_VALUE_BYTES
-            todo.extend(manifest.variables)
-            while todo:
-                await trio.lowlevel.checkpoint()
-                variable = todo.popleft()
-                staged = variable.digest.startswith(".")
-                digest = await self.put(variable.digest, room_bytes) if staged else variable.digest
-                size = self._store.path(digest).stat().st_size
-                room_bytes -= size * staged
-                variables.append(msgspec.structs.replace(variable, digest=digest, size=size))
-        except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
-            raise RepriseError(f"Cannot save the variables: {error}") from error
-        finally:
-            for variable in todo:  # after a failure, such as a full disk, they would pile up with every cell
-                with contextlib.suppress(OSError, ValueError):
-                    next(self._read(variable.digest, 0), None)
-        snapshot: Snapshot = msgspec.structs.replace(manifest, variables=tuple(variables))
-        return snapshot
+            for offset in range(0, size, _CHUNK_BYTES):
+                yield os.pread(fd, min(_CHUNK_BYTES, size - offset), offset)

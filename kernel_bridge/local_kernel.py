@@ -1,9 +1,8 @@
-"""A running kernel, as the daemon sees it."""
+"""A kernel on this machine, as the daemon sees it. The `Kernel` Protocol says what each public method does."""
 
 import contextlib
-import math
 import secrets
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
 import msgspec
@@ -12,51 +11,60 @@ import trio
 from reprise.events.errors import RepriseError
 from reprise.events.text import clean
 from reprise.events.values import Image, Snapshot
+from reprise.kernel_bridge.cell_clock import CellClock
 from reprise.kernel_bridge.channel import Channel, Pending
 from reprise.kernel_bridge.images import checked
 from reprise.kernel_bridge.intake import Intake
 from reprise.kernel_bridge.kernel import CellResult, HostCall, Status
 from reprise.kernel_bridge.output import MAX_CHARS
-from reprise.kernel_bridge.process import Process, describe
-from reprise.kernel_bridge.protocol import MAX_IMAGES, SNAPSHOT_TIMEOUT_S, Format, Order, Reply
+from reprise.kernel_bridge.process import ProcessHandle, describe_exit
+from reprise.kernel_bridge.protocol import MAX_IMAGES, SNAPSHOT_TIMEOUT_S, Format, KernelReply, SupervisorRequest
 
 INTERRUPT_GRACE_S = 1.0
 CANCEL_GRACE_S = 2.0
 MAX_BACKGROUND_CHARS = 100_000
+MAX_OPEN_CALLS = 100_000
 _LOAD_TIMEOUT_S = 300
 _BUSY_TIMEOUT_S = 2
+_SAVING_POLL_S = 0.02
 _MAX_PUTS = 4
-MAX_OPEN_CALLS = 100_000
+_MAX_ERROR_CHARS = 500
 
 
 class LocalKernel:
-    """Made by the launcher. Runs one cell at a time."""
+    """Made by the launcher, which also runs its `serve`."""
 
     def __init__(
         self,
         connection_info: dict[str, Any],
         channel: Channel,
-        process: Process,
+        process: ProcessHandle,
         intake: Intake,
         on_call: Callable[[HostCall], None],
     ) -> None:
-        self.connection_info, self.alive = connection_info, True
-        self._channel, self._process, self._intake, self._on_call = channel, process, intake, on_call
-        self._life, self._closed = trio.CancelScope(), trio.Event()
-        self._death, self._last_output = "", ("", 0)
+        self.connection_info = connection_info
+        self.alive = True
+        self._channel = channel
+        self._process = process
+        self._intake = intake
+        self._on_call = on_call
+        self._clock = CellClock()
+        self._life = trio.CancelScope()
+        self._closed = trio.Event()
+        self._death = ""
+        self._last_output = ("", 0)  # what was still unread when it closed
         self._open_calls: set[int] = set()
-        self._clock: trio.CancelScope | None = None  # the running cell's timeout
-        self._held, self._left_s, self._interrupted = False, 0.0, False
+        self._put_slots = trio.Semaphore(_MAX_PUTS)
 
     async def serve(self, resources: contextlib.ExitStack) -> None:
-        """The kernel's own task, from its start until nothing of it is left."""
+        """Run the kernel's own task, from its start until nothing of it is left."""
         try:
             with self._life:
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(self._intake.receive)
                     nursery.start_soon(self._receive_calls, nursery)
                     code = await self._process.wait()
-                    self._end(describe(code))
+                    self._end(describe_exit(code))
                     # A snapshot that began before the fatal cell is the very one that a restore needs.
                     with trio.move_on_after(SNAPSHOT_TIMEOUT_S):
                         for pending in list(self._intake.snapshots.values()):
@@ -70,60 +78,8 @@ class LocalKernel:
             resources.close()
             self._closed.set()
 
-    def _end(self, how: str) -> None:
-        self.alive, self._death = False, self._death or f"The kernel {how}."
-        self._channel.settle()
-
-    def _kill(self, how: str) -> None:
-        self._end(how)
-        self._life.cancel()
-
-    async def _receive_calls(self, nursery: trio.Nursery) -> None:
-        slots = trio.Semaphore(_MAX_PUTS)
-
-        async def put(call: HostCall) -> None:
-            try:
-                self.answer(call.id, await self._intake.put(str(call.arguments.get("file"))))
-            except RepriseError as error:
-                self.answer(call.id, error=str(error))
-            slots.release()
-
-        while True:
-            try:
-                call = await self._channel.next_call()
-            except ValueError as error:
-                return self._kill(f"was killed because it sent a malformed message ({error})")
-            if call.name == "put":
-                await slots.acquire()
-                nursery.start_soon(put, call)
-            elif call.name != "cancel" and call.id in self._open_calls:
-                return self._kill("was killed because it sent a malformed message (a call's id is in use)")
-            elif call.name != "cancel" and len(self._open_calls) >= MAX_OPEN_CALLS:
-                self.answer(call.id, error=f"{MAX_OPEN_CALLS:,} calls are waiting already. Work in smaller batches.")
-            elif self.alive:
-                (self._open_calls.discard if call.name == "cancel" else self._open_calls.add)(call.id)
-                self._on_call(call)
-
-    def _output(self, limit: int = MAX_CHARS) -> tuple[str, int]:
-        if not self._closed.is_set():
-            return self._process.output.take(limit)
-        output, self._last_output = self._last_output, ("", 0)
-        return output
-
-    async def _ask(self, kind: str, content: dict[str, Any], timeout_s: float, purpose: str) -> Reply:
-        reply = None
-        with trio.move_on_after(timeout_s) as limit:
-            reply = await self._channel.request(kind, content).get()
-        if limit.cancelled_caught:
-            self._kill(f"was killed after {timeout_s} s without an answer")
-        if reply is None:
-            last_line = self._output()[0].strip().rpartition("\n")[2][:500]
-            raise RepriseError(f"Cannot {purpose}: {self._death} {last_line}".rstrip())
-        if reply.status == "error":
-            raise RepriseError(f"Cannot {purpose}: {clean(reply.evalue[:500])}")
-        return reply
-
     async def ready(self, timeout_s: float) -> None:
+        """Wait for the kernel's first answer, and close it if none comes."""
         try:
             await self._ask("kernel_info", {}, timeout_s, "start a kernel")
         except BaseException:
@@ -131,108 +87,178 @@ class LocalKernel:
             raise
 
     async def run(self, code: str, *, timeout_s: float, on_output: Callable[[str], None] | None = None) -> CellResult:
-        """Cancelling this kills the kernel; `interrupt` is the gentle way."""
-        assert self._clock is None, "one cell at a time"
-        background, skipped = self._output(MAX_BACKGROUND_CHARS)
-        if background.strip():
-            background = f"[background output]\n{background.rstrip()}\n[end of background output]\n"
+        assert not self._clock.running, "one cell at a time"
+        background, background_omitted = self._take_output(MAX_BACKGROUND_CHARS)
         self._process.output.listener = on_output
-        self._clock, self._left_s, self._interrupted = trio.CancelScope(), timeout_s, False
-        if not self._held:
-            self._clock.relative_deadline = timeout_s
-        started = trio.current_time()
-        stopped: Status | None = None
         try:
-            pending = self._channel.request("execute", {"code": code})
-            with self._clock:
-                await pending.done.wait()
-            if not pending.done.is_set():
-                stopped = "interrupted" if self._interrupted else "timeout"
-                await self._stop(pending, started)
-            output, omitted = self._output()
+            status, reply = await self._execute(code, timeout_s)
+            output, omitted = self._take_output()
         except BaseException:
             self._kill("was killed because its cell was abandoned")
             raise
         finally:
-            self._clock = self._process.output.listener = None
-        reply = pending.value
+            self._clock.stop()
+            self._process.output.listener = None
         images: tuple[Image, ...] = ()
         if reply and reply.images:
-            images = await trio.to_thread.run_sync(lambda: tuple(filter(None, map(checked, reply.images[:MAX_IMAGES]))))
+            images = await trio.to_thread.run_sync(_valid_images, reply.images)
             if dropped := len(reply.images) - len(images):
                 output += f"\n[{dropped} invalid images left out]\n"
-        status = stopped or (reply.status if reply else "died")
-        text = background + output if background.strip() else output
-        return CellResult(status, text, images, skipped + omitted, self._death)
-
-    async def _stop(self, pending: Pending[Reply], started: float) -> None:
-        interrupt = Order("interrupt", cell_age_s=trio.current_time() - started)
-        for order, grace_s in (interrupt, INTERRUPT_GRACE_S), (Order("cancel"), CANCEL_GRACE_S):
-            with trio.move_on_after(grace_s):
-                await self._process.order(order)
-                await pending.done.wait()
-                return
-        self._kill(f"was killed because the cell ignored the {'interrupt' if self._interrupted else 'timeout'}")
-        await self._closed.wait()
+        if background.strip():
+            output = f"[background output]\n{background.rstrip()}\n[end of background output]\n{output}"
+        return CellResult(status, output, images, background_omitted + omitted, self._death)
 
     def interrupt(self) -> None:
-        if self._clock is not None and not self._clock.cancel_called:
-            self._interrupted = True
-            self._clock.cancel()
+        self._clock.interrupt()
 
     def hold_timeout(self, held: bool) -> None:
-        """While held, the timeout of the running cell, and of later ones, stands still."""
-        if self._clock is not None and held != self._held:
-            if held:
-                self._left_s = self._clock.deadline - trio.current_time()
-            self._clock.deadline = math.inf if held else trio.current_time() + self._left_s
-        self._held = held
+        self._clock.hold(held)
 
     def answer(self, id: int, value: Any = None, error: str = "") -> None:
         self._open_calls.discard(id)
         self._channel.send("host_answer", {"id": id, "value": value, "error": error})
 
     def snapshot(self) -> Coroutine[Any, Any, Snapshot]:
-        """The request leaves at the call, not at the `await`, so a cell that is run afterwards cannot overtake it."""
-        name, pending = f".reprise-{secrets.token_hex(8)}", Pending[Snapshot | RepriseError]()
-        if self.alive and self._intake.open:  # a dead kernel's pipe closes before its warden tells of the death
+        pending = Pending[Snapshot | RepriseError]()
+        if self.alive and self._intake.open:  # a dead kernel's pipe closes before its supervisor tells of the death
+            name = f".reprise-{secrets.token_hex(8)}"
             self._intake.snapshots[name] = pending
             self._channel.send("snapshot_request", {"name": name})
         else:
             pending.set(None)
-
-        async def collect() -> Snapshot:
-            with trio.move_on_after(2 * SNAPSHOT_TIMEOUT_S):
-                await pending.get()
-            if isinstance(pending.value, Snapshot):
-                return pending.value
-            raise pending.value or RepriseError(f"Cannot save the variables: {self._death or 'no answer came.'}")
-
-        return collect()
+        return self._await_snapshot(pending)
 
     async def restore(self, snapshot: Snapshot) -> dict[str, str]:
-        """Gives every name that is missing afterwards, the snapshot's `lost` included, with the reason."""
         content = {"snapshot": msgspec.to_builtins(snapshot)}
-        return snapshot.lost | (await self._ask("restore", content, _LOAD_TIMEOUT_S, "restore the variables")).failed
+        reply = await self._ask("restore", content, _LOAD_TIMEOUT_S, "restore the variables")
+        return snapshot.lost | reply.failed
 
     async def bind(self, name: str, digest: str, format: Format) -> None:
-        await self._ask("bind", {"name": name, "digest": digest, "format": format}, _LOAD_TIMEOUT_S, f"set `{name}`")
+        content = {"name": name, "digest": digest, "format": format}
+        await self._ask("bind", content, _LOAD_TIMEOUT_S, f"set `{name}`")
 
     async def busy(self) -> bool:
-        """Whether closing the kernel would end a subprocess, a thread or a task that a cell started."""
         with trio.move_on_after(_BUSY_TIMEOUT_S):
-            while (reply := await self._channel.request("busy", {}).get()) and reply.saving:
-                await trio.sleep(0.02)  # a snapshot's process is not the cell's
-            return reply is not None and (reply.busy or await self.has_processes())
+            while reply := await self._channel.request("busy", {}).get():
+                if not reply.saving:  # a snapshot's process is not the cell's
+                    return reply.busy or await self.has_processes()
+                await trio.sleep(_SAVING_POLL_S)
+            return False
         return self.alive
 
     async def has_processes(self) -> bool:
         with trio.move_on_after(_BUSY_TIMEOUT_S):
-            return await self._process.order(Order("census"))
+            return await self._process.request(SupervisorRequest("status"))
         return self.alive
 
     async def aclose(self) -> None:
-        """Kill the kernel and all that it started. Pending snapshots fail."""
         self._kill("was closed")
         with trio.CancelScope(shield=True):
             await self._closed.wait()
+
+    def _end(self, how: str) -> None:
+        """Note that the kernel is gone. The first cause is the one that counts."""
+        self.alive = False
+        if not self._death:
+            self._death = f"The kernel {how}."
+        self._channel.settle()
+
+    def _kill(self, how: str) -> None:
+        self._end(how)
+        self._life.cancel()
+
+    async def _receive_calls(self, nursery: trio.Nursery) -> None:
+        while True:
+            try:
+                call = await self._channel.next_call()
+            except ValueError as error:
+                self._kill(f"was killed because it sent a malformed message ({error})")
+                return
+            if call.name == "put":
+                await self._put_slots.acquire()
+                nursery.start_soon(self._put, call)
+            elif call.name == "cancel":
+                if self.alive:
+                    self._open_calls.discard(call.id)
+                    self._on_call(call)
+            elif call.id in self._open_calls:
+                self._kill("was killed because it sent a malformed message (a call's id is in use)")
+                return
+            elif len(self._open_calls) >= MAX_OPEN_CALLS:
+                self.answer(call.id, error=f"{MAX_OPEN_CALLS:,} calls are waiting already. Work in smaller batches.")
+            elif self.alive:
+                self._open_calls.add(call.id)
+                self._on_call(call)
+
+    async def _put(self, call: HostCall) -> None:
+        name = str(call.arguments.get("file"))
+        try:
+            digest = await self._intake.put(name)
+            self.answer(call.id, digest)
+        except RepriseError as error:
+            self.answer(call.id, error=str(error))
+        self._put_slots.release()
+
+    def _take_output(self, limit: int = MAX_CHARS) -> tuple[str, int]:
+        if not self._closed.is_set():
+            return self._process.output.take(limit)
+        output = self._last_output
+        self._last_output = ("", 0)
+        return output
+
+    async def _ask(self, kind: str, content: dict[str, Any], timeout_s: float, purpose: str) -> KernelReply:
+        """Return the kernel's reply, or raise a RepriseError that begins "Cannot" and the purpose."""
+        reply = None
+        with trio.move_on_after(timeout_s) as limit:
+            reply = await self._channel.request(kind, content).get()
+        if limit.cancelled_caught:
+            self._kill(f"was killed after {timeout_s} s without an answer")
+        if reply is None:
+            output, _ = self._take_output()
+            last_line = output.strip().rpartition("\n")[2]
+            raise RepriseError(f"Cannot {purpose}: {self._death} {last_line[:_MAX_ERROR_CHARS]}".rstrip())
+        if reply.status == "error":
+            raise RepriseError(f"Cannot {purpose}: {clean(reply.evalue[:_MAX_ERROR_CHARS])}")
+        return reply
+
+    async def _execute(self, code: str, timeout_s: float) -> tuple[Status, KernelReply | None]:
+        time_limit = self._clock.start(timeout_s)
+        started = trio.current_time()
+        pending = self._channel.request("execute", {"code": code})
+        with time_limit:
+            await pending.done.wait()
+        if not pending.done.is_set():
+            await self._stop_cell(pending, started)
+            if self._clock.interrupted:
+                return "interrupted", pending.value
+            return "timeout", pending.value
+        if pending.value is None:
+            return "died", None
+        return pending.value.status, pending.value
+
+    async def _stop_cell(self, pending: Pending[KernelReply], started: float) -> None:
+        """Interrupt the cell, then cancel it, and if it still runs, kill the kernel."""
+        interrupt = SupervisorRequest("interrupt", cell_age_s=trio.current_time() - started)
+        cancel = SupervisorRequest("cancel")
+        for request, grace_s in (interrupt, INTERRUPT_GRACE_S), (cancel, CANCEL_GRACE_S):
+            with trio.move_on_after(grace_s):
+                await self._process.request(request)
+                await pending.done.wait()
+                return
+        ignored = "interrupt" if self._clock.interrupted else "timeout"
+        self._kill(f"was killed because the cell ignored the {ignored}")
+        await self._closed.wait()
+
+    async def _await_snapshot(self, pending: Pending[Snapshot | RepriseError]) -> Snapshot:
+        with trio.move_on_after(2 * SNAPSHOT_TIMEOUT_S):
+            await pending.get()
+        if isinstance(pending.value, RepriseError):
+            raise pending.value
+        if pending.value is None:
+            raise RepriseError(f"Cannot save the variables: {self._death or 'no answer came.'}")
+        return pending.value
+
+
+def _valid_images(images: Sequence[Image]) -> tuple[Image, ...]:
+    results = map(checked, images[:MAX_IMAGES])
+    return tuple(image for image in results if image)

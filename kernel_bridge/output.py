@@ -12,6 +12,7 @@ from reprise.events.text import clean
 from reprise.kernel_bridge.protocol import FRESH_LINE
 
 MAX_CHARS = 4_000_000
+_HALF_CHARS = MAX_CHARS // 2  # for the head, and for the tail
 _READ_BYTES = 1 << 20  # the most that a pipe holds, so one read empties it
 _MID_LINE = re.compile(f"{FRESH_LINE}(?<=[^\n{FRESH_LINE}]{FRESH_LINE})")
 
@@ -26,17 +27,21 @@ class Output:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._head: list[str] = []
         self._tail: deque[str] = deque()
-        self._count = self._tail_count = 0
+        self._count = 0  # characters since the last `take`, kept or not
+        self._tail_count = 0
 
     async def pump(self) -> None:
+        """Keep the pipe empty, until cancelled."""
         while True:
             await trio.lowlevel.wait_readable(self.fd)
             # Pausing gathers small writes, and keeps a flood from taking the daemon's whole time.
-            if self.read() < 16_384 or self._count % 1_000_000 < 65_536:
+            small = self.read() < 16_384
+            another_million = self._count % 1_000_000 < 65_536
+            if small or another_million:
                 await trio.sleep(0.001)
 
     def read(self) -> int:
-        """Collect all that was written before now."""
+        """Collect all that was written before now, and return how many bytes that was."""
         try:
             data = os.read(self.fd, _READ_BYTES)
         except BlockingIOError:
@@ -44,31 +49,46 @@ class Output:
         # Node makes its output non-blocking. All writers share that flag, and the others would fail when the pipe is full.
         os.set_blocking(self.writer, True)
         text = self._decoder.decode(data)
-        if self.listener and self._count < MAX_CHARS // 2 and (shown := clean(text)):
-            self.listener(shown)
+        if self.listener and self._count < _HALF_CHARS:
+            shown = clean(text)
+            if shown:
+                self.listener(shown)
         self._add(text)
         return len(data)
 
     def _add(self, text: str) -> None:
-        room = max(0, MAX_CHARS // 2 - self._count)
+        room = max(0, _HALF_CHARS - self._count)
         self._count += len(text)
-        if head := text[:room]:
+        head = text[:room]
+        tail = text[room:]
+        if head:
             self._head.append(head)
-        if tail := text[room:]:
+        if tail:
             self._tail.append(tail)
             self._tail_count += len(tail)
-            while self._tail_count - len(self._tail[0]) >= MAX_CHARS // 2:
+            while self._tail_count - len(self._tail[0]) >= _HALF_CHARS:
                 self._tail_count -= len(self._tail.popleft())
 
     def take(self, limit: int = MAX_CHARS) -> tuple[str, int]:
-        """The clean text so far, and how many characters were left out of its middle."""
+        """Return the clean text so far, and how many characters were left out of its middle."""
         self.read()
-        text, omitted = "".join((*self._head, *self._tail)), max(0, self._count - limit)
-        self._head, self._tail, self._count, self._tail_count = [], deque(), 0, 0
-        parts = [text[: limit // 2], text[-(limit // 2) :]] if omitted else [text]
-        marker = f"\n[... {omitted:,} characters left out ...]\n"
-        return marker.join(clean(_MID_LINE.sub("\n", part)) for part in parts), omitted
+        text = "".join((*self._head, *self._tail))
+        omitted = self._count - limit
+        self._head.clear()
+        self._tail.clear()
+        self._count = 0
+        self._tail_count = 0
+        if omitted <= 0:
+            return _tidy(text), 0
+        half = limit // 2
+        head = _tidy(text[:half])
+        tail = _tidy(text[-half:])
+        return f"{head}\n[... {omitted:,} characters left out ...]\n{tail}", omitted
 
     def close(self) -> None:
         os.close(self.fd)
         os.close(self.writer)
+
+
+def _tidy(text: str) -> str:
+    return clean(_MID_LINE.sub("\n", text))

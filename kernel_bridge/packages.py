@@ -1,5 +1,6 @@
 """The packages of `--with`: each set is installed once, into a folder of its own in Reprise's home."""
 
+import contextlib
 import hashlib
 import re
 import subprocess
@@ -7,6 +8,7 @@ import sys
 import sysconfig
 import tempfile
 import threading
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
@@ -20,7 +22,8 @@ from reprise.events.home import Home
 from reprise.events.text import clean, shorten
 from reprise.kernel_bridge.sandbox.environment import URL_WITH_LOGIN
 
-TIMEOUT_S, SLOW_S = 1800, 5
+TIMEOUT_S = 1800
+SLOW_S = 5
 KERNEL = ("ipython", "jupyter-client", "cloudpickle", "msgspec", "psutil")  # loaded before the first cell
 SETTINGS = re.compile(
     r"UV_(DEFAULT_INDEX|(EXTRA_|NO_)?INDEX\w*|FIND_LINKS|NATIVE_TLS|SYSTEM_CERTS|INSECURE_HOST|HTTP_\w+|OFFLINE"
@@ -30,65 +33,109 @@ FROM_PIP = {"INDEX_URL": "UV_INDEX_URL", "EXTRA_INDEX_URL": "UV_EXTRA_INDEX_URL"
 
 
 def kernel_versions() -> dict[str, str]:
-    """A loaded module cannot be swapped, so whatever is installed has to work with these."""
+    """Return the version of each package that a kernel starts with, dependencies included.
+
+    A loaded module cannot be swapped, so whatever is installed has to work with these.
+    """
     versions: dict[str, str] = {}
-    queue = list(KERNEL)
-    for name in map(canonicalize_name, queue):
-        if name not in versions:
-            found = metadata.distribution(name)
-            versions[name], needs = found.version, map(Requirement, found.requires or ())
-            queue += [need.name for need in needs if not need.marker or need.marker.evaluate({"extra": ""})]
+    queue = deque(KERNEL)
+    while queue:
+        name = canonicalize_name(queue.popleft())
+        if name in versions:
+            continue
+        distribution = metadata.distribution(name)
+        versions[name] = distribution.version
+        for text in distribution.requires or ():
+            need = Requirement(text)
+            if not need.marker or need.marker.evaluate({"extra": ""}):
+                queue.append(need.name)
     return versions
-
-
-def _requirement(text: str) -> str:
-    try:
-        if not (parsed := Requirement(text)).url:
-            return str(parsed)
-    except InvalidRequirement:
-        pass
-    raise UsageError(f"--with {text!r}: name a package in an index, such as pandas or 'pandas>=2', not a path or URL")
 
 
 def install(
     home: Home, requirements: Sequence[str], environ: Mapping[str, str], say: Callable[[str], None] = lambda _: None
 ) -> Path:
-    """Blocks until the folder is whole. Only wheels are taken, since a build would run code outside the sandbox."""
-    wanted = sorted(set(map(_requirement, requirements)))
+    """Return the folder that holds these packages. Blocks until it is whole, and calls `say` if that takes long."""
+    wanted = sorted({_normalize(text) for text in requirements})
     pins = "".join(f"{name}=={version}\n" for name, version in kernel_versions().items())
     key = repr((wanted, pins, sys.implementation.cache_tag, sysconfig.get_platform()))
-    folder = home.folder / "packages" / hashlib.sha256(key.encode()).hexdigest()[:16]
+    digest = hashlib.sha256(key.encode()).hexdigest()
+    folder = home.folder / "packages" / digest[:16]
     if folder.exists():
         return folder
-    variables = {ours: environ[f"PIP_{name}"] for name, ours in FROM_PIP.items() if environ.get(f"PIP_{name}")}
-    variables |= {name: value for name, value in environ.items() if SETTINGS.fullmatch(name)}
-    command = [uv.find_uv_bin(), "pip", "install", "--quiet", "--no-cache", "--no-build", "--compile-bytecode"]
-    command += [f"--find-links={link}" for link in environ.get("PIP_FIND_LINKS", "").split()]
-    command += ["--no-index"] * (environ.get("PIP_NO_INDEX", "").lower() in ("1", "true", "yes", "on"))
-    slow = threading.Timer(SLOW_S, say, [f"still installing {', '.join(wanted)}"])
+    names = ", ".join(wanted)
+    slow = threading.Timer(SLOW_S, say, [f"still installing {names}"])
     try:
         slow.start()
+        failure = _install_into(folder, wanted, pins, environ)
+    finally:
+        slow.cancel()
+    if failure is None or folder.exists():  # another command may have been quicker
+        return folder
+    raise RepriseError(f"--with cannot install {names}: {_explain(failure, pins)}")
+
+
+def _normalize(text: str) -> str:
+    with contextlib.suppress(InvalidRequirement):
+        requirement = Requirement(text)
+        if not requirement.url:
+            return str(requirement)
+    raise UsageError(f"--with {text!r}: name a package in an index, such as pandas or 'pandas>=2', not a path or URL")
+
+
+def _install_into(folder: Path, wanted: Sequence[str], pins: str, environ: Mapping[str, str]) -> str | None:
+    """Make the folder, whole or not at all. Returns the reason if that fails."""
+    command = _uv_command(environ)
+    try:
         folder.parent.mkdir(exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent) as staging:
+            site = Path(staging, "site")
             done = subprocess.run(
-                [*command, "--python", sys.executable, "--target", f"{staging}/site", "--constraints", "-", *wanted],
+                [*command, "--python", sys.executable, "--target", str(site), "--constraints", "-", *wanted],
                 input=pins.encode(),
                 capture_output=True,
                 cwd="/",  # uv reads the settings of any project above it
-                env=variables | {"TMPDIR": staging},
+                env=_uv_environ(environ) | {"TMPDIR": staging},
                 timeout=TIMEOUT_S,
             )
-            if not done.returncode:
-                return Path(staging, "site").rename(folder)
-        why = URL_WITH_LOGIN.sub("://", " ".join(clean(done.stderr.decode(errors="replace")).split()))
+            if done.returncode == 0:
+                site.rename(folder)
+                return None
     except subprocess.TimeoutExpired:
-        why = f"it took over {TIMEOUT_S // 60} minutes"
+        return f"it took over {TIMEOUT_S // 60} minutes"
     except OSError as error:
-        why = str(error)
-    finally:
-        slow.cancel()
-    if folder.exists():  # another command was quicker
-        return folder
-    held = " ".join(pin for pin in pins.split() if pin in why)
-    why = shorten(why.removeprefix("error: "), 600).replace("\n", " ") + f" (the kernel runs on {held})" * bool(held)
-    raise RepriseError(f"--with cannot install {', '.join(wanted)}: {why}")
+        return str(error)
+    errors = clean(done.stderr.decode(errors="replace"))
+    one_line = " ".join(errors.split())
+    return URL_WITH_LOGIN.sub("://", one_line)
+
+
+def _uv_command(environ: Mapping[str, str]) -> list[str]:
+    """Return the start of the command. It takes only wheels, since a build would run code outside the sandbox."""
+    command = [uv.find_uv_bin(), "pip", "install", "--quiet", "--no-cache", "--no-build", "--compile-bytecode"]
+    for link in environ.get("PIP_FIND_LINKS", "").split():
+        command.append(f"--find-links={link}")
+    if environ.get("PIP_NO_INDEX", "").lower() in ("1", "true", "yes", "on"):
+        command.append("--no-index")
+    return command
+
+
+def _uv_environ(environ: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables that say where packages come from. Those for uv win over those for pip."""
+    variables = {}
+    for pip_name, uv_name in FROM_PIP.items():
+        if value := environ.get(f"PIP_{pip_name}"):
+            variables[uv_name] = value
+    for name, value in environ.items():
+        if SETTINGS.fullmatch(name):
+            variables[name] = value
+    return variables
+
+
+def _explain(failure: str, pins: str) -> str:
+    """Shorten uv's message, and say which of the versions in it are the kernel's."""
+    reason = shorten(failure.removeprefix("error: "), 600).replace("\n", " ")
+    mentioned = [pin for pin in pins.split() if pin in failure]
+    if mentioned:
+        reason += f" (the kernel runs on {' '.join(mentioned)})"
+    return reason

@@ -2,6 +2,10 @@
 
 A kernel speaks the Jupyter protocol, with a few more message types on the shell socket. The host's cells write
 straight to a pipe and not to iopub: that keeps Python's and subprocesses' output in order, and loses none in a crash.
+
+Each kernel or command also has a connection to its process supervisor, which carries lines. The host writes a
+`LaunchRequest`, and then any number of `SupervisorRequest`s. The supervisor answers each of those with
+`HAS_DESCENDANTS` or `NO_DESCENDANTS`, and at the end writes the exit code.
 """
 
 import json
@@ -19,7 +23,11 @@ if TYPE_CHECKING:
 
 HOST = b"host"  # the host's routing id on the shell socket
 PORTS = {"shell": 1, "iopub": 2, "control": 3, "hb": 4}
+JUPYTER_VERSION = "5.3"
 FRESH_LINE = "\x1e"  # in the output pipe: a line break, unless one came just before
+HAS_DESCENDANTS = b"some"
+NO_DESCENDANTS = b"none"
+CANNOT_START = 126  # an exit code, as in a shell
 MAX_MESSAGE_BYTES = 16_000_000
 MAX_IMAGES = 6
 MAX_FDS = 16  # handed over for one kernel or command
@@ -30,31 +38,31 @@ Format = Literal["text", "json", "pickle"]
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode  # msgspec would turn NaN and bytes into JSON
 
 
-class Setup(msgspec.Struct, frozen=True):
-    key: str
+class KernelSetup(msgspec.Struct, frozen=True):
+    key: str  # signs its Jupyter messages
     seed: int
     scratch: str
     store: str
-    packages: str = ""
+    packages: str = ""  # the folder of those from `--with`
 
 
-class Launch(msgspec.Struct, frozen=True):
-    """The first line on a connection to a warden: a bash command, or a kernel to start."""
+class LaunchRequest(msgspec.Struct, frozen=True):
+    """What a process supervisor is to start, and where."""
 
     ticket: Ticket
     cwd: str
     environ: dict[str, str]
-    work: str | Setup
+    work: str | KernelSetup  # a bash command, or a kernel
 
 
-class Order(msgspec.Struct, frozen=True):
-    """Each later line. The warden answers each with "alone" or "crowded", and at the end writes the exit code."""
+class SupervisorRequest(msgspec.Struct, frozen=True):
+    """A signal to send to a running process. A "status" request sends none, and is made for its answer."""
 
-    kind: Literal["interrupt", "cancel", "census"]
-    cell_age_s: float = 0
+    kind: Literal["interrupt", "cancel", "status"]
+    cell_age_s: float = 0  # an interrupt spares the descendants that are older than this
 
 
-class Reply(msgspec.Struct, frozen=True):
+class KernelReply(msgspec.Struct, frozen=True):
     """The fields that the host reads in any reply."""
 
     status: Literal["ok", "error"]
@@ -65,16 +73,27 @@ class Reply(msgspec.Struct, frozen=True):
     failed: dict[str, str] = {}
 
 
+def shell_exit_code(code: int) -> int:
+    """Turn Python's exit code, which is minus the number of a fatal signal, into a shell's."""
+    if code < 0:
+        return 128 - code
+    return code
+
+
 def serialize(
     session: "Session", kind: str, content: dict[str, Any], to: list[bytes], parent: dict[str, Any] | None = None
 ) -> tuple[str, list[bytes]]:
-    """A message's id and frames. Only a Jupyter client gets a date, which takes longer to read than all the rest."""
-    header = {"msg_id": session.msg_id, "msg_type": kind, "version": "5.3"} if to == [HOST] else None
+    """Return a message's id and frames."""
+    header = None
+    if to == [HOST]:  # only a Jupyter client gets a date, which takes longer to read than all the rest
+        header = {"msg_id": session.msg_id, "msg_type": kind, "version": JUPYTER_VERSION}
     message = session.msg(kind, content, parent, header)
-    return message["msg_id"], session.serialize(message | {"content": encodable(_encode(content)).encode()}, to)
+    message["content"] = encodable(_encode(content)).encode()
+    return message["msg_id"], session.serialize(message, to)
 
 
 def new_session(key: str) -> "Session":
+    """Return a Jupyter session, which signs, packs and checks messages."""
     # It would load msgpack if that is there. A kernel has no use for it, and `--with` may bring another version.
     hidden = sys.modules.setdefault("msgpack", None) is None  # type: ignore[arg-type]
     from jupyter_client.session import Session  # 40 ms, which the daemon's start should not pay
@@ -84,5 +103,6 @@ def new_session(key: str) -> "Session":
 
     # A history of digests grows, and is culled with `random`, which would disturb a kernel's seeded sequence.
     session = Session(key=key.encode(), digest_history_size=0)
-    session.pack, session.unpack = msgspec.json.encode, msgspec.json.decode
+    session.pack = msgspec.json.encode
+    session.unpack = msgspec.json.decode
     return session

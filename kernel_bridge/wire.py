@@ -5,7 +5,11 @@ from collections.abc import Sequence
 import trio
 import zmq
 
-_EVENTS, _POLLIN, _NOBLOCK, _MORE = int(zmq.EVENTS), int(zmq.POLLIN), int(zmq.NOBLOCK), int(zmq.SNDMORE)
+# Plain numbers, since arithmetic on pyzmq's enums is slow.
+_EVENTS = int(zmq.EVENTS)
+_POLLIN = int(zmq.POLLIN)
+_NOBLOCK = int(zmq.NOBLOCK)
+_MORE = int(zmq.SNDMORE)
 
 
 class Socket:
@@ -26,10 +30,12 @@ class Socket:
         self._waiting: trio.CancelScope | None = None
 
     def ready(self) -> bool:
-        return bool(int(self.raw.get(_EVENTS)) & _POLLIN)
+        """Whether a message is waiting."""
+        events = int(self.raw.get(_EVENTS))
+        return bool(events & _POLLIN)
 
     def send(self, frames: Sequence[bytes]) -> None:
-        """Raises zmq.ZMQError if there is no such peer."""
+        """Send one message. Raises zmq.ZMQError if there is no such peer."""
         try:
             for frame in frames[:-1]:
                 self.raw.send(frame, _NOBLOCK | _MORE)

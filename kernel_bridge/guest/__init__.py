@@ -1,1 +1,1 @@
-"""What runs in the fork parent, the wardens and the kernels. It never imports trio."""
+"""What runs in the fork parent, the process supervisors and the kernels. It never imports trio."""

@@ -28,6 +28,7 @@ class Cells:
         self._task: asyncio.Task[Any] | None = None
         self._running = False
         self._idle = False
+        # asyncio has no hook for a task that is made while its loop is at rest.
         asyncio.create_task = self._create_task  # type: ignore[assignment]
         self._claim()
 
@@ -42,7 +43,9 @@ class Cells:
         return asyncio.get_event_loop().create_task(coro, **options)
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
-        error = KeyboardInterrupt() if number == signal.SIGINT else asyncio.CancelledError()
+        error: BaseException = KeyboardInterrupt()
+        if number == CANCEL:
+            error = asyncio.CancelledError()
         if asyncio.current_task(self.loop):
             raise error
         if self._task:
@@ -52,9 +55,14 @@ class Cells:
 
     def wake(self) -> None:
         """End `idle`, from any thread."""
-        self.loop.call_soon_threadsafe(lambda: self.loop.stop() if self._idle else None)
+        self.loop.call_soon_threadsafe(self._stop_if_idle)
+
+    def _stop_if_idle(self) -> None:
+        if self._idle:
+            self.loop.stop()
 
     def idle(self) -> None:
+        """Run background tasks until `wake` is called."""
         self._idle = True
         try:
             self.loop.run_forever()
@@ -64,20 +72,11 @@ class Cells:
             self._idle = False
 
     def run(self, code: str) -> BaseException | None:
-        """Returns the error, which has been shown."""
-        shell, failure = self._shell, None
+        """Run a cell. Returns its error, which has been shown, or None."""
+        shell = self._shell
         try:
             self._running = True
-            try:
-                source = shell.transform_cell(code)  # type: ignore[no-untyped-call]
-            except Exception:
-                source, failure = code, sys.exc_info()
-            shell.source = source
-            cell = shell.run_cell_async(code, transformed_cell=source, preprocessing_exc_tuple=failure)
-            if ("await" in source or "async" in source) and shell.should_run_async(code, transformed_cell=source):
-                result = self._await(cell)
-            else:
-                result = _finish(cell)
+            result = self._evaluate(code)
             shell.events.trigger("post_execute")
             shell.events.trigger("post_run_cell", result)
             self._running = False
@@ -90,8 +89,25 @@ class Cells:
             shell.last_execution_result = None
             self._claim()
 
+    def _evaluate(self, code: str) -> Any:
+        """Return IPython's result for the cell."""
+        shell = self._shell
+        failure = None
+        try:
+            source = shell.transform_cell(code)  # type: ignore[no-untyped-call]
+        except Exception:
+            source = code
+            failure = sys.exc_info()
+        shell.source = source
+        cell = shell.run_cell_async(code, transformed_cell=source, preprocessing_exc_tuple=failure)
+        may_await = "await" in source or "async" in source  # which spares most cells a second compilation
+        if may_await and shell.should_run_async(code, transformed_cell=source):
+            return self._await(cell)
+        return _finish(cell)
+
     def _await(self, cell: Coroutine[Any, Any, Any]) -> Any:
-        task = self._task = self.loop.create_task(cell)
+        task = self.loop.create_task(cell)
+        self._task = task
         task.add_done_callback(lambda _: self.loop.stop())
         try:
             while not task.done():
@@ -105,6 +121,7 @@ class Cells:
 
 
 def _finish(cell: Coroutine[Any, Any, Any]) -> Any:
+    """Run a cell that awaits nothing, outside the event loop."""
     with contextlib.closing(cell):
         try:
             cell.send(None)

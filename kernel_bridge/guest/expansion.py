@@ -21,20 +21,37 @@ _PIECES = re.compile(
 
 
 def expand(command: str, values: dict[str, Any]) -> str:
-    shells = {name for names in _SHELL_SETS.findall(command) for name in " ".join(names).split()} | {*os.environ}
+    """Return the command with the values put in, and all that is the shell's left as it is."""
+    shell_names = _shell_variables(command)
 
-    def put(piece: re.Match[str]) -> str:
-        name, quoted = piece["name"] or piece["braced"], command.count("'", 0, piece.start()) % 2
-        if name in values and name not in shells and not quoted:
+    def replace(piece: re.Match[str]) -> str:
+        name = piece["name"] or piece["braced"]
+        quoted = command.count("'", 0, piece.start()) % 2 == 1
+        if name in values and name not in shell_names and not quoted:
             return str(values[name])
         if piece["doubled"] is not None:
-            return f"{{{expand(piece['doubled'], values)}}}"
+            return "{" + expand(piece["doubled"], values) + "}"
         if piece["code"]:
             with contextlib.suppress(Exception):  # then it was not meant as Python
-                code = ast.parse(piece["code"], mode="eval")
-                named = any(isinstance(node, ast.Name) and node.id in values for node in ast.walk(code))
-                if named and not isinstance(code.body, ast.Tuple):
-                    return f"{{{piece['form']}}}".format(eval(piece["code"], values))
+                if _uses_a_value(piece["code"], values):
+                    template = "{" + piece["form"] + "}"
+                    return template.format(eval(piece["code"], values))
         return piece["escaped"] or piece[0]
 
-    return _PIECES.sub(put, command)
+    return _PIECES.sub(replace, command)
+
+
+def _shell_variables(command: str) -> set[str]:
+    """Return the names that the environment has, or that the command itself sets."""
+    names = set(os.environ)
+    for groups in _SHELL_SETS.findall(command):
+        names.update(" ".join(groups).split())
+    return names
+
+
+def _uses_a_value(code: str, values: dict[str, Any]) -> bool:
+    expression = ast.parse(code, mode="eval")
+    if isinstance(expression.body, ast.Tuple):  # the shell's `{a,b}`
+        return False
+    names = (node.id for node in ast.walk(expression) if isinstance(node, ast.Name))
+    return any(name in values for name in names)

@@ -13,6 +13,7 @@ from IPython.display import display
 from reprise.events.text import shorten
 
 _MAX_DIFF_CHARS = 2000
+_LINE_BREAK = r"(?:\r\n|(?<!\r)\n)"
 
 
 class EditError(Exception):
@@ -29,45 +30,79 @@ def edit(path: str | os.PathLike[str], old: str, new: str) -> None:
     """
     file = Path(path).expanduser().resolve()
     before = file.read_bytes().decode(errors="surrogateescape")
-    old, new = old.replace("\r\n", "\n"), new.replace("\r\n", "\n")
-    if not old or old == new:
-        raise EditError("`old` and `new` are the same." if old else "`old` is empty. Give the text to replace.")
-    pattern = r"(?:\r\n|(?<!\r)\n)".join(map(re.escape, old.split("\n")))
-    spans = [match.span(1) for match in re.finditer(f"(?=({pattern}))", before)]  # overlapping ones count too
-    if not spans:
-        raise EditError(f"`old` is not in {path}.{_nearest(before, old)}")
-    if len(spans) > 1:
-        lines = ", ".join(str(before.count("\n", 0, start) + 1) for start, _ in spans[:10])
-        raise EditError(f"`old` occurs {len(spans)} times in {path} (lines {lines}). Add neighbouring lines to it.")
-    start, end = spans[0]
-    line_end = before.find("\n", start) if "\n" in before[start:] else before.rfind("\n")
-    if line_end > 0 and before[line_end - 1] == "\r":
+    old = old.replace("\r\n", "\n")
+    new = new.replace("\r\n", "\n")
+    if not old:
+        raise EditError("`old` is empty. Give the text to replace.")
+    if old == new:
+        raise EditError("`old` and `new` are the same.")
+    start, end = _find_once(before, old, path)
+    if _uses_crlf(before, start):
         new = new.replace("\n", "\r\n")
     after = before[:start] + new + before[end:]
     _rewrite(file, after.encode(errors="surrogateescape"))
-    # Python takes a file for unchanged if it has the same size and was written in the same second.
-    for stale in file.parent.glob(f"__pycache__/{glob.escape(file.stem)}.*.pyc"):
-        stale.unlink(missing_ok=True)
-    diff = list(difflib.unified_diff(before.splitlines(), after.splitlines(), n=2, lineterm=""))[2:]
-    print(shorten("\n".join([f"Edited {path}", *diff]), _MAX_DIFF_CHARS))
+    _remove_bytecode(file)
+    _print_diff(path, before, after)
 
 
-def _nearest(text: str, old: str) -> str:
+def _find_once(text: str, old: str, path: str | os.PathLike[str]) -> tuple[int, int]:
+    """Return the span of the one occurrence of `old`, with either kind of line break."""
+    lines = [re.escape(line) for line in old.split("\n")]
+    pattern = _LINE_BREAK.join(lines)
+    matches = re.finditer(f"(?=({pattern}))", text)  # overlapping ones count too
+    spans = [match.span(1) for match in matches]
+    if not spans:
+        raise EditError(f"`old` is not in {path}. {_hint(text, old)}")
+    if len(spans) > 1:
+        numbers = [text.count("\n", 0, start) + 1 for start, _ in spans[:10]]
+        listed = ", ".join(map(str, numbers))
+        raise EditError(f"`old` occurs {len(spans)} times in {path} (lines {listed}). Add neighbouring lines to it.")
+    return spans[0]
+
+
+def _hint(text: str, old: str) -> str:
+    """Point to a line of the file that is nearly one of `old`'s, if there is one."""
     lines = text.splitlines()
     for wanted in old.splitlines():
-        if wanted.strip() and wanted not in text and (close := difflib.get_close_matches(wanted, lines[:20_000], 1)):
-            return f" It has {wanted[:200]!r}, but line {lines.index(close[0]) + 1} is {close[0][:200]!r}."
-    return " Read the file again and copy the text exactly, whitespace included."
+        if not wanted.strip() or wanted in text:
+            continue
+        if close := difflib.get_close_matches(wanted, lines[:20_000], 1):
+            line = close[0]
+            number = lines.index(line) + 1
+            return f"It has {wanted[:200]!r}, but line {number} is {line[:200]!r}."
+    return "Read the file again and copy the text exactly, whitespace included."
+
+
+def _uses_crlf(text: str, position: int) -> bool:
+    """Whether the line at this position ends in CRLF. For a last line with no end, the one before counts."""
+    line_end = text.find("\n", position)
+    if line_end < 0:
+        line_end = text.rfind("\n")
+    return line_end > 0 and text[line_end - 1] == "\r"
+
+
+def _remove_bytecode(file: Path) -> None:
+    """Remove the cached copies. Python takes a file for unchanged if it has the same size and the same second."""
+    for stale in file.parent.glob(f"__pycache__/{glob.escape(file.stem)}.*.pyc"):
+        stale.unlink(missing_ok=True)
+
+
+def _print_diff(path: str | os.PathLike[str], before: str, after: str) -> None:
+    diff = list(difflib.unified_diff(before.splitlines(), after.splitlines(), n=2, lineterm=""))
+    hunks = diff[2:]  # without the names of the two files
+    report = "\n".join([f"Edited {path}", *hunks])
+    print(shorten(report, _MAX_DIFF_CHARS))
 
 
 def _rewrite(file: Path, data: bytes) -> None:
-    """In place, which keeps the mode, the owner and links; growing first, so that a full disk damages nothing."""
+    """Write in place, which keeps the mode, the owner and links. Grow first, so that a full disk damages nothing."""
     with open(file, "r+b", buffering=0) as raw:
         size = raw.seek(0, os.SEEK_END)
         try:
             rest = data[size:]
             while rest:
-                rest = rest[raw.write(rest) :]
+                written = raw.write(rest)
+                rest = rest[written:]
         except OSError:
             raw.truncate(size)
             raise
@@ -94,7 +129,10 @@ def view(image: Any) -> None:
     elif isinstance(image, Image.Image):
         image.save(file, "tiff")
     else:
-        scale = 255 if image.dtype != "uint8" and image.max() <= 1 else 1
-        Image.fromarray((image * scale).clip(0, 255).astype("uint8")).save(file, "tiff")
+        scale = 1
+        if image.dtype != "uint8" and image.max() <= 1:
+            scale = 255
+        levels = (image * scale).clip(0, 255)
+        Image.fromarray(levels.astype("uint8")).save(file, "tiff")
     # The shell finds the real type.
     display({"image/png": file.getvalue()}, raw=True)  # type: ignore[no-untyped-call]

@@ -9,7 +9,7 @@ from typing import Any
 
 from reprise.events.storage.store import Store
 from reprise.kernel_bridge.guest.link import Link
-from reprise.kernel_bridge.protocol import HOST, Setup
+from reprise.kernel_bridge.protocol import HOST, KernelSetup
 
 
 class HostError(Exception):
@@ -18,7 +18,7 @@ class HostError(Exception):
 
 link = Link()
 _first_environ: dict[str, str] = {}
-_setup: Setup
+_setup: KernelSetup
 _ids = itertools.count(1)
 _waiting: dict[int, concurrent.futures.Future[Any]] = {}
 
@@ -32,16 +32,21 @@ def start(name: str, /, **arguments: Any) -> concurrent.futures.Future[Any]:
     def forget(future: concurrent.futures.Future[Any]) -> None:
         del _waiting[id]
         if future.cancelled():
-            link.send("shell", [HOST], "host_call", {"id": id, "name": "cancel", "arguments": {}})
+            _send(id, "cancel", {})
 
-    future = _waiting[id] = concurrent.futures.Future()
+    future: concurrent.futures.Future[Any] = concurrent.futures.Future()
+    _waiting[id] = future
     try:
-        link.send("shell", [HOST], "host_call", {"id": id, "name": name, "arguments": arguments})
+        _send(id, name, arguments)
     except BaseException:
         del _waiting[id]
         raise
     future.add_done_callback(forget)
     return future
+
+
+def _send(id: int, name: str, arguments: dict[str, Any]) -> None:
+    link.send("shell", [HOST], "host_call", {"id": id, "name": name, "arguments": arguments})
 
 
 def call(name: str, /, **arguments: Any) -> Any:
@@ -64,27 +69,30 @@ def put(data: bytes) -> str:
 
 
 def path(digest: str) -> Path:
-    """Where to read a stored value."""
+    """Return where to read a stored value."""
     return Store(Path(_setup.store)).path(digest)
 
 
 def staged(name: str) -> Path:
-    """Where to leave a file for the daemon."""
+    """Return where to leave a file for the daemon."""
     return Path(_setup.scratch, name)
 
 
 def changed_environ() -> dict[str, str | None]:
-    """What cells have set, or with None unset."""
-    return {name: os.environ.get(name) for name, _ in sorted(os.environ.items() ^ _first_environ.items())}
+    """Return the variables that cells have set, and None for each that they have unset."""
+    differences = os.environ.items() ^ _first_environ.items()
+    return {name: os.environ.get(name) for name, _ in sorted(differences)}
 
 
-def attach(setup: Setup) -> None:
+def attach(setup: KernelSetup) -> None:
+    """Call once in each new kernel, before its first cell."""
     global _setup
     _setup = setup
     _first_environ.update(os.environ)
 
 
 def settle(id: int, value: Any, error: str) -> None:
+    """Give an open call the daemon's answer."""
     if future := _waiting.get(id):
         with contextlib.suppress(concurrent.futures.InvalidStateError):  # cancelled just now
             if error:

@@ -11,23 +11,30 @@ class Libraries:
     """A finder for `sys.meta_path`."""
 
     def __init__(self, seed: int) -> None:
-        self._seed, self._setups = seed, {"matplotlib": self._inline_plots, "numpy.random": self._seed_numpy}
+        self._seed = seed
+        self._setups = {"matplotlib": self._inline_plots, "numpy.random": self._seed_numpy}
 
     def _inline_plots(self, matplotlib: ModuleType) -> None:
-        """MPLBACKEND would also reach, and break, subprocesses."""
+        """Show plots as images. MPLBACKEND would also reach, and break, subprocesses."""
         matplotlib.rcParams["backend"] = "module://matplotlib_inline.backend_inline"
 
     def _seed_numpy(self, numpy_random: ModuleType) -> None:
-        """So that a cell can run again. Each `default_rng()` still differs from the others, in forked workers too."""
+        """Seed numpy, so that a cell can run again.
+
+        Each `default_rng()` still differs from the others, in forked workers too.
+        """
         numpy_random.seed(self._seed)
         entropy = random.Random(f"numpy {self._seed}")
         os.register_at_fork(after_in_child=entropy.seed)
+        # numpy has no setting for this. If it renames the function, new generators are random again.
         numpy_random.bit_generator.randbits = entropy.getrandbits
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, _: object = None
     ) -> importlib.machinery.ModuleSpec | None:
-        spec = importlib.machinery.PathFinder.find_spec(name, path) if name in self._setups else None
+        if name not in self._setups:
+            return None
+        spec = importlib.machinery.PathFinder.find_spec(name, path)
         if spec and spec.loader:
             execute = spec.loader.exec_module
 

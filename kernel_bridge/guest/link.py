@@ -12,7 +12,7 @@ import zmq
 
 from reprise.kernel_bridge.protocol import MAX_MESSAGE_BYTES, PORTS, new_session, serialize
 
-Message = dict[str, Any]  # as Session makes it, plus "socket" and "sender"
+JupyterMessage = dict[str, Any]  # as Session makes it, plus "socket" and "sender"
 _KINDS = {"shell": zmq.ROUTER, "iopub": zmq.PUB, "control": zmq.ROUTER, "hb": zmq.ROUTER}
 _MORE = int(zmq.SNDMORE)
 
@@ -22,9 +22,10 @@ class Link:
         self.session = new_session("unset")
         self._outbox: queue.SimpleQueue[tuple[str, list[bytes]]] = queue.SimpleQueue()
 
-    def open(self, key: str, listeners: Sequence[int], on_message: Callable[[Message], None]) -> None:
-        """`on_message` runs in the link's thread."""
-        self.session.key, self.session.session = key.encode(), os.urandom(8).hex()
+    def open(self, key: str, listeners: Sequence[int], on_message: Callable[[JupyterMessage], None]) -> None:
+        """Start serving on these listening sockets, one for each port. `on_message` runs in the link's thread."""
+        self.session.key = key.encode()
+        self.session.session = os.urandom(8).hex()
         self.pid = os.getpid()
         self._woken, self._wake = os.pipe()
         os.set_blocking(self._wake, False)
@@ -38,20 +39,23 @@ class Link:
         self.thread = threading.Thread(target=self._run, args=[on_message], name="reprise-link", daemon=True)
         self.thread.start()
 
-    def send(self, socket: str, to: list[bytes], kind: str, content: Message, parent: Message | None = None) -> None:
-        """Safe in any thread. Raises if the content is not JSON or is too large."""
+    def send(
+        self, socket: str, to: list[bytes], kind: str, content: JupyterMessage, parent: JupyterMessage | None = None
+    ) -> None:
+        """Send a message, from any thread. Raises if the content is not JSON or is too large."""
         _, frames = serialize(self.session, kind, content, to, parent)
-        if len(frames[-1]) > MAX_MESSAGE_BYTES:
-            raise ValueError(f"a message may hold {MAX_MESSAGE_BYTES:,} bytes, and this has {len(frames[-1]):,}")
+        size = len(frames[-1])
+        if size > MAX_MESSAGE_BYTES:
+            raise ValueError(f"a message may hold {MAX_MESSAGE_BYTES:,} bytes, and this has {size:,}")
         self._outbox.put((socket, frames))
         with contextlib.suppress(BlockingIOError):  # the thread has wake-ups enough
             os.write(self._wake, b".")
 
-    def reply(self, request: Message, content: Message) -> None:
+    def reply(self, request: JupyterMessage, content: JupyterMessage) -> None:
         kind = request["msg_type"].replace("_request", "_reply")
         self.send(request["socket"], request["sender"], kind, {"status": "ok"} | content, request)
 
-    def _run(self, on_message: Callable[[Message], None]) -> None:
+    def _run(self, on_message: Callable[[JupyterMessage], None]) -> None:
         names = {socket: name for name, socket in self._sockets.items() if name != "iopub"}
         poller = zmq.Poller()
         for source in *names, self._woken:
@@ -59,18 +63,29 @@ class Link:
         try:
             while True:
                 for source, _ in poller.poll():
-                    if source not in names:
-                        os.read(self._woken, 4096)
-                        while not self._outbox.empty():
-                            name, frames = self._outbox.get()
-                            for frame in frames[:-1]:
-                                self._sockets[name].send(frame, _MORE)
-                            self._sockets[name].send(frames[-1])
-                    elif names[source] == "hb":
-                        source.send_multipart(source.recv_multipart())
+                    if source in names:
+                        self._receive(names[source], on_message)
                     else:
-                        sender, parts = self.session.feed_identities(source.recv_multipart())
-                        on_message(self.session.deserialize(parts) | {"socket": names[source], "sender": sender})
+                        self._flush_outbox()
         except BaseException:  # without this thread the kernel could only hang
             traceback.print_exc()
             os._exit(1)
+
+    def _receive(self, name: str, on_message: Callable[[JupyterMessage], None]) -> None:
+        socket = self._sockets[name]
+        frames = socket.recv_multipart()
+        if name == "hb":
+            socket.send_multipart(frames)
+            return
+        sender, parts = self.session.feed_identities(frames)
+        message = self.session.deserialize(parts)
+        on_message(message | {"socket": name, "sender": sender})
+
+    def _flush_outbox(self) -> None:
+        os.read(self._woken, 4096)
+        while not self._outbox.empty():
+            name, frames = self._outbox.get()
+            socket = self._sockets[name]
+            for frame in frames[:-1]:
+                socket.send(frame, _MORE)
+            socket.send(frames[-1])

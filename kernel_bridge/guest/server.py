@@ -23,12 +23,12 @@ from reprise.events.values import Snapshot
 from reprise.kernel_bridge.guest import host, shell
 from reprise.kernel_bridge.guest.cells import Cells
 from reprise.kernel_bridge.guest.libraries import Libraries
-from reprise.kernel_bridge.guest.link import Message
+from reprise.kernel_bridge.guest.link import JupyterMessage
 from reprise.kernel_bridge.guest.variables import Variables
-from reprise.kernel_bridge.protocol import FRESH_LINE, HOST, Setup, serialize
+from reprise.kernel_bridge.protocol import FRESH_LINE, HOST, JUPYTER_VERSION, KernelSetup, serialize
 
 _INFO = {
-    "protocol_version": "5.3",
+    "protocol_version": JUPYTER_VERSION,
     "implementation": "reprise",
     "implementation_version": "1",
     "banner": "Reprise",
@@ -39,8 +39,47 @@ _WARM_UP = "def f(x):\n    return [x, {'a': 1.0}]\nf(None)", "x = 1", "x", "impo
 
 
 def _stream(fd: int) -> io.TextIOWrapper:
-    """Unbuffered, so that output is in order with that of subprocesses, and survives a crash."""
-    return io.TextIOWrapper(io.FileIO(fd, "w", closefd=False), "utf-8", "backslashreplace", write_through=True)
+    """Return a stream with no buffer, so that output is in order with that of subprocesses, and survives a crash."""
+    file = io.FileIO(fd, "w", closefd=False)
+    return io.TextIOWrapper(file, "utf-8", "backslashreplace", write_through=True)
+
+
+def _set_up_python(setup: KernelSetup) -> None:
+    """Make a forked interpreter look like one that has just started in the sandbox."""
+    sys.stdout = _stream(1)
+    sys.stderr = _stream(2)
+    sys.__stdout__ = sys.stdout  # type: ignore[misc]
+    sys.__stderr__ = sys.stderr  # type: ignore[misc]
+    faulthandler.enable(2, all_threads=False)
+    random.seed(setup.seed)
+    sys.meta_path.insert(0, Libraries(setup.seed))
+    tempfile.tempdir = None
+    time.tzset()
+    if setup.packages:
+        _add_packages(setup.packages)
+    sys.path.append("")
+    sys.argv = [""]
+
+
+def _add_packages(folder: str) -> None:
+    """Put the folder after the standard library, and before what Reprise happens to have."""
+    sites = (index for index, entry in enumerate(sys.path) if entry.endswith("-packages"))
+    first_site = next(sites, len(sys.path))
+    sys.path.insert(first_site, folder)
+    site.addsitedir(folder)
+
+
+def _reopen_streams() -> None:
+    """Undo what an earlier cell may have done to the output."""
+    os.set_blocking(1, True)  # some programs leave the shared pipe non-blocking, which would drop output
+    if getattr(sys.stdout, "closed", False):
+        sys.stdout = _stream(1)
+    if getattr(sys.stderr, "closed", False):
+        sys.stderr = _stream(2)
+
+
+def _error_reply(error: BaseException, text: str) -> JupyterMessage:
+    return {"status": "error", "ename": type(error).__name__, "evalue": text, "traceback": []}
 
 
 class Server:
@@ -48,31 +87,26 @@ class Server:
 
     def __init__(self) -> None:
         self._shell = shell.build()
-        self._requests: deque[Message] = deque()
-        preloaded = dict(self._shell.user_ns)
+        self._requests: deque[JupyterMessage] = deque()
         self._cells = Cells(self._shell)
-        for code in _WARM_UP * 10:  # lazy imports and specialised bytecode are then shared by all kernels
+        self._warm_up()
+
+    def _warm_up(self) -> None:
+        """Run some cells and messages, so that all kernels share the lazy imports and the specialised bytecode."""
+        preloaded = dict(self._shell.user_ns)
+        session = host.link.session
+        for code in _WARM_UP * 10:
             self._cells.run(code)
-            host.link.session.deserialize(serialize(host.link.session, "warm_up", {"code": code}, [HOST])[1][2:])
+            _, frames = serialize(session, "warm_up", {"code": code}, [HOST])
+            session.deserialize(frames[2:])  # without the routing id and the delimiter
         asyncio.SelectorEventLoop.close(self._cells.loop)
         for name in self._shell.user_ns.keys() - preloaded.keys():
             del self._shell.user_ns[name]
 
-    def serve(self, setup: Setup, notifier: int, *listeners: int) -> None:
-        sys.stdout, sys.stderr = map(_stream, (1, 2))
-        sys.__stdout__, sys.__stderr__ = sys.stdout, sys.stderr  # type: ignore[misc]
-        faulthandler.enable(2, all_threads=False)
-        random.seed(setup.seed)
-        sys.meta_path.insert(0, Libraries(setup.seed))
-        tempfile.tempdir = None
-        time.tzset()
-        if setup.packages:  # after the standard library, and before what Reprise happens to have
-            sites = (index for index, entry in enumerate(sys.path) if entry.endswith("-packages"))
-            sys.path.insert(next(sites, len(sys.path)), setup.packages)
-            site.addsitedir(setup.packages)
-        sys.path.append("")
-        sys.argv = [""]
-        gc.freeze()  # when collections run must not depend on what the warden did before
+    def serve(self, setup: KernelSetup, notifier: int, *listeners: int) -> None:
+        """Be a kernel until the process is killed. `notifier` is the pipe for notices of snapshots."""
+        _set_up_python(setup)
+        gc.freeze()  # when collections run must not depend on what the supervisor did before
         self._cells = Cells(self._shell)
         self._variables = Variables(self._shell.user_ns, notifier)
         host.attach(setup)
@@ -82,27 +116,36 @@ class Server:
             while self._requests:
                 self._handle(self._requests.popleft())
 
-    def _on_message(self, message: Message) -> None:
+    def _on_message(self, message: JupyterMessage) -> None:
+        """Handle in the link's thread what cannot wait for the running cell, and queue the rest."""
         if message["msg_type"] == "host_answer":
             host.settle(**message["content"])
         elif message["msg_type"] == "interrupt_request":
-            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+            main_thread = threading.main_thread().ident or 0
+            signal.pthread_kill(main_thread, signal.SIGINT)
             host.link.reply(message, {})
         else:
             self._requests.append(message)
             self._cells.wake()
 
-    def _handle(self, request: Message) -> None:
+    def _handle(self, request: JupyterMessage) -> None:
         if request["msg_type"] == "snapshot_request":
-            return self._variables.snapshot(request["content"]["name"])
-        with contextlib.nullcontext() if request["sender"] == [HOST] else self._on_iopub(request):
-            try:
-                reply = self._answer(request["msg_type"], request["content"])
-            except Exception as error:
-                reply = {"status": "error", "ename": type(error).__name__, "evalue": f"{error!r}", "traceback": []}
+            self._variables.snapshot(request["content"]["name"])
+            return
+        if request["sender"] == [HOST]:
+            reply = self._reply_to(request)
+        else:
+            with self._on_iopub(request):
+                reply = self._reply_to(request)
         host.link.reply(request, reply)
 
-    def _answer(self, kind: str, content: Message) -> Message:
+    def _reply_to(self, request: JupyterMessage) -> JupyterMessage:
+        try:
+            return self._answer(request["msg_type"], request["content"])
+        except Exception as error:
+            return _error_reply(error, repr(error))
+
+    def _answer(self, kind: str, content: JupyterMessage) -> JupyterMessage:
         match kind:
             case "execute_request":
                 return self._execute(content["code"])
@@ -112,7 +155,8 @@ class Server:
                 threading.Timer(0.1, os._exit, [0]).start()  # time for the reply to leave
                 return {"restart": False}
             case "restore_request":
-                return {"failed": self._variables.restore(msgspec.convert(content["snapshot"], Snapshot))}
+                snapshot = msgspec.convert(content["snapshot"], Snapshot)
+                return {"failed": self._variables.restore(snapshot)}
             case "bind_request":
                 self._variables.bind(**content)
                 return {}
@@ -120,38 +164,43 @@ class Server:
                 return {"busy": self._busy(), "saving": bool(self._variables.savers)}
         raise NotImplementedError(kind)
 
-    def _execute(self, code: str) -> Message:
-        os.set_blocking(1, True)  # some programs leave the shared pipe non-blocking, which would drop output
-        sys.stdout = _stream(1) if getattr(sys.stdout, "closed", False) else sys.stdout
-        sys.stderr = _stream(2) if getattr(sys.stderr, "closed", False) else sys.stderr
-        streams = sys.stdout, sys.stderr
+    def _execute(self, code: str) -> JupyterMessage:
+        _reopen_streams()
+        stdout = sys.stdout
+        stderr = sys.stderr
         error = self._cells.run(code)
         for stream in sys.stdout, sys.stderr:  # the cell may have put buffered ones in their place
             with contextlib.suppress(Exception):
                 stream.flush()
         if error is not None:  # it did not get as far as putting them back
-            sys.stdout, sys.stderr = streams
+            sys.stdout = stdout
+            sys.stderr = stderr
         if os.getpid() != host.link.pid:  # the cell forked, and this is the child
-            os._exit(error is not None)
-        images, self._shell.images = self._shell.images, []
-        reply = {"execution_count": self._shell.execution_count, "images": msgspec.to_builtins(images)}
+            os._exit(0 if error is None else 1)
+        images = msgspec.to_builtins(self._shell.images)
+        self._shell.images = []
+        reply = {"execution_count": self._shell.execution_count, "images": images}
         self._shell.execution_count += 1
         if error is not None:
-            return reply | {"status": "error", "ename": type(error).__name__, "evalue": "", "traceback": []}
+            reply |= _error_reply(error, "")
         return reply
 
     def _busy(self) -> bool:
+        """Whether a thread or a task that a cell started is still running."""
         ours = {threading.main_thread(), host.link.thread, *self._variables.savers.values()}
-        # asyncio's own workers idle for ever, and work only for a task.
-        threads = [t for t in threading.enumerate() if t not in ours and not t.name.startswith(("asyncio_", "Dummy"))]
-        return bool(threads or asyncio.all_tasks(self._cells.loop))
+        for thread in threading.enumerate():
+            # asyncio's own workers idle for ever, and work only for a task.
+            if thread not in ours and not thread.name.startswith(("asyncio_", "Dummy")):
+                return True
+        return bool(asyncio.all_tasks(self._cells.loop))
 
     @contextlib.contextmanager
-    def _on_iopub(self, request: Message) -> Iterator[None]:
-        """A Jupyter client cannot read the host's pipe, so its request's output is gathered and published."""
-        pipe, offset = os.dup(1), 0
+    def _on_iopub(self, request: JupyterMessage) -> Iterator[None]:
+        """Gather the output of a Jupyter client's request and publish it, since it cannot read the host's pipe."""
+        pipe = os.dup(1)
+        offset = 0
 
-        def publish(kind: str, content: Message) -> None:
+        def publish(kind: str, content: JupyterMessage) -> None:
             nonlocal offset
             while data := os.pread(file.fileno(), _MAX_STREAM_BYTES, offset):
                 offset += len(data)

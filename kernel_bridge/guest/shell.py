@@ -30,32 +30,65 @@ from reprise.kernel_bridge.guest.expansion import expand
 from reprise.kernel_bridge.guest.files import edit, view
 from reprise.kernel_bridge.guest.magics import Transformer
 from reprise.kernel_bridge.images import shrink
-from reprise.kernel_bridge.protocol import FRESH_LINE, MAX_IMAGES
+from reprise.kernel_bridge.protocol import FRESH_LINE, MAX_IMAGES, shell_exit_code
 
 _IMAGE_TYPES = ("image/png", "image/jpeg")
 _OWN_MODULE = re.compile(r"^reprise\.[\w.]+\.")
 _MACHINERY = (os.path.dirname(__file__), os.path.dirname(IPython.__file__))
+# Of a traceback.
+_MAX_ENTRIES = 40
+_FIRST_ENTRIES = 10
+_LAST_ENTRIES = 25
 
 
-def say(text: str) -> None:
+def write_output(text: str) -> None:
     """Write whole lines to the cell's output, wherever the cell has pointed sys.stdout."""
     with open(1, "w", errors="backslashreplace", closefd=False) as output:
         output.write(FRESH_LINE + text.removesuffix("\n") + "\n")
 
 
+def _as_json(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    return value
+
+
+def _format_error(error: BaseException) -> list[str]:
+    """Return the entries of a traceback, without the kernel's own frames or the middle of a long one."""
+    report = traceback.TracebackException.from_exception(error)
+    frames = []
+    if not isinstance(error, UsageError):
+        frames = [frame for frame in report.stack if not frame.filename.startswith(_MACHINERY)]
+    report.stack = traceback.StackSummary.from_list(frames)
+    lines = [_OWN_MODULE.sub("", line) for line in report.format()]
+    if len(lines) > _MAX_ENTRIES:
+        left_out = len(lines) - _FIRST_ENTRIES - _LAST_ENTRIES
+        lines[_FIRST_ENTRIES:-_LAST_ENTRIES] = [f"  [{left_out} entries left out]\n"]
+    return lines
+
+
+def _show_in_pager(shell: InteractiveShell, data: Any, **_: Any) -> None:
+    if isinstance(data, dict):
+        data = data["text/plain"]
+    write_output(data)
+
+
 class _Compiler(CachingCompiler):
     def get_code_name(self, raw_code: str, transformed_code: str, number: int) -> str:
         # Not numbered: a restored function must not be shown with the lines of the new kernel's cell.
-        return f"<cell {hashlib.sha256(transformed_code.encode(errors='replace')).hexdigest()[:8]}>"
+        digest = hashlib.sha256(transformed_code.encode(errors="replace")).hexdigest()
+        return f"<cell {digest[:8]}>"
 
 
 class _Hook(DisplayHook):
     def __call__(self, result: Any = None) -> None:
         shell: Any = self.shell
-        if result is not None and not (
-            ";" in shell.source and shell.displayhook.semicolon_at_end_of_expression(shell.source)
-        ):
-            shell.show("execute_result", shell.display_formatter.format(result)[0])
+        if result is None:
+            return
+        if ";" in shell.source and shell.displayhook.semicolon_at_end_of_expression(shell.source):
+            return
+        bundle, _ = shell.display_formatter.format(result)
+        shell.show("execute_result", bundle)
 
 
 class _Publisher(DisplayPublisher):
@@ -70,36 +103,45 @@ class Shell(InteractiveShell):
     images: list[Image]
 
     def show(self, kind: str, bundle: dict[str, Any]) -> None:
-        image = next((bundle[name] for name in _IMAGE_TYPES if name in bundle), None)
+        """Show one value, given in each of the media types that it has."""
         if self.publish:
-            data = {name: base64.b64encode(v).decode() if isinstance(v, bytes) else v for name, v in bundle.items()}
+            data = {name: _as_json(value) for name, value in bundle.items()}
             self.publish(kind, {"data": data, "metadata": {}, "execution_count": self.execution_count})
-        elif image is None:
-            if bundle:
-                say(bundle.get("text/plain", f"[{', '.join(bundle)} cannot be shown]"))
-        elif len(self.images) >= MAX_IMAGES:
-            say(f"[image not shown: a cell shows at most {MAX_IMAGES}]")
-        else:
-            try:
-                self.images.append(shrink(base64.b64decode(image) if isinstance(image, str) else image))
-                say(f"[image {len(self.images)}]")
-            except Exception as error:  # Pillow reports damage with many types of error
-                say(f"[image not shown: {str(error).partition(' <_io')[0]}]")
+            return
+        images = (bundle[name] for name in _IMAGE_TYPES if name in bundle)
+        image = next(images, None)
+        if image is not None:
+            self._show_image(image)
+        elif "text/plain" in bundle:
+            write_output(bundle["text/plain"])
+        elif bundle:
+            write_output(f"[{', '.join(bundle)} cannot be shown]")
+
+    def _show_image(self, image: str | bytes) -> None:
+        if len(self.images) >= MAX_IMAGES:
+            write_output(f"[image not shown: a cell shows at most {MAX_IMAGES}]")
+            return
+        try:
+            if isinstance(image, str):
+                image = base64.b64decode(image)
+            self.images.append(shrink(image))
+            write_output(f"[image {len(self.images)}]")
+        except Exception as error:  # Pillow reports damage with many types of error
+            reason, _, _ = str(error).partition(" <_io")
+            write_output(f"[image not shown: {reason}]")
 
     def show_error(self, error: BaseException) -> None:
-        report = traceback.TracebackException.from_exception(error)
-        frames = [frame for frame in report.stack if not frame.filename.startswith(_MACHINERY)]
-        report.stack = traceback.StackSummary.from_list([] if isinstance(error, UsageError) else frames)
-        lines = [_OWN_MODULE.sub("", line) for line in report.format()]
-        if len(lines) > 40:
-            lines[10:-25] = [f"  [{len(lines) - 35} entries left out]\n"]
+        lines = _format_error(error)
         if self.publish:
             self.publish("error", {"ename": type(error).__name__, "evalue": str(error), "traceback": lines})
         else:
-            say("".join(lines))
+            write_output("".join(lines))
 
     def showtraceback(self, exc_tuple: Any = None, *_: Any, **__: Any) -> None:
-        if error := exc_tuple[1] if exc_tuple else sys.exception():
+        error = sys.exception()
+        if exc_tuple:
+            error = exc_tuple[1]
+        if error:
             self.show_error(error)
 
     def showsyntaxerror(self, *_: Any, **__: Any) -> None:
@@ -109,9 +151,12 @@ class Shell(InteractiveShell):
         self.showtraceback()
 
     def var_expand(self, cmd: str, depth: int = 0, formatter: Any = None) -> str:
-        values = self.user_ns | dict(sys._getframe(depth + 1).f_locals)
-        preloaded = self.user_ns_hidden  # such as `exit`, which is also a word of awk's
-        return expand(cmd, {k: v for k, v in values.items() if k not in preloaded or preloaded[k] is not v})
+        caller = sys._getframe(depth + 1)
+        values = self.user_ns | dict(caller.f_locals)
+        for name, preloaded in self.user_ns_hidden.items():  # such as `exit`, which is also a word of awk's
+            if name in values and values[name] is preloaded:
+                del values[name]
+        return expand(cmd, values)
 
     def system(self, cmd: str) -> None:
         self.bash(self.var_expand(cmd, depth=1))
@@ -121,7 +166,9 @@ class Shell(InteractiveShell):
             self.bash(self.var_expand(cmd, depth=depth + 1), output=file)
             file.seek(0)
             text = file.read().decode(errors="replace")
-        return SList(text.splitlines()) if split else LSString(text)
+        if split:
+            return SList(text.splitlines())
+        return LSString(text)
 
     def bash(self, script: str, *options: str, output: IO[bytes] | None = None) -> None:
         command = ["bash", *options, "-c", script]
@@ -136,16 +183,16 @@ class Shell(InteractiveShell):
             raise error.with_traceback(None) from None
         self.user_ns["_exit_code"] = code
         if code:
-            say(f"[exit status {code if code > 0 else 128 - code}]")
+            write_output(f"[exit status {shell_exit_code(code)}]")
 
     def init_user_ns(self) -> None:
-        """Also runs after `%reset`."""
+        """Add the kernel's own names. This also runs after `%reset`."""
         super().init_user_ns()  # type: ignore[no-untyped-call]
         for namespace in self.user_ns, self.user_ns_hidden:  # `%who` leaves out the second
             namespace.update({"edit": edit, "view": view} | api.NAMES)
 
     def enable_gui(self, gui: Any = None) -> None:
-        """There is no screen, but `%matplotlib inline` calls this."""
+        """Do nothing. There is no screen, but `%matplotlib inline` calls this."""
 
     def ask_exit(self) -> None:
         raise SystemExit
@@ -169,9 +216,10 @@ def build() -> Shell:
     shell.input_transformer_manager = Transformer()
     for name in "_", "__", "___":  # results are not kept, and these would pass for empty ones
         del shell.user_ns[name]
-    shell.images, shell.db = [], {}  # `%cd` keeps its history in `db`, which would be a folder
+    shell.images = []
+    shell.db = {}  # `%cd` keeps its history in `db`, which would be a folder
     shell.display_formatter.active_types = ["text/plain", *_IMAGE_TYPES]
-    shell.set_hook("show_in_pager", lambda _, data, **__: say(data["text/plain"] if isinstance(data, dict) else data))
+    shell.set_hook("show_in_pager", _show_in_pager)
     for name in "bash", "sh":
         shell.register_magic_function(lambda line, cell: shell.bash(cell, *line.split()), "cell", name)
     warnings.filterwarnings("ignore", "To exit: use")

@@ -1,6 +1,7 @@
 """Timeouts, deaths, and what is left afterwards."""
 
 import os
+import signal
 import subprocess
 import sys
 import uuid
@@ -179,8 +180,8 @@ trio.run(main)
 
 async def test_a_snapshot_of_a_kernel_whose_death_is_not_yet_known_fails_at_once(rig, kernel):
     (process,) = [p for p in psutil.Process(rig.launcher.parent.pid).children(recursive=True) if p.num_threads() > 1]
-    warden = process.parent()
-    warden.suspend()
+    supervisor = process.parent()
+    supervisor.suspend()
     try:
         process.kill()
         with trio.fail_after(30):
@@ -189,4 +190,25 @@ async def test_a_snapshot_of_a_kernel_whose_death_is_not_yet_known_fails_at_once
             with pytest.raises(RepriseError, match="Cannot save"):
                 await kernel.snapshot()
     finally:
-        warden.resume()
+        supervisor.resume()
+
+
+@pytest.fixture
+def ignored_signals():
+    """As under `nohup reprise ... &` in a script. It must come before `rig`, whose fork parent inherits them."""
+    numbers = (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP)
+    before = {number: signal.signal(number, signal.SIG_IGN) for number in numbers}
+    yield numbers
+    for number, handler in before.items():
+        signal.signal(number, handler)
+
+
+async def test_signals_that_the_daemons_starter_ignored_reach_cells_and_commands(ignored_signals, rig, kernel):
+    await rig.ok(kernel, "import os, subprocess, time")
+    for code in "time.sleep(600)", "os.system('sleep 600')":
+        result = await kernel.run(code, timeout_s=0.3)
+        assert (result.status, result.death) == ("timeout", ""), code
+    for number in ignored_signals:
+        suicide = f"ulimit -c 0; kill -{number.value} $$; echo survived"
+        assert await rig.ok(kernel, f"subprocess.call({suicide!r}, shell=True)") == f"-{number.value}\n"
+        assert (await rig.command(f"sh -c '{suicide}'")).code == 128 + number

@@ -1,6 +1,8 @@
 """Snapshots and restores."""
 
 import pickle
+import subprocess
+import sys
 
 import pytest
 
@@ -147,3 +149,24 @@ unread = subprocess.Popen('echo', stdout=-1); unread.wait()
 """
     await rig.ok(kernel, code)
     assert set((await kernel.snapshot()).lost) == {"waiting", "running", "unread"}
+
+
+async def test_a_process_saved_by_an_earlier_release_is_restored(rig, kernel):
+    state = {"returncode": 3, "_waitpid_lock": None}
+    arguments = pickle.dumps((state,), protocol=0).removesuffix(pickle.STOP)
+    saved = b"creprise.kernel_bridge.guest.leftovers\n_ended_process\n" + arguments + pickle.REDUCE + pickle.STOP
+    await kernel.bind("process", rig.store.put([saved]), "pickle")
+    assert await rig.ok(kernel, "process.wait(), process.poll(), process.kill()") == "(3, 3, None)\n"
+
+
+def test_a_kernel_does_not_need_the_private_names_of_its_libraries():
+    script = """
+import asyncio, concurrent.futures, tempfile
+del asyncio.tasks._GatheringFuture, tempfile._TemporaryFileWrapper
+from reprise.kernel_bridge.guest import leftovers, parent
+pool = concurrent.futures.ThreadPoolExecutor()
+del pool._shutdown
+assert leftovers.reduce(pool) is None
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

@@ -1,0 +1,206 @@
+"""One kernel or command of a process supervisor: how it starts, and how it and its descendants are signalled."""
+
+import contextlib
+import ctypes
+import itertools
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+
+import msgspec
+import psutil
+
+from reprise.kernel_bridge.guest.cells import CANCEL
+from reprise.kernel_bridge.guest.server import Server
+from reprise.kernel_bridge.protocol import (
+    CANNOT_START,
+    HAS_DESCENDANTS,
+    NO_DESCENDANTS,
+    LaunchRequest,
+    SupervisorRequest,
+)
+from reprise.kernel_bridge.sandbox import entry, linux
+from reprise.kernel_bridge.sandbox.broker import Broker
+
+PidsByMark = Callable[[], dict[int, list[int]]]  # `entry.marked`, run at most once for all the processes that ask
+IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
+_REQUEST = msgspec.json.Decoder(SupervisorRequest)
+_CLOCK_TICKS_S = 0.02  # how coarse a process's start time is
+_KILL_ROUNDS = 1000
+_FORK = ctypes.PyDLL(None, use_errno=True).fork
+
+
+def fork() -> int:
+    """Fork a process that has one thread.
+
+    There is then little for the hooks of `os.fork` to repair, and they would copy pages into every child.
+    """
+    pid: int = _FORK()
+    if pid < 0:
+        raise OSError(ctypes.get_errno(), "No new process can be started: the system is short of memory or processes.")
+    if pid == 0:
+        # No public call does this. If Python renames it, only `main_thread().native_id` is stale.
+        vars(threading.main_thread())["_native_id"] = threading.get_native_id()
+    return pid
+
+
+class SupervisedProcess:
+    def __init__(self, connection: int, *fds: int) -> None:
+        self.connection = connection  # to the daemon
+        self.pid = 0  # until it is started
+        self.running = False
+        self._fds = fds  # the output pipe, and for a kernel the arguments of `Server.serve`
+        self._unread = b""
+        self._mark: int | None = None
+        self._started_at = 0.0
+        self._kill_rounds = 0
+
+    def read_lines(self) -> list[bytes] | None:
+        """Return the whole lines that the daemon has sent, or None if it has hung up."""
+        try:
+            data = os.read(self.connection, 65_536)
+        except ConnectionError:
+            return None
+        if not data:
+            return None
+        *lines, self._unread = (self._unread + data).split(b"\n")
+        return lines
+
+    def start(self, server: Server, launch: LaunchRequest, broker: Broker | None) -> None:
+        if launch.ticket.backend == "bubblewrap":
+            self._mark = entry.new_mark()
+        self._started_at = time.monotonic()
+        self.pid = fork()
+        if self.pid == 0:
+            try:
+                _run_child(server, launch, broker, *self._fds)
+            except Exception as error:
+                _write_error(2, error)
+            finally:
+                os._exit(CANNOT_START)
+        self.running = True
+        for fd in self._fds:
+            os.close(fd)
+        self._fds = ()
+
+    def report_failed_start(self, error: OSError) -> None:
+        with contextlib.suppress(BrokenPipeError):  # the daemon gave up on it
+            _write_error(self._fds[0], error)
+        self.report_exit(CANNOT_START)
+
+    def report_exit(self, code: int) -> None:
+        self.running = False
+        self._send(b"%d" % code)
+
+    def handle(self, line: bytes, marked: PidsByMark) -> None:
+        """Carry out a `SupervisorRequest`, and answer it."""
+        request = _REQUEST.decode(line)
+        descendants = self._family(marked) - {self.pid}
+        if request.kind == "cancel":
+            os.kill(self.pid, CANCEL)
+        elif request.kind == "interrupt":
+            self._interrupt(descendants, request.cell_age_s)
+        if _live(descendants):
+            self._send(HAS_DESCENDANTS)
+        else:
+            self._send(NO_DESCENDANTS)
+
+    def kill(self, marked: PidsByMark) -> bool:
+        """Do one round of killing, and return whether another is needed."""
+        processes = _live(self._family(marked))
+        for process in processes:
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        self._kill_rounds += 1
+        return bool(processes) and self._kill_rounds < _KILL_ROUNDS
+
+    def close(self) -> None:
+        if self.pid and sys.platform != "linux":  # where orphans go to init, only the process group finds them
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.pid, signal.SIGKILL)
+        for fd in self.connection, *self._fds:
+            os.close(fd)
+        if self._mark is not None:
+            os.close(self._mark)
+
+    def _send(self, line: bytes) -> None:
+        with contextlib.suppress(ConnectionError):  # the next read finds the daemon gone
+            os.write(self.connection, line + b"\n")
+
+    def _interrupt(self, descendants: set[int], cell_age_s: float) -> None:
+        """Send SIGINT to the kernel and to what its cell started. A server from an earlier cell is spared."""
+        kernel_age_s = time.monotonic() - self._started_at
+        cell_began_s = kernel_age_s - cell_age_s - _CLOCK_TICKS_S  # counted from the kernel's start
+        os.kill(self.pid, signal.SIGINT)
+        for process in _live(descendants):
+            with contextlib.suppress(psutil.Error):
+                began_s = process.create_time() - psutil.Process(self.pid).create_time()
+                if began_s >= cell_began_s:
+                    process.send_signal(signal.SIGINT)
+
+    def _family(self, marked: PidsByMark) -> set[int]:
+        """Return the pids of the process and its descendants."""
+        if not self.pid:
+            return set()
+        if self._mark is None:  # the supervisor has no other process
+            return _descendants(psutil.Process())
+        inode = os.fstat(self._mark).st_ino
+        found = set(marked().get(inode, ()))
+        if self.running and self.pid not in found:  # it is ending, or its mark cannot be read
+            found.add(self.pid)
+            found |= _descendants(psutil.Process(self.pid))
+        return found
+
+
+def _descendants(process: psutil.Process) -> set[int]:
+    return {child.pid for child in process.children(recursive=True)}
+
+
+def _live(pids: set[int]) -> Sequence[psutil.Process]:
+    """Return the processes that still run. One whose first thread has ended looks like a zombie."""
+    found = []
+    for pid in pids:
+        with contextlib.suppress(psutil.Error):
+            process = psutil.Process(pid)
+            if process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1:
+                found.append(process)
+    return found
+
+
+def _write_error(fd: int, error: Exception) -> None:
+    os.write(fd, f"{type(error).__name__}: {error}\n".encode(errors="replace"))
+
+
+def _run_child(server: Server, launch: LaunchRequest, broker: Broker | None, output: int, *fds: int) -> None:
+    """Shed all that is the supervisor's, enter the sandbox, and become the command or the kernel."""
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    signal.set_wakeup_fd(-1)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    os.setsid()
+    kept = list(fds)
+    if broker:
+        kept.append(broker.childs_end.fileno())
+    _close_all_but(kept)
+    for fd in fds:
+        os.set_inheritable(fd, False)
+    os.environ.update(launch.environ)
+    entry.confine(launch.ticket, broker)
+    if sys.platform == "linux":
+        linux.call("prctl", linux.PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+    os.chdir(launch.cwd)
+    if isinstance(launch.work, str):
+        for number in *IGNORED_BY_PYTHON, signal.SIGINT:
+            signal.signal(number, signal.SIG_DFL)
+        os.execvp("bash", ["bash", "-c", launch.work])
+    server.serve(launch.work, *fds)
+
+
+def _close_all_but(kept: list[int]) -> None:
+    """Close every descriptor except these and the standard three."""
+    bounds = [2, *sorted(kept), os.sysconf("SC_OPEN_MAX")]
+    for low, high in itertools.pairwise(bounds):
+        os.closerange(low + 1, high)
