@@ -1,6 +1,5 @@
 """Running a background job or a gate in its session's sandbox. Neither depends on the kernel."""
 
-import contextlib
 import time
 from pathlib import Path
 
@@ -8,7 +7,7 @@ import msgspec
 import trio
 
 from reprise.actors import addresses
-from reprise.actors.addresses import REFINER
+from reprise.actors.best_effort import ask_or_warn
 from reprise.actors.files import file_clock
 from reprise.actors.runtime import Runtime
 from reprise.events.autonomy import JobFinished, JobStarted
@@ -18,64 +17,117 @@ from reprise.events.messages.refiner import Caller, InspectFiles
 from reprise.events.storage.store import Store
 from reprise.events.text.units import format_duration
 from reprise.kernel_bridge.files import uncaptured
+from reprise.kernel_bridge.kernel import CommandResult
+from reprise.kernel_bridge.protocol import CANNOT_START
+from reprise.kernel_bridge.sandbox.host import Sandbox
 
 MAX_ENVIRON_BYTES = 2_000_000
 
 
 def changed_environ(store: Store, digest: str) -> dict[str, str | None]:
-    """A cell chose the digest, so it may name anything or nothing."""
+    """Read the variables that cells had set or unset. A cell chose the digest, so it may name anything or nothing."""
     if not digest:
         return {}
     try:
         with store.path(digest).open("rb") as file:
-            return msgspec.json.decode(file.read(MAX_ENVIRON_BYTES), type=dict[str, str | None])
+            data = file.read(MAX_ENVIRON_BYTES)
+        return msgspec.json.decode(data, type=dict[str, str | None])
     except (OSError, ValueError, msgspec.DecodeError) as error:
         raise RepriseError(f"Cannot read the job's environment: {error}") from error
 
 
 async def run_job(runtime: Runtime, caller: Caller, id: int, job: JobStarted, scope: trio.CancelScope) -> JobFinished:
-    config, files, worker = caller.config, addresses.files(caller.tree), f"job/{id}"
+    """Run the job and return its one result, also if it cannot start. Cancelling `scope` kills its command."""
+    return await _JobRun(runtime, caller, id, job).run(scope)
 
-    async def checkpoint() -> str:
-        with contextlib.suppress(RepriseError):
-            return str(
-                await runtime.post.ask(files, SaveFiles(runtime.log.last_id(), caller.session, config.rights.workspace))
-            )
-        return ""
 
-    async def rest(tree: str) -> str:
-        if not (job.gate and tree):
+class _JobRun:
+    def __init__(self, runtime: Runtime, caller: Caller, id: int, job: JobStarted) -> None:
+        self.runtime = runtime
+        self.caller = caller
+        self.config = caller.config
+        self.id = id
+        self.job = job
+        self.worker = f"job/{id}"
+        self.files = addresses.files(caller.tree)
+
+    async def run(self, scope: trio.CancelScope) -> JobFinished:
+        if self.job.unless and await self.workspace_is_unchanged():
+            return JobFinished(self.id, None, "", unchanged=True)
+        code, output = await self.execute(scope)
+        await ask_or_warn(
+            self.runtime.post,
+            addresses.REFINER,
+            InspectFiles(self.caller),
+            purpose=f"inspect the instruction files after job {self.id}",
+        )
+        self.runtime.unattended.pop(self.worker, None)
+        shown, whole = await self.runtime.keep_output(self.caller.tree, self.config, output)
+        checkpoint = await self.checkpoint()
+        rest = await self.digest_uncaptured(checkpoint)
+        return JobFinished(self.id, code, shown, whole, checkpoint, rest=rest)
+
+    async def workspace_is_unchanged(self) -> bool:
+        checkpoint = await self.checkpoint()
+        rest = await self.digest_uncaptured(checkpoint)
+        return checkpoint + rest == self.job.unless
+
+    async def execute(self, scope: trio.CancelScope) -> tuple[int | None, str]:
+        """Return the exit code and the output. What changes in the workspace meanwhile is the tree's own doing."""
+        post = self.runtime.post
+        unattended = not self.job.wait
+        post.send(self.files, Working(self.worker, since=file_clock(), unattended=unattended))
+        if unattended:
+            self.runtime.unattended[self.worker] = (self.caller.session, file_clock())
+        try:
+            with scope:
+                return await self.execute_in_sandbox()
+            return None, "It was stopped."
+        except RepriseError as error:
+            return CANNOT_START, str(error)
+        finally:
+            post.offer(self.files, Working(self.worker, until=time.time(), unattended=unattended))
+
+    async def execute_in_sandbox(self) -> tuple[int, str]:
+        async with self.runtime.sandboxes.lease(self.caller.tree, self.config.rights) as place:
+            place.enter(self.worker)
+            try:
+                result = await self.command(place.sandbox)
+            finally:
+                undone = place.leave(self.worker)
+            notes = []
+            if result.timed_out:
+                notes.append(f"Stopped after {format_duration(self.config.gate_timeout_s)} (gate_timeout).")
+            if denial := place.sandbox.explain(result.output):
+                notes.append(denial)
+            notes += undone
+            return result.code, result.output + "".join(f"\n[{note}]" for note in notes)
+
+    async def command(self, sandbox: Sandbox) -> CommandResult:
+        timeout_s = None  # a background job may run until it is killed or its session stops
+        if self.job.gate:
+            timeout_s = self.config.gate_timeout_s
+        store = self.runtime.home.store(self.caller.tree)
+        environ = changed_environ(store, self.job.environ)
+        return await self.runtime.launcher.command(
+            sandbox, self.job.command, cwd=self.job.cwd, timeout_s=timeout_s, environ=environ
+        )
+
+    async def checkpoint(self) -> str:
+        """Take a checkpoint of the workspace. Returns "" if that fails."""
+        moment = self.runtime.log.last_id()
+        request = SaveFiles(moment, self.caller.session, self.config.rights.workspace)
+        purpose = f"take a checkpoint for job {self.id}"
+        checkpoint = await ask_or_warn(self.runtime.post, self.files, request, purpose=purpose)
+        return checkpoint or ""
+
+    async def digest_uncaptured(self, checkpoint: str) -> str:
+        """For a gate, return a digest of what the checkpoint leaves out of the workspace."""
+        if not self.job.gate or not checkpoint:
             return ""
-        workspace, home = Path(config.rights.workspace), runtime.home.folder
-        return str(await runtime.blocking(uncaptured.digest, runtime.checkpoints, tree, workspace, home))
-
-    if job.unless and (tree := await checkpoint()) + await rest(tree) == job.unless:
-        return JobFinished(id, None, "", unchanged=True)
-    code, output = None, "It was stopped."
-    runtime.post.send(files, Working(worker, since=file_clock(), unattended=not job.wait))
-    if not job.wait:
-        runtime.unattended[worker] = caller.session, file_clock()
-    try:
-        with scope:
-            async with runtime.sandboxes.lease(caller.tree, config.rights) as place:
-                place.enter(worker)
-                try:
-                    timeout_s = config.gate_timeout_s if job.gate else None
-                    environ = changed_environ(runtime.home.store(caller.tree), job.environ)
-                    result = await runtime.launcher.command(
-                        place.sandbox, job.command, cwd=job.cwd, timeout_s=timeout_s, environ=environ
-                    )
-                finally:
-                    undone = place.leave(worker)
-                late = f"Stopped after {format_duration(config.gate_timeout_s)} (gate_timeout)." * result.timed_out
-                notes = filter(None, (late, place.sandbox.explain(result.output), *undone))
-                code, output = result.code, result.output + "".join(f"\n[{note}]" for note in notes)
-    except RepriseError as error:
-        code, output = 126, str(error)
-    finally:
-        runtime.post.offer(files, Working(worker, until=time.time(), unattended=not job.wait))
-    with contextlib.suppress(RepriseError):
-        await runtime.post.ask(REFINER, InspectFiles(caller))
-    runtime.unattended.pop(worker, None)
-    shown, whole = await runtime.keep_output(caller.tree, config, output)
-    return JobFinished(id, code, shown, whole, tree := await checkpoint(), rest=await rest(tree))
+        runtime = self.runtime
+        workspace = Path(self.config.rights.workspace)
+        digest = await runtime.blocking(
+            uncaptured.digest, runtime.checkpoints, checkpoint, workspace, runtime.home.folder
+        )
+        return str(digest)

@@ -5,93 +5,127 @@ import os
 from collections import Counter
 from collections.abc import AsyncIterator
 from pathlib import Path
+from typing import NamedTuple
 
 import trio
 
 from reprise.actors.refiner.instructions import user_skill_places
 from reprise.actors.trees import Trees
+from reprise.events.errors import RepriseError
 from reprise.events.home import Home
 from reprise.events.values import Rights
 from reprise.kernel_bridge.sandbox.host import Sandbox, open_sandbox
 
 LINGER_S = 2.0  # so that the one opened to check a new session is still there for its first cell
-Key = tuple[str, Rights, tuple[object, ...]]
 
 
-class Workplace:
+class SandboxKey(NamedTuple):
+    """What a sandbox was opened with. It keeps those files and values, so a new clone or token needs a new one."""
+
+    tree: str
+    rights: Rights
+    inodes: tuple[int, ...]  # of the workspace and the allowed paths
+    values: tuple[str | None, ...]  # of the variables that `--env` names
+
+
+class SharedSandbox:
     """A sandbox, and who may be running code in it. What changes while nobody does is someone else's edit."""
 
-    def __init__(self, sandbox: Sandbox, key: Key) -> None:
-        self.sandbox, self.key = sandbox, key
+    def __init__(self, sandbox: Sandbox, key: SandboxKey) -> None:
+        self.sandbox = sandbox
+        self.key = key
         self.workers: set[object] = set()
 
     def enter(self, worker: object) -> None:
+        """Note that the worker is about to run code."""
         if not self.workers:
             self.sandbox.accept_protected()
         self.workers.add(worker)
 
     def leave(self, worker: object) -> list[str]:
-        """Nothing that the worker started runs any more. Returns what had to be undone."""
-        undone = self.sandbox.undo_protected() if worker in self.workers else []
+        """Note that nothing that the worker started runs any more. Returns what had to be undone."""
+        if worker not in self.workers:
+            return []
+        undone = self.sandbox.undo_protected()
         self.workers.discard(worker)
         return undone
 
 
 class Sandboxes:
     def __init__(self, home: Home, sockets: Path, trees: Trees, tasks: trio.Nursery) -> None:
-        self._home, self._sockets, self._trees, self._tasks = home, sockets, trees, tasks
-        self._open: dict[Key, Workplace] = {}
-        self._opening: dict[Key, trio.Lock] = {}
-        self._leases: Counter[Key] = Counter()
+        self._home = home
+        self._sockets = sockets
+        self._trees = trees
+        self._tasks = tasks
+        self._open: dict[SandboxKey, SharedSandbox] = {}
+        self._opening: dict[SandboxKey, trio.Lock] = {}
+        self._leases: Counter[SandboxKey] = Counter()
 
     @property
     def leases(self) -> int:
         return self._leases.total()
 
-    def key(self, tree: str, rights: Rights) -> Key:
-        """A sandbox keeps the files and values that it began with, so a new clone or a new token needs a new one."""
-        paths = filter(os.path.exists, (rights.workspace, *rights.allow_read, *rights.allow_write))
-        return (
-            tree,
-            rights,
-            (*(os.stat(path).st_ino for path in paths), *map(self._trees.environ(tree).get, rights.env)),
-        )
+    def key(self, tree: str, rights: Rights) -> SandboxKey:
+        """Return the key of the sandbox that a lease would get now."""
+        paths = (rights.workspace, *rights.allow_read, *rights.allow_write)
+        inodes = tuple(os.stat(path).st_ino for path in paths if os.path.exists(path))
+        environ = self._trees.environ(tree)
+        values = tuple(environ.get(name) for name in rights.env)
+        return SandboxKey(tree, rights, inodes, values)
+
+    def require_awake(self, tree: str) -> None:
+        """Raise RepriseError for a tree that sleeps. Its code would run without the user's PATH and variables."""
+        if not self._trees.is_awake(tree):
+            raise RepriseError(
+                "Not run: the session is suspended, so Reprise does not have its environment. "
+                "`reprise run --resume` gives it one."
+            )
 
     @contextlib.asynccontextmanager
-    async def lease(self, tree: str, rights: Rights) -> AsyncIterator[Workplace]:
+    async def lease(self, tree: str, rights: Rights) -> AsyncIterator[SharedSandbox]:
+        """Keep the tree's sandbox with these rights open during the block. Raises RepriseError if none can be had."""
+        self.require_awake(tree)
         key = self.key(tree, rights)
         self._leases[key] += 1
         try:
             async with self._opening.setdefault(key, trio.Lock()):
                 if key not in self._open:
-                    sandbox = await open_sandbox(
-                        rights,
-                        environ=self._trees.environ(tree),
-                        private=[self._home.folder, self._sockets],
-                        # A read-only agent must not be able to plant code where a writing one will run it.
-                        scratch=self._home.tree(tree) / ("scratch-read-only" if rights.read_only else "scratch"),
-                        readable=[
-                            self._home.store(tree).folder,
-                            *user_skill_places(self._trees.environ(tree), rights.hidden),
-                        ],
-                        packages_in=self._home,
-                    )
-                    if sandbox.proxy:
-                        self._tasks.start_soon(sandbox.proxy.serve)
-                    self._open[key] = Workplace(sandbox, key)
+                    sandbox = await self._open_sandbox(tree, rights)
+                    self._open[key] = SharedSandbox(sandbox, key)
             yield self._open[key]
         finally:
             self._leases[key] -= 1
             if not self._leases[key]:
-                self._tasks.start_soon(self._close, key)
+                self._tasks.start_soon(self._close_later, key)
 
-    async def _close(self, key: Key) -> None:
+    async def _open_sandbox(self, tree: str, rights: Rights) -> Sandbox:
+        self.require_awake(tree)  # it may have gone to sleep during the wait for the lock
+        environ = self._trees.environ(tree)
+        scratch = "scratch"
+        if rights.read_only:  # it must not be able to plant code where a writing agent will run it
+            scratch = "scratch-read-only"
+        sandbox = await open_sandbox(
+            rights,
+            environ=environ,
+            private=[self._home.folder, self._sockets],
+            scratch=self._home.tree(tree) / scratch,
+            readable=[self._home.store(tree).folder, *user_skill_places(environ, rights.hidden)],
+            packages_in=self._home,
+        )
+        if sandbox.proxy:
+            self._tasks.start_soon(sandbox.proxy.serve)
+        return sandbox
+
+    async def _close_later(self, key: SandboxKey) -> None:
         try:
             await trio.sleep(LINGER_S)
         finally:
             if not self._leases[key]:
-                del self._leases[key]
-                self._opening.pop(key, None)
-                if place := self._open.pop(key, None):
-                    with trio.CancelScope(shield=True):
-                        await place.sandbox.aclose()
+                await self._close(key)
+
+    async def _close(self, key: SandboxKey) -> None:
+        del self._leases[key]
+        self._opening.pop(key, None)
+        if shared := self._open.pop(key, None):
+            with trio.CancelScope(shield=True):
+                await shared.sandbox.aclose()

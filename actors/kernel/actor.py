@@ -1,90 +1,102 @@
-"""A kernel's life: it is started, runs cells, has its variables and files saved, and is put away."""
+"""A kernel's life: it is started, runs cells, has its variables and files saved, and is put away.
+
+The actor is a task of its session's actor, so each ends with the other. Its waits all end: the launcher and the
+kernel bound theirs (see `kernel_bridge.kernel`), and so does `ask_or_warn` for a checkpoint or an inspection.
+"""
 
 import contextlib
-import math
 import secrets
 import time
-from collections.abc import Awaitable
-from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 import trio
 
 from reprise.actors import addresses
-from reprise.actors.files import file_clock
 from reprise.actors.kernel import notes
+from reprise.actors.kernel.backlog import Backlog
 from reprise.actors.kernel.calls import Calls
+from reprise.actors.kernel.snapshots import SnapshotReporter
+from reprise.actors.kernel.workspace import WorkspaceReporter
 from reprise.actors.post import Mailbox
-from reprise.actors.refiner import instructions
 from reprise.actors.runtime import Runtime
-from reprise.actors.sandboxes import Workplace
+from reprise.actors.sandboxes import SharedSandbox
 from reprise.actors.secrets import redact
 from reprise.events.base import Input, handlers
 from reprise.events.errors import RepriseError
-from reprise.events.kernel import CellFinished, KernelStarted, VariablesSaved
+from reprise.events.kernel import CellFinished, KernelStarted
 from reprise.events.messages.base import Message, Reply
 from reprise.events.messages.control import WantLive
-from reprise.events.messages.files import SaveFiles, Working
+from reprise.events.messages.files import SaveFiles
 from reprise.events.messages.kernel import Answer, Clear, Interrupt, Prepare, Rest, RunCell, Warm
-from reprise.events.messages.refiner import InspectFiles
-from reprise.events.messages.session import Deliver, Saved, SnapshotTaken, WantSaved
+from reprise.events.messages.session import Deliver, Saved, WantSaved
 from reprise.events.text import clean
-from reprise.events.values import Snapshot
 from reprise.events.views import Live
 from reprise.kernel_bridge.kernel import CellResult, Kernel
 
 LIVE_CHARS = 8000
 BUSY_CHECK_S = 0.25
-# After the model has thought this long, a cell waits for a new checkpoint, if that is as quick as this. Then a user's
-# edit is kept apart even from the same cell's edit of the same file. Larger workspaces are polled instead.
-THINKING_S, QUICK_CHECK_S = 0.05, 0.0008
 SAVE_DELAY_S = 0.004  # long enough for the next request to leave first
+
+
+class RunningKernel(NamedTuple):
+    kernel: Kernel
+    place: SharedSandbox
+
+
+class UnsavedCell(NamedTuple):
+    id: int
+    ended_at: float
 
 
 class KernelActor:
     def __init__(self, runtime: Runtime, mailbox: Mailbox, session: str, tree: str, setup: Prepare) -> None:
-        self.runtime, self.mailbox, self.session, self.tree, self.setup = runtime, mailbox, session, tree, setup
+        self.runtime = runtime
+        self.mailbox = mailbox
+        self.session = session
+        self.tree = tree
+        self.setup = setup
         self.store = runtime.home.store(tree)
-        self.running: tuple[Kernel, Workplace] | None = None
-        self.resources = contextlib.AsyncExitStack()
-        self.notes: list[str] = []  # for the next result
-        self.cell = self.interrupted = 0
+        self.backlog = Backlog()
         self.calls = Calls(self.tell)
-        self.unsaved: tuple[int, float] | None = None  # a cell, and when it ended
-        self.saved = trio.Event()  # set when the latest snapshot has been reported
-        self.saved.set()
-        self.would_lose = False
-        self.checked_at, self.inspected_at, self.output = 0.0, file_clock(), ""
+        self.snapshots = SnapshotReporter(self.tell)
+        self.workspace = WorkspaceReporter(runtime, session, tree)
+        self.running: RunningKernel | None = None
+        self.resources = contextlib.AsyncExitStack()  # the kernel, and the lease of its sandbox
+        self.cell = 0  # the latest to be started
+        self.interrupted = 0  # the latest cell to be interrupted, which may not have started yet
+        self.output = ""  # the end of what `cell` has printed
+        self.notes: list[str] = []  # for the next result
+        self.unsaved: UnsavedCell | None = None
 
     async def run(self) -> None:
-        """Interrupts and answers are handled at once. Everything else waits its turn."""
-        queue, jobs = trio.open_memory_channel[Message](math.inf)
+        """Serve the mailbox. What concerns the running cell is handled at once, and all else waits its turn."""
         async with trio.open_nursery() as self.tasks:
-            self.tasks.start_soon(self.work, jobs)
+            self.tasks.start_soon(self.work)
             while True:
                 message = await self.mailbox.receive()
                 if isinstance(message, Interrupt):
-                    self.interrupted = message.cell
-                    if self.running and self.cell == message.cell:
-                        self.running[0].interrupt()
+                    self.interrupt(message.cell)
                 elif isinstance(message, WantLive):
-                    output = redact(clean(self.output), self.runtime.secrets(self.tree, self.setup.config))
-                    self.runtime.post.offer(message.reply_to, Reply(Live(self.cell, output=output)))
+                    self.show_live(message.reply_to)
                 elif isinstance(message, Answer):
                     self.calls.answer(message)
                 else:
-                    queue.send_nowait(message)
+                    self.backlog.put(message)
 
-    async def work(self, jobs: trio.MemoryReceiveChannel[Message]) -> None:
+    async def work(self) -> None:
+        """Handle the backlog in order, and save after each cell."""
         try:
             while True:
-                job = None
-                with trio.move_on_after(math.inf if self.unsaved is None else SAVE_DELAY_S):
-                    job = await jobs.receive()
-                if self.unsaved is not None:
-                    await self.save(*self.unsaved)
-                if job:
-                    await JOBS[type(job)](self, job)
+                request = None
+                if self.unsaved is None:
+                    request = await self.backlog.get()
+                else:
+                    with trio.move_on_after(SAVE_DELAY_S):
+                        request = await self.backlog.get()
+                    await self.save(self.unsaved)
+                if request:
+                    await HANDLERS[type(request)](self, request)
         finally:
             with trio.CancelScope(shield=True):
                 await self.resources.aclose()
@@ -95,152 +107,161 @@ class KernelActor:
     def report(self, event: Input, cause: int | None = None) -> None:
         self.tell(Deliver([event], cause))
 
+    def interrupt(self, cell: int) -> None:
+        self.interrupted = cell
+        if self.running and self.cell == cell:
+            self.running.kernel.interrupt()
+
+    def show_live(self, reply_to: str) -> None:
+        hidden = self.runtime.secrets(self.tree, self.setup.config)
+        output = redact(clean(self.output), hidden)
+        self.runtime.post.offer(reply_to, Reply(Live(self.cell, output=output)))
+
     async def on_prepare(self, message: Prepare) -> None:
-        old, self.setup = self.setup, message
+        old = self.setup
+        self.setup = message
         if message.config.rights != old.config.rights or message.context != old.context:
             await self.close()
 
     async def on_warm(self, message: Warm) -> None:
-        if self.running and self.running[1].key != self.runtime.sandboxes.key(self.tree, self.setup.config.rights):
-            await self.close()
+        if not self.runtime.trees.is_awake(self.tree):
+            return
+        if self.running:
+            wanted = self.runtime.sandboxes.key(self.tree, self.setup.config.rights)
+            if self.running.place.key != wanted:
+                await self.close()
         async with trio.open_nursery() as both:
-            both.start_soon(self.save_files, SaveFiles(message.moment))
+            both.start_soon(self.workspace.checkpoint, SaveFiles(message.moment))
             with contextlib.suppress(RepriseError):  # the first cell tries again, and reports it
                 await self.start()
 
     async def on_rest(self, message: Rest) -> None:
-        await self.saved.wait()
-        if self.running and (message.force or not self.would_lose) and not await self.running[0].busy():
+        await self.snapshots.wait()
+        may_close = message.force or not self.snapshots.would_lose
+        if self.running and may_close and not await self.running.kernel.busy():
             await self.close()
         self.runtime.post.offer(message.reply_to, Reply(self.running is None))
 
     async def on_clear(self, message: Clear) -> None:
-        """The kernel goes too, since a variable such as a pool would hang without its processes."""
-        await self.saved.wait()  # the saving has a process of its own
-        if self.running and await self.running[0].has_processes():
+        """End what cells left running. The kernel goes too, since a pool would hang without its processes."""
+        await self.snapshots.wait()  # the saving has a process of its own
+        if self.running and await self.running.kernel.has_processes():
             await self.close()
             self.notes.append("The stop ended the processes that earlier cells had left running.")
 
     async def on_run_cell(self, message: RunCell) -> None:
         try:
-            kernel, place = await self.start()
-            sandbox = place.sandbox
-            if time.time() - self.checked_at > THINKING_S:
-                await self.save_files(SaveFiles(message.cell, within_s=QUICK_CHECK_S))
-            place.enter(self)
-            if not self.setup.config.rights.read_only or sandbox.backend == "off":  # else every edit is another's
-                self.working(since=file_clock())
-            self.cell, self.output, timeout_s = message.cell, "", self.setup.config.cell_timeout_s
-            self.calls.begin_cell()
-            if self.interrupted == message.cell:
-                result = CellResult("interrupted")
-            else:
-                result = await kernel.run(message.code, timeout_s=timeout_s, on_output=self.printed)
-            self.notes += [*notes.outcome(result, timeout_s), sandbox.explain(result.output), *sandbox.undo_protected()]
+            result = await self.run_cell(message.cell, message.code)
         except RepriseError as error:
             result = CellResult("died")
             self.notes.append(str(error))
-        self.unsaved = message.cell, time.time()
+        self.unsaved = UnsavedCell(message.cell, time.time())
         shown, whole = await self.runtime.keep_output(self.tree, self.setup.config, result.output)
-        note, self.notes = " ".join(filter(None, self.notes)), []
-        self.report(CellFinished(message.cell, result.status, shown, note, whole, result.images), message.cell)
+        note = " ".join(filter(None, self.notes))
+        self.notes = []
+        finished = CellFinished(message.cell, result.status, shown, note, whole, result.images)
+        self.report(finished, message.cell)
         if result.death:
             self.calls.cancel_all()
 
-    def printed(self, text: str) -> None:
-        self.output = (self.output + text[-LIVE_CHARS:])[-LIVE_CHARS:]
+    async def run_cell(self, cell: int, code: str) -> CellResult:
+        config = self.setup.config
+        kernel, place = await self.start()
+        sandbox = place.sandbox
+        await self.workspace.checkpoint_before(cell)
+        place.enter(self)
+        if not config.rights.read_only or sandbox.backend == "off":  # else every edit is another's
+            self.workspace.begin_writing()
+        self.cell = cell
+        self.output = ""
+        self.calls.begin_cell()
+        if self.interrupted == cell:
+            result = CellResult("interrupted")
+        else:
+            result = await kernel.run(code, timeout_s=config.cell_timeout_s, on_output=self.printed)
+        outcome = notes.outcome(result, config.cell_timeout_s)
+        denial = sandbox.explain(result.output)
+        undone = sandbox.undo_protected()
+        self.notes += [*outcome, denial, *undone]
+        return result
 
-    async def start(self) -> tuple[Kernel, Workplace]:
-        if self.running and self.running[0].alive:
+    def printed(self, text: str) -> None:
+        self.output += text[-LIVE_CHARS:]
+        self.output = self.output[-LIVE_CHARS:]
+
+    async def start(self) -> RunningKernel:
+        """Return the live kernel, which may be a new one with the variables last saved."""
+        self.runtime.sandboxes.require_awake(self.tree)
+        if self.running and self.running.kernel.alive:
             return self.running
         await self.close()
-        config, context, seed = self.setup.config, self.setup.context, secrets.randbits(32)
-        saved = msgspec.convert(await self.runtime.post.ask(addresses.session(self.session), WantSaved()), Saved)
-        place = await self.resources.enter_async_context(self.runtime.sandboxes.lease(self.tree, config.rights))
+        config = self.setup.config
+        answer = await self.runtime.post.ask(addresses.session(self.session), WantSaved())
+        saved = msgspec.convert(answer, Saved)
+        lease = self.runtime.sandboxes.lease(self.tree, config.rights)
+        place = await self.resources.enter_async_context(lease)
         self.resources.callback(self.leave, place)
-        sandbox = place.sandbox
+        seed = secrets.randbits(32)
         kernel = await self.runtime.launcher.kernel(
-            sandbox, cwd=config.cwd, seed=seed, store=self.store, on_call=self.calls.hear
+            place.sandbox, cwd=config.cwd, seed=seed, store=self.store, on_call=self.calls.hear
         )
         self.resources.push_async_callback(kernel.aclose)
-        self.running, self.calls.kernel = (kernel, place), kernel
-        self.report(KernelStarted(seed, sandbox.backend))
-        if saved.latest:
-            self.notes.append(notes.restored(saved, await kernel.restore(saved.snapshot) if saved.result else {}))
-        if context and not saved.has_context:
-            await kernel.bind("context", context.digest, context.format)
+        self.running = RunningKernel(kernel, place)
+        self.calls.kernel = kernel
+        self.report(KernelStarted(seed, place.sandbox.backend))
+        await self.load_variables(kernel, saved)
         return self.running
 
+    async def load_variables(self, kernel: Kernel, saved: Saved) -> None:
+        if saved.latest:
+            lost = {}
+            if saved.result:
+                lost = await kernel.restore(saved.snapshot)
+            self.notes.append(notes.restored(saved, lost))
+        context = self.setup.context
+        if context and not saved.has_context:
+            await kernel.bind("context", context.digest, context.format)
+
     async def close(self) -> None:
-        await self.saved.wait()
-        if self.session in self.runtime.unattended:
-            await self.inspect_files()
+        """Put the kernel away, if there is one, once its variables are saved."""
+        await self.snapshots.wait()
+        if self.workspace.unattended:
+            await self.workspace.inspect_instructions(self.setup.config)
         self.calls.cancel_all()
-        self.running, self.calls.kernel, self.would_lose = None, None, False
+        self.calls.kernel = None
+        self.running = None
+        self.snapshots.would_lose = False
         await self.resources.aclose()
 
-    async def save(self, cell: int, ended: float) -> None:
-        """The next cell waits for the files, but not for the variables."""
-        self.unsaved, snapshot = None, None
-        self.working(until=ended)
-        if self.running:
-            kernel, place = self.running
-            if self.session in self.runtime.unattended:
-                await self.inspect_files()  # while what was left running still counts
-            with trio.move_on_after(BUSY_CHECK_S):  # with no answer, take it that something is still running
-                if not (kernel.alive and await kernel.busy()):
-                    self.leave(place)
-            if self in place.workers:
-                self.working(since=ended, unattended=True)
-            snapshot = kernel.snapshot()
-        await self.save_files(SaveFiles())
-        await self.inspect_files()
-        earlier, self.saved = self.saved, trio.Event()
-        self.tasks.start_soon(self.collect, cell, snapshot, earlier, self.saved)
+    async def save(self, cell: UnsavedCell) -> None:
+        """Save what a cell has left. The next cell waits for the files, but not for the variables."""
+        self.unsaved = None
+        self.workspace.end_writing(cell.ended_at)
+        snapshot = None
+        if running := self.running:
+            await self.note_unattended(running, cell.ended_at)
+            snapshot = running.kernel.snapshot()
+        await self.workspace.checkpoint(SaveFiles())
+        await self.workspace.inspect_instructions(self.setup.config)
+        self.snapshots.add(self.tasks, cell.id, snapshot)
 
-    def working(self, since: float | None = None, until: float | None = None, unattended: bool = False) -> None:
-        if unattended and since:
-            self.runtime.unattended.setdefault(self.session, (self.session, since))
-        self.runtime.post.send(addresses.files(self.tree), Working(self.session, since, until, unattended))
+    async def note_unattended(self, running: RunningKernel, since: float) -> None:
+        """Leave the sandbox, unless something that a cell started is still running in it."""
+        kernel, place = running
+        if self.workspace.unattended:  # look now, while what was left running still counts
+            await self.workspace.inspect_instructions(self.setup.config)
+        with trio.move_on_after(BUSY_CHECK_S):  # with no answer, take it that something is still running
+            if not kernel.alive or not await kernel.busy():
+                self.leave(place)
+        if self in place.workers:
+            self.workspace.begin_unattended(since)
 
-    async def inspect_files(self) -> None:
-        """An instruction file that this kernel may have written is reviewed at the end of the turn."""
-        config, since, self.inspected_at = self.setup.config, self.inspected_at, file_clock()
-        with contextlib.suppress(OSError, RepriseError):  # whoever loads the file looks again
-            paths = instructions.project_files(Path(config.rights.workspace), Path(config.cwd))
-            if any(instructions.changed_at(path) >= since for path in paths):
-                await self.runtime.post.ask(addresses.session(self.session), InspectFiles())
-
-    async def save_files(self, request: SaveFiles) -> None:
-        with contextlib.suppress(RepriseError):  # the supervisor reports the files actor's failure
-            await self.runtime.post.ask(addresses.session(self.session), request)
-        self.checked_at = time.time()
-
-    async def collect(
-        self, cell: int, pending: Awaitable[Snapshot] | None, earlier: trio.Event, done: trio.Event
-    ) -> None:
-        message: Message
-        try:
-            if pending is None:
-                raise RepriseError("there is no kernel")
-            snapshot = await pending
-            message, would_lose = SnapshotTaken(cell, snapshot), bool(snapshot.lost)
-        except RepriseError as error:
-            message, would_lose = Deliver([VariablesSaved(cell, error=str(error))], cell), True
-        await earlier.wait()
-        self.would_lose = would_lose
-        self.tell(message)
-        done.set()
-
-    def leave(self, place: Workplace) -> None:
-        if self.runtime.unattended.pop(self.session, None):
-            self.runtime.post.offer(
-                addresses.files(self.tree), Working(self.session, until=time.time(), unattended=True)
-            )
+    def leave(self, place: SharedSandbox) -> None:
+        self.workspace.end_unattended()
         try:
             self.notes += place.leave(self)
         except RepriseError as error:
             self.notes.append(str(error))
 
 
-JOBS = handlers(KernelActor)
+HANDLERS = handlers(KernelActor)

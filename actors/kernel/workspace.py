@@ -1,0 +1,79 @@
+"""What a kernel tells other actors about the workspace: when its code may write there, and when to look at it."""
+
+import logging
+import time
+from pathlib import Path
+
+from reprise.actors import addresses
+from reprise.actors.best_effort import ask_or_warn
+from reprise.actors.files import file_clock
+from reprise.actors.refiner import instructions
+from reprise.actors.runtime import Runtime
+from reprise.events.config import Config
+from reprise.events.errors import RepriseError
+from reprise.events.messages.files import SaveFiles, Working
+from reprise.events.messages.refiner import InspectFiles
+
+# After the model has thought for THINKING_S, a cell waits for a new checkpoint, if that takes at most QUICK_CHECK_S.
+# Then a user's edit is kept apart even from the same cell's edit of the same file. Larger workspaces are polled instead.
+THINKING_S = 0.05
+QUICK_CHECK_S = 0.0008
+logger = logging.getLogger(__name__)
+
+
+class WorkspaceReporter:
+    def __init__(self, runtime: Runtime, session: str, tree: str) -> None:
+        self._runtime = runtime
+        self._post = runtime.post
+        self._session = session
+        self._session_address = addresses.session(session)
+        self._files_address = addresses.files(tree)
+        self._checkpointed_at = 0.0
+        self._inspected_at = file_clock()
+
+    @property
+    def unattended(self) -> bool:
+        """Whether something that a cell started has been left running."""
+        return self._session in self._runtime.unattended
+
+    def begin_writing(self) -> None:
+        self._post.send(self._files_address, Working(self._session, since=file_clock()))
+
+    def end_writing(self, until: float) -> None:
+        self._post.send(self._files_address, Working(self._session, until=until))
+
+    def begin_unattended(self, since: float) -> None:
+        self._runtime.unattended.setdefault(self._session, (self._session, since))
+        self._post.send(self._files_address, Working(self._session, since=since, unattended=True))
+
+    def end_unattended(self) -> None:
+        if self._runtime.unattended.pop(self._session, None):
+            ended = Working(self._session, until=time.time(), unattended=True)
+            self._post.offer(self._files_address, ended)
+
+    async def checkpoint(self, request: SaveFiles) -> None:
+        purpose = f"take a checkpoint for session {self._session}"
+        await ask_or_warn(self._post, self._session_address, request, purpose=purpose)
+        self._checkpointed_at = time.time()
+
+    async def checkpoint_before(self, cell: int) -> None:
+        """Take a checkpoint if the user has had time to edit a file, and if it is quick."""
+        if time.time() - self._checkpointed_at > THINKING_S:
+            await self.checkpoint(SaveFiles(cell, within_s=QUICK_CHECK_S))
+
+    async def inspect_instructions(self, config: Config) -> None:
+        """Have an instruction file that this kernel may have written reviewed at the end of the turn.
+
+        A failure loses nothing for good, since whoever loads the file looks again.
+        """
+        since = self._inspected_at
+        self._inspected_at = file_clock()
+        try:
+            paths = instructions.project_files(Path(config.rights.workspace), Path(config.cwd))
+            changed = any(instructions.changed_at(path) >= since for path in paths)
+        except (OSError, RepriseError) as error:
+            logger.warning("cannot list the instruction files of session %s: %s", self._session, error)
+            return
+        if changed:
+            purpose = f"inspect the instruction files of session {self._session}"
+            await ask_or_warn(self._post, self._session_address, InspectFiles(), purpose=purpose)
