@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 from reprise.actors.models import providers
 from reprise.actors.models.target import Target
-from reprise.events.config import Endpoint, model_prefix
+from reprise.events.config import Config, Endpoint, model_prefix
+from reprise.events.errors import UsageError
 
 if TYPE_CHECKING:  # it would bring in the projections
     from reprise.actors.models.provider import Provider
@@ -52,6 +53,13 @@ def unknown_model(model: str, endpoints: Mapping[str, Endpoint]) -> str:
     services = [name for name in provider_names() if name not in (DEFAULT, SCRIPT)]
     known = ", ".join(dict.fromkeys([*services, *endpoints]))
     return f"the model {model!r} names no known endpoint ({known}): add [endpoints.{prefix}] to the settings"
+
+
+def check_models(config: Config) -> None:
+    """Refuse a config that names a model which no provider serves."""
+    for model in (config.model, config.refine.model, config.refine.reviewer):
+        if fault := unknown_model(model, config.endpoints):
+            raise UsageError(fault)
 
 
 def missing_key(model: str, endpoints: Mapping[str, Endpoint], environ: Mapping[str, str]) -> str:
