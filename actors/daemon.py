@@ -51,8 +51,11 @@ class ControlServer:
     """The control socket. It serves clients that hold the token, until there has long been nothing to do."""
 
     def __init__(self, control: Control, socket: Socket, token: str) -> None:
-        self.control, self.socket, self.token = control, socket, token.encode()
-        self.scope, self.asked_at = trio.CancelScope(), trio.current_time()
+        self.control = control
+        self.socket = socket
+        self.token = token.encode()
+        self.scope = trio.CancelScope()
+        self.asked_at = trio.current_time()
 
     async def run(self, signals: AsyncIterator[int]) -> None:
         with self.scope:
@@ -80,8 +83,8 @@ class ControlServer:
         runtime = self.control.runtime
         while True:
             await trio.sleep(min(30.0, runtime.tuning.idle_s / 2))
-            sessions = runtime.post.running("session")
-            if not sessions and trio.current_time() - self.asked_at > runtime.tuning.idle_s:
+            working = runtime.post.running("session") or runtime.post.running("tree")
+            if not working and trio.current_time() - self.asked_at > runtime.tuning.idle_s:
                 self.scope.cancel()
 
 
@@ -106,7 +109,9 @@ async def serve(home: Home, trees: Trees, tuning: Tuning) -> None:
 def raise_file_limit() -> tuple[int, int]:
     """Returns the limits as they were."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    most = OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, OPEN_FILES)
+    most = OPEN_FILES
+    if hard != resource.RLIM_INFINITY:
+        most = min(most, hard)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))
     return soft, hard
 
@@ -118,8 +123,10 @@ def main(home: Home, trees: Trees, tuning: Tuning) -> int:
         trio.run(serve, home, trees, tuning)
     except Exception as error:
         cause = first_cause(error)
-        if not isinstance(cause, RepriseError):
-            logger.exception("the daemon failed")
+        if isinstance(cause, RepriseError):
+            logger.error("%s", cause)
+            return REFUSED
+        logger.exception("the daemon failed")
         logger.error("%s", cause)  # a client shows the last line
-        return REFUSED if isinstance(cause, RepriseError) else 1
+        return 1
     return 0

@@ -11,7 +11,7 @@ import trio
 
 from reprise.actors import addresses
 from reprise.actors.addresses import JOURNAL
-from reprise.actors.models import Models
+from reprise.actors.models.calling import Models
 from reprise.actors.post import Post
 from reprise.actors.sandboxes import Sandboxes
 from reprise.actors.secrets import redact, secret_values

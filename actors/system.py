@@ -8,9 +8,8 @@ import trio
 import zmq
 
 from reprise.actors import addresses
-from reprise.actors.addresses import JOURNAL
 from reprise.actors.journal import Journal
-from reprise.actors.models import Models
+from reprise.actors.models.calling import Models
 from reprise.actors.models.clients import open_clients
 from reprise.actors.post import Post
 from reprise.actors.runtime import Runtime
@@ -25,6 +24,7 @@ from reprise.events.storage.writer import Writer
 from reprise.kernel_bridge.kernel import Launcher
 from reprise.kernel_bridge.launcher import open_launcher
 
+SUSPEND_S = 2.0  # another program may hold the log's lock
 Launch = Callable[["zmq.Context[zmq.Socket[bytes]]", Path], contextlib.AbstractAsyncContextManager[Launcher]]
 
 
@@ -38,37 +38,55 @@ async def open_system(
     launch: Launch = open_launcher,
     adapt: Callable[[Runtime, Writer], None] = lambda runtime, writer: None,
 ) -> AsyncIterator[Runtime]:
-    """Run the actors for the length of the block. The trees that are awake carry on at once. Other unfinished ones wait for the user.
+    """Run the actors for the length of the block.
 
-    A simulation replaces the world outside the actors, through `launch` and `adapt`.
+    The trees that are awake carry on at once, and other unfinished ones wait for the user. A simulation replaces the
+    world outside the actors, through `launch` and `adapt`.
     """
     writer = Writer(home.log)
     async with (
         open_clients(),
         _closing(home, writer),
         launch(context, sockets) as launcher,
-        trio.open_nursery() as services,
+        trio.open_nursery() as services,  # these outlive the actors, which need them in order to end
     ):
         async with trio.open_nursery() as actors:
             supervisor = Supervisor(actors)
             post = Post(context, supervisor.start)
             sandboxes = Sandboxes(home, sockets, trees, services)
-            runtime = supervisor.runtime = Runtime(home, writer.log, post, launcher, sandboxes, Models(), trees, tuning)
+            runtime = Runtime(home, writer.log, post, launcher, sandboxes, Models(), trees, tuning)
+            supervisor.runtime = runtime
             adapt(runtime, writer)
-            journal = Journal(writer, post, post.open(JOURNAL))
-            services.start_soon(journal.run)
-            post.wake(addresses.JANITOR)
+            services.start_soon(Journal(writer, post, post.open(addresses.JOURNAL)).run)
             await _suspend(runtime)
-            for tree in staging.trees_with_stagings(runtime.log):
-                post.wake(addresses.tree(tree))
-            for tree in trees.awake():
-                runtime.revive(tree)
+            _recover(runtime)
             yield runtime
             actors.cancel_scope.cancel()
         for tree in trees.awake():
             trees.put_to_sleep(tree)
-        await _suspend(runtime)
+        with trio.move_on_after(SUSPEND_S):
+            await runtime.commit([])
+            await _suspend(runtime)
         services.cancel_scope.cancel()
+
+
+def _recover(runtime: Runtime) -> None:
+    """Start the actors that have something to do from the outset."""
+    runtime.post.wake(addresses.JANITOR)
+    for tree in staging.trees_with_stagings(runtime.log):
+        runtime.post.wake(addresses.tree(tree))
+    for tree in runtime.trees.awake():
+        runtime.revive(tree)
+
+
+async def _suspend(runtime: Runtime) -> None:
+    """Log that the unfinished sessions of sleeping trees are suspended.
+
+    If the log stays locked, the journal keeps the records and commits them first, or else the next daemon logs them.
+    """
+    rows = [row for row in runtime.log.sessions(statuses=ALIVE) if not runtime.trees.is_awake(row.tree)]
+    with trio.move_on_after(SUSPEND_S):
+        await runtime.commit([runtime.stamp(row.id, SessionSuspended()) for row in rows])
 
 
 @contextlib.asynccontextmanager
@@ -84,9 +102,3 @@ async def _closing(home: Home, writer: Writer) -> AsyncIterator[None]:
             staging.discard_unpromised(home, writer.log)
             raise
         staging.discard_unpromised(home, writer.log)
-
-
-async def _suspend(runtime: Runtime) -> None:
-    await runtime.commit([])
-    rows = [row for row in runtime.log.sessions(statuses=ALIVE) if not runtime.trees.is_awake(row.tree)]
-    await runtime.commit([runtime.stamp(row.id, SessionSuspended()) for row in rows])

@@ -190,9 +190,7 @@ def _resumed_config(command: commands.ResumeSession, target: Target) -> Config:
         config = replace(config, rights=rights, endpoints=command.project.endpoints)
     if "gate" in command.changes.settings:
         config = replace(config, gates=())  # or a wrong gate could never be taken off
-    config = settings.changed(config, command.changes)
-    settings.check_models(config)
-    return config
+    return settings.changed(config, command.changes)
 
 
 def _reconfigured(target: Target, config: Config) -> list[Event]:

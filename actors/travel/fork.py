@@ -90,9 +90,7 @@ class Fork:
             )
             config = replace(config, rights=rights, limits=log.config(self.origin.tree).limits)
         config = replace(config, rights=replace(config.rights, workspace=into))
-        config = settings.changed(config, self.command.changes)
-        settings.check_models(config)
-        return config
+        return settings.changed(config, self.command.changes)
 
     def prepare(self, staging: Path, name: str) -> ForkPlan:
         """Write the fork's files to `staging`, from where they move to its workspace, and give it a store."""

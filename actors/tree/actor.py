@@ -22,7 +22,7 @@ from reprise.events.messages.base import Reply
 from reprise.events.messages.control import Submit
 from reprise.events.storage import queries
 
-IDLE_S = 10.0
+IDLE_S = 1.0
 # These give a tree no work, so they are taken even while files of its last rewind cannot be written.
 ALWAYS_TAKEN = (commands.StopSession, commands.RemoveTree)
 

@@ -11,7 +11,7 @@ from reprise.actors.deciders import commands as rules
 from reprise.actors.loading import load_part
 from reprise.actors.runtime import Runtime
 from reprise.actors.secrets import secret_values, with_earlier
-from reprise.actors.tree.request import STOPPED_BY_USER, Request, find, is_unfinished, pass_letters_down
+from reprise.actors.tree.request import STOPPED_BY_USER, Request, check_models, find, is_unfinished, pass_letters_down
 from reprise.events import commands
 from reprise.events.config import Config
 from reprise.events.errors import UsageError
@@ -29,6 +29,7 @@ async def on_start_session(request: Request, command: commands.StartSession) -> 
     tree = command.tree
     if runtime.log.session(tree):
         raise UsageError(f"there is already a session with the id {tree}")
+    check_models(command.config)
     rules.start(command, _free_name(runtime, command), request.id)  # a refusal need not wait for a sandbox
     async with _working_with(runtime, tree, command.environ, command.config), runtime.naming:
         inputs = rules.start(command, _free_name(runtime, command), request.id)
@@ -51,9 +52,11 @@ async def steer(request: Request, command: commands.SessionCommand) -> Accepted:
     target = await _target(runtime, command)
     row = target.row
     inputs = rules.inputs(command, target, request.id)
-    if isinstance(command, commands.ResumeSession) and not Path(target.config.cwd).is_dir():
-        raise UsageError(f"the session's folder {target.config.cwd} is gone")
     config = next((event.config for event in inputs if isinstance(event, ConfigChanged)), target.config)
+    if isinstance(command, commands.ResumeSession):
+        check_models(config)
+        if not Path(config.cwd).is_dir():
+            raise UsageError(f"the session's folder {config.cwd} is gone")
     environ = _environ(runtime, command, target, config)
     new_rights = config if config.rights != target.config.rights else None
     async with _working_with(runtime, row.tree, environ, new_rights):

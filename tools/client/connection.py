@@ -1,42 +1,43 @@
-"""Reaching a home's daemon, and starting it if none runs."""
+"""A client's two ways to a home: it reads the log itself, and sends requests to the daemon, which it starts if need be.
+
+Every wait for the daemon has a bound.
+"""
 
 import contextlib
-import fcntl
+import math
 import os
-import re
-import signal
-import sys
 import time
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
-from reprise.events.commands import Command
+from reprise.events.commands import Command, ProjectSettings, WakeSession
 from reprise.events.errors import RepriseError
 from reprise.events.home import Home
 from reprise.events.messages.base import Message, Reply
-from reprise.events.messages.control import NO_TOKEN, DaemonInfo, Submit
+from reprise.events.messages.control import NO_TOKEN, DaemonInfo, Submit, WantLive
 from reprise.events.messages.journal import Watch
-from reprise.events.session import ALIVE
+from reprise.events.session import ALIVE, BUSY
 from reprise.events.storage.log import Log
 from reprise.events.version import VERSION
-from reprise.events.views import SessionRow
+from reprise.events.views import Accepted, SessionRow
+from reprise.tools.client.daemons import LOOK_S, START_S, DaemonGone, DaemonProcess
 
 if TYPE_CHECKING:
     import zmq
 
-START_S = 60.0
-ANSWER_S = 120.0
-POLL_MS = 100
-MAX_DIAGNOSTICS_BYTES = 1_000_000
-# The daemon needs these to run. Keys and all else come with each session.
-_INHERITED = re.compile(
-    "PATH|HOME|XDG_CONFIG_HOME|GIT_CONFIG_GLOBAL|LANG|LC_ALL|TMPDIR|PYTHON(HOME|PATH)|(DY)?LD_LIBRARY_PATH"
-)
+__all__ = ["POLL_MS", "Client", "DaemonGone", "new_request_id"]
 
+ANSWER_S = 120.0  # for an ordinary request, and for any sign of life during a long one
+PATIENCE_S = 6 * 3600.0  # for a command whose work grows with a workspace or a store
+PROBE_S = 10.0
+GRACE_S = 3.0  # a daemon that is well answers a watch within two seconds
+POLL_MS = 100
+MAX_DAEMONS = 5  # how many in a row one request is sent to
 
 View = TypeVar("View")
 
@@ -45,197 +46,209 @@ def new_request_id() -> str:
     return os.urandom(8).hex()
 
 
-class DaemonGone(RepriseError):
-    pass
+class Link(NamedTuple):
+    daemon: DaemonInfo
+    socket: "zmq.Socket[bytes]"
+
+    @classmethod
+    def to(cls, daemon: DaemonInfo) -> "Link":
+        import zmq
+
+        socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
+        socket.setsockopt(zmq.LINGER, 0)
+        socket.connect(daemon.address)
+        return cls(daemon, socket)
+
+    def send(self, payload: bytes) -> None:
+        self.socket.send_multipart([self.daemon.token.encode(), payload])
 
 
-def occupied(home: Home, pid: int) -> RepriseError:
-    return RepriseError(
-        f"process {pid} is running Reprise without a daemon in {home.folder}: "
-        "wait for it, end its work with `reprise stop`, or set REPRISE_HOME to another folder"
-    )
-
-
-class Client:
+class Client(DaemonProcess):
     """For one thread at a time, like the database connection and the socket in it."""
 
     def __init__(self, home: Home) -> None:
-        self.home = home
-        self._link: tuple[DaemonInfo, zmq.Socket[bytes]] | None = None
+        super().__init__(home)
         self.waiting: Callable[[], None] = lambda: None  # called while it waits for events; it may raise, to give up
+        self._link: Link | None = None
+        self._deadline = math.inf
 
     def close(self) -> None:
-        if link := self._link:
-            link[1].close()
+        if self._link:
+            self._link.socket.close()
+            self._link = None
         if "log" in vars(self):
             vars(self).pop("log").close()
-        self._link = None
+
+    # Reading
 
     @cached_property
     def log(self) -> Log:
         return Log.open(self.home.log)
 
-    @contextlib.contextmanager
-    def _lock(self) -> Iterator[int | None]:
-        """The home's lock, or None if a daemon, or its watchdog, has it."""
-        self.home.create()
-        with open(self.home.lock, "a") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                yield None
-            else:
-                yield file.fileno()
-
-    def held(self) -> bool:
-        if not self.home.lock.exists():
-            return False
-        with self._lock() as lock:
-            return lock is None
-
-    def daemon_info(self) -> DaemonInfo | None:
-        """The running daemon's, if there is one."""
-        try:
-            daemon = msgspec.json.decode(self.home.daemon_info.read_bytes(), type=DaemonInfo)
-            os.kill(daemon.pid, 0)
-        except (OSError, msgspec.DecodeError):
-            return None
-        return daemon if self.held() else None
-
-    def listing(self, **conditions: Any) -> list[SessionRow]:
-        """Sessions as they stand: one that the log has at work is suspended while no daemon runs."""
-        rows, served = self.log.sessions(**conditions), self.held()
-        return [replace(row, status="suspended") if row.status in ALIVE and not served else row for row in rows]
-
     def refresh(self) -> None:
-        """Once a daemon runs there is a real log to read."""
+        """Open the log anew if there was none to read before the daemon started."""
         if "log" in vars(self) and self.log.stand_in:
             del self.log
 
-    def start(self) -> int | None:
-        """Start a daemon unless one is there, and return at once, with the watchdog's pid if it is new."""
-        import subprocess
+    def listing(self, **conditions: Any) -> list[SessionRow]:
+        """As `Log.sessions`, but a session that the log has at work is suspended while no daemon runs."""
+        rows = self.log.sessions(**conditions)
+        if self.held():
+            return rows
+        return [replace(row, status="suspended") if row.status in ALIVE else row for row in rows]
 
-        with self._lock() as lock:
-            if lock is None:
-                return None
-            from reprise.events.settings import tuning
-
-            self.home.daemon_info.unlink(missing_ok=True)
-            notes = self.home.diagnostics
-            large = notes.exists() and notes.stat().st_size > MAX_DIAGNOSTICS_BYTES
-            tuned = msgspec.json.encode(tuning(self.home))
-            with open(notes, "w" if large else "a") as diagnostics:
-                self._watchdog = subprocess.Popen(
-                    [sys.executable, "-P", "-m", "reprise.actors.watchdog", self.home.folder, tuned],
-                    stdin=subprocess.DEVNULL,
-                    stdout=diagnostics,
-                    stderr=diagnostics,
-                    cwd="/",
-                    env={name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)},
-                    pass_fds=[lock],
-                    start_new_session=True,
-                )
-            return self._watchdog.pid
-
-    def last_words(self) -> str:
-        lines = self.home.diagnostics.read_text(errors="replace").splitlines() if self.home.diagnostics.exists() else []
-        return lines[-1] if lines else f"it left no word in {self.home.diagnostics}; is the disk full?"
+    # Finding a daemon
 
     def connect(self, start: bool = True) -> DaemonInfo:
-        deadline, started = time.monotonic() + START_S, None
+        """Wait until a daemon of this version runs. One of another version makes way, unless it is at work."""
+        deadline = min(self._deadline, time.monotonic() + START_S)
+        watchdog = None
+        inherited: list[SessionRow] = []
         while time.monotonic() < deadline:
-            if daemon := self.daemon_info():
-                if daemon.version == VERSION:
-                    self.refresh()
-                    return daemon
-                self._retire(daemon)
-            elif started and self._watchdog.poll() is not None:
+            daemon = self.daemon_info()
+            if daemon and daemon.version == VERSION:
+                self.refresh()
+                self._take_over(inherited)
+                return daemon
+            if daemon:
+                inherited = self._retire(daemon)
+            elif watchdog and watchdog.poll() is not None:
                 raise RepriseError(f"the daemon could not start: {self.last_words()}")
-            elif not start and not self.held():
+            elif not start and not inherited and not self.held():
                 raise DaemonGone("the daemon has stopped")
-            elif start and not started:
-                started = self.start()
-            time.sleep(0.004)
-        raise RepriseError(
-            f"no daemon answered in {START_S:g} s, though {self.home.lock} is held: see {self.home.diagnostics}"
-        )
+            elif (start or inherited) and not watchdog:
+                watchdog = self._watchdog = self.launch()  # kept, or Python warns that it is still running
+            time.sleep(LOOK_S)
+        raise RepriseError(f"no daemon answered in time, though {self.home.lock} is held: see {self.home.diagnostics}")
 
-    def _retire(self, daemon: DaemonInfo) -> None:
-        if self.log.sessions(statuses=ALIVE):
+    def _retire(self, daemon: DaemonInfo) -> list[SessionRow]:
+        """Shut down a daemon of another version. Returns the sessions whose schedules it was keeping."""
+        if self.log.sessions(statuses=BUSY):
             raise RepriseError(
                 f"a daemon of version {daemon.version} is still at work, and this is {VERSION}: "
                 "wait for it, or run `reprise shutdown` and resume its sessions"
             )
+        scheduled = self.log.sessions(statuses=["scheduled"])
         self.shut_down()
+        return scheduled
 
-    def shut_down(self) -> bool:
-        """By signal, which every version understands. False if no daemon was running."""
-        deadline, signalled = time.monotonic() + START_S, set[int]()
-        while self.held():
-            if (daemon := self.daemon_info()) and daemon.pid not in signalled:
-                if daemon.in_process:
-                    raise occupied(self.home, daemon.pid)
-                if signalled and daemon.version == VERSION:
-                    break  # another command has already started the next one
-                signalled.add(daemon.pid)
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(daemon.pid, signal.SIGTERM)
-            if time.monotonic() > deadline:
-                raise RepriseError(f"the daemon did not stop in {START_S:g} s: see {self.home.diagnostics}")
-            time.sleep(0.005)
-        return bool(signalled)
+    def _take_over(self, scheduled: list[SessionRow]) -> None:
+        """Wake the schedules of a retired daemon. Its keys went with it, so those that this process cannot serve wait."""
+        if not scheduled:
+            return
+        from reprise.actors.models import registry
+        from reprise.events.settings.project import Project
+        from reprise.tools.client.surroundings import credentials
+
+        for row in scheduled:
+            config = self.log.config(row.id)
+            environ = credentials(self.home, self.log, Project(row.project, Path(row.workspace))).environ
+            has_variables = all(name in environ for name in config.rights.env)
+            if has_variables and not registry.missing_key(config.model, config.endpoints, environ):
+                self.submit(WakeSession(session=row.id, environ=environ, project=ProjectSettings()), Accepted)
+
+    def reach(self, start: bool = True) -> None:
+        """Connect to the daemon, unless that has been done."""
+        if self._link is None:
+            daemon = self.connect(start)
+            self._link = self._link or Link.to(daemon)  # taking schedules over has already made one
+
+    # Requests
+
+    @contextlib.contextmanager
+    def within(self, timeout_s: float | None) -> Iterator[None]:
+        """Give up on a daemon that still does not answer a moment after this time. With None, the usual bounds hold."""
+        before = self._deadline
+        if timeout_s is not None:
+            self._deadline = min(before, time.monotonic() + timeout_s + GRACE_S)
+        try:
+            yield
+        finally:
+            self._deadline = before
 
     def submit(self, command: Command, view: type[View], request: str = "", patient: bool = False) -> View:
         """Have the daemon carry out a command, and return its view. A refusal is raised, and has changed nothing.
 
-        A `patient` command may take as long as its work does. Sent again with the same `request`, it is done once.
+        A `patient` command may take hours, for as long as the daemon shows signs of life. A command that is sent again
+        with the same `request` id is done once.
         """
         message = Submit(request or new_request_id(), command)
-        return msgspec.convert(self.ask(message, timeout_s=None if patient else ANSWER_S), view)
+        timeout_s = PATIENCE_S if patient else ANSWER_S
+        return msgspec.convert(self.ask(message, timeout_s=timeout_s), view)
 
     def ask(self, request: Message, start: bool = True, timeout_s: float | None = ANSWER_S) -> Any:
         """Send a command or a query. If the daemon dies before it answers, the request goes to the next one."""
-        if watching := isinstance(request, Watch):
-            self.waiting()
+        waiting = self.waiting if isinstance(request, Watch) else _carry_on
+        waiting()
         self.reach(start)
-        payload = msgspec.json.encode(request)
-        reply = self._exchange(payload, start, timeout_s, self.waiting if watching else lambda: None)
+        reply = self._exchange(msgspec.json.encode(request), start, timeout_s, waiting)
         return msgspec.json.decode(reply, type=Reply).result()
 
-    def reach(self, start: bool = True) -> None:
-        """Connect to the daemon, unless that has been done."""
-        import zmq
-
-        if self._link is None:
-            daemon = self.connect(start)
-            socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
-            socket.setsockopt(zmq.LINGER, 0)
-            socket.connect(daemon.address)
-            self._link = daemon, socket
-
     def _exchange(self, payload: bytes, start: bool, timeout_s: float | None, waiting: Callable[[], None]) -> bytes:
-        deadline = time.monotonic() + (timeout_s or float("inf"))
-        for _ in range(5):
+        deadline = min(self._deadline, time.monotonic() + (timeout_s or ANSWER_S))
+        for _ in range(MAX_DAEMONS):
             self.reach(start)
-            assert self._link
-            (daemon, socket), self._link = (
-                self._link,
-                None,
-            )  # after an interrupt, no late reply answers the next request
+            link = self._link
+            assert link
+            self._link = None  # so that after an interrupt, no late reply answers the next request
             try:
-                socket.send_multipart([daemon.token.encode(), payload])
-                while not (answered := socket.poll(POLL_MS)) and self.daemon_info() == daemon:
-                    waiting()
-                    if time.monotonic() > deadline:
-                        raise RepriseError(f"the daemon (pid {daemon.pid}) did not answer in {timeout_s:g} s")
-                if answered:
-                    reply = socket.recv()
-                    # ZeroMQ reconnects by itself, so the next daemon may be the one that answered, to an old token.
-                    if reply != msgspec.json.encode(Reply(error=NO_TOKEN)) or self.daemon_info() == daemon:
-                        self._link = daemon, socket
-                        return reply
+                link.send(payload)
+                reply = self._receive(link, deadline, waiting)
+                if reply is not None:
+                    self._link = link
+                    return reply
             finally:
                 if self._link is None:
-                    socket.close()
+                    link.socket.close()
         raise RepriseError(f"the daemon keeps stopping: {self.last_words()}")
+
+    def _receive(self, link: Link, deadline: float, waiting: Callable[[], None]) -> bytes | None:
+        """The reply, or None if this daemon is gone."""
+        began = time.monotonic()
+        with contextlib.closing(Probe(link.daemon)) as probe:
+            while not link.socket.poll(POLL_MS):
+                if self.daemon_info() != link.daemon:
+                    return None
+                waiting()
+                if time.monotonic() > deadline or probe.silent_s() > ANSWER_S:
+                    raise RepriseError(
+                        f"the daemon (pid {link.daemon.pid}) did not answer in {time.monotonic() - began:.0f} s. "
+                        f"If it recovers, it may still do what was asked: see {self.home.diagnostics}"
+                    )
+        reply = link.socket.recv()
+        # ZeroMQ reconnects by itself, so the next daemon may be the one that answered, to an old token.
+        if reply == _REFUSED_TOKEN and self.daemon_info() != link.daemon:
+            return None
+        return reply
+
+
+class Probe:
+    """Tells a daemon that is busy with a long command from one that is frozen, by a small query now and then."""
+
+    def __init__(self, daemon: DaemonInfo) -> None:
+        self._daemon = daemon
+        self._link: Link | None = None  # open while a query awaits its answer
+        self._heard_at = time.monotonic()
+
+    def silent_s(self) -> float:
+        """How long ago the daemon last gave a sign of life."""
+        if self._link and self._link.socket.poll(0):
+            self.close()
+            self._heard_at = time.monotonic()
+        silent_s = time.monotonic() - self._heard_at
+        if silent_s > PROBE_S and not self._link:
+            self._link = Link.to(self._daemon)
+            self._link.send(msgspec.json.encode(WantLive("")))
+        return silent_s
+
+    def close(self) -> None:
+        if self._link:
+            self._link.socket.close()
+            self._link = None
+
+
+def _carry_on() -> None:
+    """A command is not given up halfway, since its caller could not tell whether it was taken."""
+
+
+_REFUSED_TOKEN = msgspec.json.encode(Reply(error=NO_TOKEN))

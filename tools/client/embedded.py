@@ -29,7 +29,8 @@ from reprise.events.session import ALIVE
 from reprise.events.settings import tuning
 from reprise.events.version import VERSION
 from reprise.kernel_bridge.wire import Socket
-from reprise.tools.client.connection import POLL_MS, START_S, Client, DaemonGone, occupied
+from reprise.tools.client.connection import POLL_MS, Client
+from reprise.tools.client.daemons import START_S, DaemonGone, occupied
 
 T = TypeVar("T")
 

@@ -3,8 +3,8 @@
 import contextlib
 import json
 import sys
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import hypothesis
@@ -16,13 +16,18 @@ from reprise.actors.models.scripted import Reply, Request, say
 from reprise.events.autonomy import Timer
 from reprise.events.errors import RepriseError
 from reprise.events.harness import Edit
+from reprise.events.messages.control import Submit
+from reprise.events.session import SessionRewound
 from reprise.events.views import SessionRow
 from reprise.projections.harness import Entry
 from reprise.tools.client import sessions, steering, travel
 from reprise.tools.testing import strategies
 from reprise.tools.testing.outside import does
+from reprise.tools.testing.promises import Snapshot, check_fork, check_rewind
 from reprise.tools.testing.world import World
 
+MAX_TREES = 3
+MAX_ROUNDS_TO_REST = 8
 picks = st.integers(0, 999)
 
 
@@ -38,7 +43,7 @@ class Agents(RuleBasedStateMachine):
     def __init__(self) -> None:
         super().__init__()
         self.held = contextlib.ExitStack()
-        # trio's own hook for Hypothesis: with it, a seed also fixes the order in which actors run.
+        # With these, a seed also fixes the order in which actors run. trio has no public way to ask for that.
         trio._core._run._ALLOW_DETERMINISTIC_SCHEDULING = True  # type: ignore[misc]
         hypothesis.register_random(trio._core._run._r)
         self.world = self.held.enter_context(World(self.config))
@@ -56,18 +61,26 @@ class Agents(RuleBasedStateMachine):
 
     @rule(data=st.data())
     def respond(self, data: st.DataObject) -> None:
-        """What is drawn never depends on the world, so that a failure shrinks even where timing differs."""
+        """Let some waiting calls and cells go on.
+
+        What is drawn never depends on the world, so that a failure shrinks even where timing differs.
+        """
         turns = strategies.cells(self.actions) | strategies.cells(self.actions) | strategies.answers
         surprises = st.integers(0, 6).flatmap(lambda n: self.surprises if n == 6 else st.none())
         moves = st.tuples(picks, turns, self.edits, self.verdicts, surprises)
+        waits = self.world.outside.waits
         for n, turn, edits, verdict, surprise in data.draw(st.lists(moves, min_size=1, max_size=10)):
-            if not (waits := self.world.outside.waits):
+            if not waits:
                 self.prompt(n, False)
-            if waits and (request := (wait := waits[n % len(waits)]).request):
-                usual = {"turn": turn, "review": verdict, "refine": strategies.plan(request, edits)}
-                self.world.release(wait, surprise or usual.get(request.purpose, say("some text")))
-            elif waits:
-                self.world.release(wait, n // 7 % 2)
+            if not waits:
+                continue
+            wait = waits[n % len(waits)]
+            if wait.request:
+                usual = {"turn": turn, "review": verdict, "refine": strategies.plan(wait.request, edits)}
+                self.world.release(wait, surprise or usual.get(wait.request.purpose, say("some text")))
+            else:
+                exit_code = n // 7 % 2
+                self.world.release(wait, exit_code)
 
     @rule(n=picks, follow_up=st.booleans())
     def prompt(self, n: int, follow_up: bool) -> None:
@@ -76,27 +89,20 @@ class Agents(RuleBasedStateMachine):
 
     def finish(self) -> None:
         """From here on the model only answers. All must then come to rest."""
-
-        def answer(request: Request) -> Reply:
-            plain = {
-                "refine": {"summary": "", "edits": []},
-                "review": {"verdict": "reject", "reason": "the test is over"},
-            }
-            if request.purpose == "turn" and "goal is still open" in request.last_text:
-                return does({"do": "end_goal", "text": "over"})
-            return say(json.dumps(plain.get(request.purpose, "done")))
-
         world = self.world
-        world.outside.policy = answer
+        world.outside.policy = _final_answer
         while world.outside.waits:
             wait = world.outside.waits[0]
-            world.release(wait, answer(wait.request) if wait.request else 0)
-        for _ in range(8):
+            world.release(wait, _final_answer(wait.request) if wait.request else 0)
+        busy = []
+        for _ in range(MAX_ROUNDS_TO_REST):
             for row in world.log.sessions(abandoned=False):
                 for timer in sessions.timers_of(world.log, row.id):  # they are inputs too
-                    steering.cancel_timer(world, row.id, timer)
+                    with contextlib.suppress(RepriseError):  # it has just fired for the last time
+                        steering.cancel_timer(world, row.id, timer)
             world.settle()
-            if not (busy := [row.name for row in world.log.sessions() if row.busy]):
+            busy = [row.name for row in world.log.sessions() if row.busy]
+            if not busy:
                 break
             world.settle(100)
         assert not busy, f"{busy} never come to rest"
@@ -110,52 +116,94 @@ class Agents(RuleBasedStateMachine):
             assert not found, json.dumps(found, indent=1)
 
 
+def _final_answer(request: Request) -> Reply:
+    if request.purpose == "turn" and "goal is still open" in request.last_text:
+        return does({"do": "end_goal", "text": "over"})
+    plain = {
+        "refine": {"summary": "", "edits": []},
+        "review": {"verdict": "reject", "reason": "the test is over"},
+    }
+    return say(json.dumps(plain.get(request.purpose, "done")))
+
+
+# Functions of the client, each to be called with a world and the id of a session.
+STEERING: list[Callable[[World, str], object]] = [
+    steering.stop,
+    steering.compact,
+    steering.refine,
+    steering.wake,
+    partial(steering.send, text="and this"),
+    partial(steering.send, text="a goal", goal=True),
+    partial(steering.send, text=" "),
+    partial(steering.run_cell, code='[{"do": "hold"}]'),
+    partial(steering.change_goal, action="pause"),
+    partial(steering.change_goal, action="resume"),
+    partial(steering.rename, name="taken"),
+]
+SETTINGS = [{}, {"read_only": True}, {"read_only": False}, {"max_cost": 0.2}, {"max_time": 100}]
+
+
 class Everything(Agents):
-    """The user joins in with every command, time passes, and the actors crash."""
+    """The user joins in with every command, also twice and at once. Time passes, actors fail, and the daemon dies."""
 
     config = "context_window = 6000\nrefine.every = 4\nmax_cost = 2"
 
-    @contextlib.contextmanager
-    def command(self) -> Iterator[None]:
-        """A command may be refused, with a reason. It must not fail in any other way."""
-        with contextlib.suppress(RepriseError):
-            yield
-        self.world.settle()
+    def __init__(self) -> None:
+        super().__init__()
+        self.accepted_requests: list[tuple[Submit, Any]] = []  # each with its result
+
+    def command(self, call: Callable[[], object]) -> Any:
+        """Send the command of a client's function. Returns its result, or None if it was refused.
+
+        A command may be refused, with a reason, and has then changed nothing. It must not fail in any other way.
+        """
+        world = self.world
+        request = world.command_of(call)
+        before = Snapshot.of(world)
+        (result,) = world.together(request)
+        world.settle()
+        if isinstance(result, RepriseError):
+            assert "the daemon failed" not in str(result), result
+            before.check_unchanged(world, result)
+            return None
+        self.accepted_requests.append((request, result))
+        return result
 
     def event(self, n: int, row: SessionRow) -> int:
         ids = [record.id for record in self.world.log.tree(row.tree, row.first - 1)]
         return ids[-1 - n % len(ids)]
 
+    # Sessions
+
     @rule(
         folder=st.sampled_from(["project", "other"]),
         goal=st.booleans(),
         flags=st.sampled_from([{}, {"gate": ("test",)}, {"max_steps": 3}]),
+        name=st.sampled_from([None, "taken"]),
     )
-    def another_tree(self, folder: str, goal: bool, flags: dict[str, Any]) -> None:
-        if len(self.world.log.sessions(roots=True)) < 3:
-            self.world.start("another task", folder, goal=goal, flags=flags, detached=goal)
+    def another_tree(self, folder: str, goal: bool, flags: dict[str, Any], name: str | None) -> None:
+        if len(self.world.log.sessions(roots=True)) < MAX_TREES:
+            self.command(
+                lambda: self.world.start("a second task", folder, goal=goal, flags=flags, detached=goal, name=name)
+            )
 
-    @rule(n=picks, how=st.sampled_from([steering.compact, steering.refine, steering.stop]))
-    def steer(self, n: int, how: Any) -> None:
-        with self.command():
-            how(self.world, self.pick(n).id)
+    @rule(n=picks, how=st.sampled_from(STEERING))
+    def steer(self, n: int, how: Callable[[World, str], object]) -> None:
+        self.command(lambda: how(self.world, self.pick(n).id))
 
-    @rule(
-        n=picks,
-        flags=st.sampled_from([{}, {"read_only": True}, {"read_only": False}, {"max_cost": 0.2}, {"max_time": 100}]),
-    )
+    @rule(n=picks, flags=st.sampled_from(SETTINGS))
     def resume(self, n: int, flags: dict[str, Any]) -> None:
-        with self.command():
-            sessions.resume(self.world, self.pick(n, roots=True), sessions.SessionRequest(flags=flags))
+        self.command(self.resuming(self.pick(n, roots=n % 5 > 0), flags))
+
+    def resuming(self, row: SessionRow, flags: dict[str, Any]) -> Callable[[], None]:
+        return lambda: sessions.resume(self.world, row, sessions.SessionRequest(flags=flags))
 
     @rule(n=picks, every_s=st.sampled_from([0, 60]))
     def schedule(self, n: int, every_s: float) -> None:
-        with self.command():
-            steering.add_timer(self.world, self.pick(n).id, Timer("ping", "user", self.world.time + 30, every_s))
+        timer = Timer("ping", "user", self.world.time + 30, every_s)
+        self.command(lambda: steering.add_timer(self.world, self.pick(n).id, timer))
 
-    @rule(seconds=st.sampled_from([1, 45, 200, 4000]))
-    def time_passes(self, seconds: float) -> None:
-        self.world.settle(seconds)
+    # The harness
 
     @rule(
         kind=strategies.kinds,
@@ -167,47 +215,96 @@ class Everything(Agents):
     def edit_harness(self, kind: Any, name: str, content: str | None, pinned: bool, user: bool) -> None:
         project = self.world.harness()
         old = project.harness.stored("" if user else project.id, (kind, name))
-        with self.command():
-            project.change(
-                "by hand",
-                [Edit(kind, name, content, "", pinned, "user" if user else "project", old.version if old else 0)],
-            )
+        edit = Edit(kind, name, content, "", pinned, "user" if user else "project", old.version if old else 0)
+        self.command(lambda: project.change("by hand", [edit]))
 
     @rule(n=picks, how=st.sampled_from(["rollback", "revert", "approve"]))
     def take_back(self, n: int, how: str) -> None:
         project = self.world.harness()
-        if changes := project.harness.history(project.id):
-            with self.command():
-                id = changes[n % len(changes)].id
-                project.judge(id, accept=True) if how == "approve" else getattr(project, how)(id)
+        changes = project.harness.history(project.id)
+        if not changes:
+            return
+        id = changes[n % len(changes)].id
+        calls = {"rollback": project.rollback, "revert": project.revert, "approve": partial(project.judge, accept=True)}
+        self.command(lambda: calls[how](id))  # type: ignore[operator]
+
+    # Time travel
 
     @rule(n=picks, back=picks)
     def fork(self, n: int, back: int) -> None:
+        world = self.world
         row = self.pick(n)
-
-        def origin() -> tuple[object, ...]:
-            return list(self.world.log.tree(row.tree)), {
-                path: path.read_bytes() for path in Path(row.workspace).iterdir()
-            }
-
-        before, crashes = origin(), self.world.crashes
-        with self.command():
-            travel.fork(
-                self.world,
-                row,
-                self.event(back, row),
-                self.world.folder / f"fork{self.world.log.last_id():06}",
-                None,
-                {},
-            )
-        assert origin() == before or self.world.crashes > crashes, "the fork altered its origin"
+        into = world.folder / f"fork{world.log.last_id():06}"
+        before = Snapshot.of(world)
+        if result := self.command(lambda: travel.fork(world, row, self.event(back, row), into, None, {})):
+            check_fork(world, before, row, result)
 
     @rule(n=picks, back=picks)
     def rewind(self, n: int, back: int) -> None:
         row = self.pick(n, roots=True)
-        with self.command():
-            travel.rewind(self.world, row, self.event(back, row))
+        if result := self.command(lambda: travel.rewind(self.world, row, self.event(back, row))):
+            check_rewind(self.world, row, result)
+
+    # Commands that come twice, or at once
+
+    @rule(n=picks)
+    def repeat(self, n: int) -> None:
+        """A request that was accepted gets its first result again, and does nothing."""
+        if not self.accepted_requests:
+            return
+        request, first = self.accepted_requests[n % len(self.accepted_requests)]
+        if request.command.tag() == "wake_session":  # it leaves no receipt, since it is safe to do again
+            return
+        before = Snapshot.of(self.world)
+        assert self.world.together(request, request) == [first, first]
+        self.world.settle()
+        before.check_unchanged(self.world, request)
+
+    @rule(moves=st.lists(st.tuples(picks, st.sampled_from(STEERING)), min_size=1, max_size=3), back=st.none() | picks)
+    def overlap(self, moves: list[tuple[int, Callable[[World, str], object]]], back: int | None) -> None:
+        """Commands at once, each sent twice, perhaps with a rewind among them."""
+        world = self.world
+        requests = [world.command_of(partial(how, world, self.pick(n).id)) for n, how in moves]
+        root = self.pick(moves[0][0], roots=True)
+        if back is not None:
+            requests.append(world.command_of(lambda: travel.rewind(world, root, self.event(back, root))))
+        after = world.log.last_id()
+        for result in world.together(*requests, *requests):
+            assert "the daemon failed" not in str(result), result
+        world.settle()
+        assert len(list(world.log.stream(root.id, after, types=[SessionRewound]))) <= 1
+
+    @rule(n=picks, read_only=st.booleans(), max_steps=st.integers(20, 30))
+    def configure_twice_at_once(self, n: int, read_only: bool, max_steps: int) -> None:
+        """Neither change is lost."""
+        world = self.world
+        row = self.pick(n, roots=True)
+        changes = [{"read_only": read_only}, {"max_steps": max_steps}]
+        world.together(*(world.command_of(self.resuming(row, flags)) for flags in changes))
+        world.settle()
+        config = world.log.config(row.id)
+        assert (config.rights.read_only, config.limits.steps) == (read_only, max_steps)
+
+    # Time and faults
+
+    @rule(seconds=st.sampled_from([1, 45, 200, 4000]))
+    def time_passes(self, seconds: float) -> None:
+        self.world.settle(seconds)
 
     @rule(events=st.integers(0, 30), written=st.booleans())
     def crash(self, events: int, written: bool) -> None:
         self.world.crash_after(events, written)
+
+    @rule(n=picks)
+    def break_an_actor(self, n: int) -> None:
+        actors = self.world.actors()
+        self.world.break_actor(actors[n % len(actors)])
+
+    @rule(n=picks)
+    def shut_down(self, n: int) -> None:
+        """Every tree sleeps after this. One is then stopped in its sleep."""
+        self.world.restart()
+        row = self.pick(n, roots=True)
+        sessions.halt(self.world, row)
+        self.world.settle()
+        assert not any(each.busy for each in self.world.log.sessions(tree=row.tree))

@@ -10,21 +10,28 @@ from typing import Any
 
 import trio
 
-from reprise.actors.models import Models, scripted
+from reprise.actors.models import scripted
+from reprise.actors.models.calling import Models
 from reprise.actors.models.exchange import Exchange
+from reprise.actors.models.requests import body_of
 from reprise.actors.models.scripted import Reply, Request
 from reprise.events.errors import RepriseError
+from reprise.events.model import ModelRequested
 from reprise.events.storage.log import Log
 from reprise.events.values import Snapshot
 from reprise.kernel_bridge.kernel import CellResult, CommandResult, HostCall, Kernel, Launcher
 
 Action = dict[str, Any]
+LAST_VALUE = "_"  # as an argument of an action: what the host call before it returned
 _serials = itertools.count()
 
 
 def does(*actions: Action) -> Reply:
-    """A reply with one simulated cell. An action is a host call, as {"do": "spawn", "task": ...}, or one of
-    {"do": "print", "text": ...}, {"do": "write", "path": ..., "text": ...}, {"do": "hold"} and {"do": "die"}."""
+    """A reply with one simulated cell.
+
+    An action is a host call, as {"do": "spawn", "task": ...}, or one of {"do": "print", "text": ...},
+    {"do": "write", "path": ..., "text": ...}, {"do": "hold"} and {"do": "die"}.
+    """
     return scripted.cell(json.dumps(actions))
 
 
@@ -38,7 +45,7 @@ class Wait:
 
 
 class Outside(Models):
-    """It stands in for both the models and the launcher, and notes any effect that comes before its event."""
+    """Stands in for both the models and the launcher, and notes any effect that comes before its event."""
 
     log: Log
 
@@ -54,9 +61,11 @@ class Outside(Models):
         yield self
 
     async def wait(self, request: Request | None = None) -> Any:
+        """The reply to a request, or with none the exit code of a cell or a job."""
         if self.policy:
             return self.policy(request) if request else 0
-        self.waits.append(wait := Wait(request))
+        wait = Wait(request)
+        self.waits.append(wait)
         try:
             await wait.done.wait()
         finally:
@@ -65,12 +74,11 @@ class Outside(Models):
 
     async def complete(self, exchange: Exchange) -> None:
         record = self.log.record(exchange.event)
-        if not record or record.session != exchange.session or record.event.tag() != "model_requested":
+        if not (record and record.session == exchange.session and isinstance(record.event, ModelRequested)):
             self.faults.append(f"request {exchange.event} was sent before it was in the log")
-        body = exchange.request.body()
-        scripted.fill(
-            exchange, await self.wait(Request(json.loads(body), exchange.session, exchange.purpose)), len(body)
-        )
+        body = body_of(exchange)
+        reply = await self.wait(Request(json.loads(body), exchange.session, exchange.purpose))
+        scripted.fill(exchange, reply, len(body))
 
     async def kernel(self, sandbox: object, *, cwd: str, on_call: Callable[[HostCall], None], **_: object) -> Kernel:
         return SimulatedKernel(self, Path(cwd), on_call)
@@ -81,8 +89,12 @@ class Outside(Models):
 
 class SimulatedKernel:
     def __init__(self, outside: Outside, cwd: Path, on_call: Callable[[HostCall], None]) -> None:
-        self.outside, self.cwd, self.on_call, self.alive = outside, cwd, on_call, True
-        self.scope, self.calls = trio.CancelScope(), dict[int, Wait]()
+        self.outside = outside
+        self.cwd = cwd
+        self.on_call = on_call
+        self.alive = True
+        self.scope = trio.CancelScope()
+        self.calls: dict[int, Wait] = {}
         self.last: Any = None
 
     async def run(self, code: str, **_: object) -> CellResult:
@@ -95,11 +107,10 @@ class SimulatedKernel:
                 for action in json.loads(code):
                     lines.append(str(await self.act(**action)))
             except RepriseError as error:
-                return CellResult(
-                    "error" if self.alive else "died",
-                    "\n".join([*lines, str(error)]),
-                    death="It died." * (not self.alive),
-                )
+                output = "\n".join([*lines, str(error)])
+                if self.alive:
+                    return CellResult("error", output)
+                return CellResult("died", output, death="It died.")
             return CellResult("ok", "\n".join(lines))
         return CellResult("interrupted", "\n".join(lines))
 
@@ -114,10 +125,15 @@ class SimulatedKernel:
             case "die":
                 self.alive = False
                 raise RepriseError("dying")
-        wait = self.calls[id := next(_serials)] = Wait()
-        self.on_call(
-            HostCall(id, do, {name: self.last if value == "_" else value for name, value in arguments.items()})
-        )
+        given = {name: self.last if value == LAST_VALUE else value for name, value in arguments.items()}
+        self.last = await self.call_host(do, given)
+        return self.last
+
+    async def call_host(self, name: str, arguments: dict[str, Any]) -> Any:
+        id = next(_serials)
+        wait = Wait()
+        self.calls[id] = wait
+        self.on_call(HostCall(id, name, arguments))
         try:
             await wait.done.wait()
         finally:
@@ -127,12 +143,11 @@ class SimulatedKernel:
         value, error = wait.value
         if error:
             raise RepriseError(error)
-        self.last = value  # "_" in the next action
         return value
 
     def answer(self, id: int, value: Any = None, error: str = "") -> None:
         if wait := self.calls.get(id):
-            wait.value = value, error
+            wait.value = (value, error)
             wait.done.set()
 
     def interrupt(self) -> None:

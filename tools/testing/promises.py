@@ -1,0 +1,87 @@
+"""What each command promises its user. The invariants say that a log is consistent; these say that it is right."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from reprise.actors.travel.moments import Moment
+from reprise.events import receipts
+from reprise.events.kernel import FilesSaved
+from reprise.events.record import Record
+from reprise.events.session import SessionRewound
+from reprise.events.storage import queries
+from reprise.events.views import ForkResult, RewindResult, SessionRow
+from reprise.kernel_bridge.files.checkpoints import Checkpoints
+from reprise.kernel_bridge.files.drafts import on_disk
+from reprise.projections.files import path_of
+from reprise.tools.testing.world import World
+
+# A checkpoint only observes, and a staging that was never promised leaves nothing behind.
+BOOKKEEPING = (FilesSaved, receipts.StagingOpened, receipts.StagingClosed)
+
+
+def files_of(world: World) -> dict[Path, bytes | None]:
+    """Every file and folder outside the home. A folder has no content."""
+    found: dict[Path, bytes | None] = {}
+    for path in world.folder.rglob("*"):
+        if not path.is_relative_to(world.home.folder):
+            found[path] = path.read_bytes() if path.is_file() else None
+    return found
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A settled world, to compare a later one with."""
+
+    last_id: int
+    crashes: int
+    files: dict[Path, bytes | None]
+    awake: list[str]
+
+    @classmethod
+    def of(cls, world: World) -> "Snapshot":
+        world.settle()
+        return cls(world.log.last_id(), world.crashes, files_of(world), world.trees.awake())
+
+    def news(self, world: World) -> list[Record]:
+        """What has been logged since, apart from bookkeeping."""
+        records = map(world.log.record, range(self.last_id + 1, world.log.last_id() + 1))
+        return [record for record in records if record and not isinstance(record.event, BOOKKEEPING)]
+
+    def check_unchanged(self, world: World, by: object) -> None:
+        if world.crashes > self.crashes:  # recovery logs events of its own, and lets cells go on
+            return
+        assert not self.news(world), f"{by!r} logged {self.news(world)}"
+        assert files_of(world) == self.files, f"{by!r} changed files"
+        assert world.trees.awake() == self.awake, f"{by!r} woke a tree"
+
+
+def check_fork(world: World, before: Snapshot, origin: SessionRow, reply: Any) -> None:
+    """The fork has exactly the files of its checkpoint, and its origin is as it was."""
+    fork = world.log.find(msgspec.convert(reply, ForkResult).session)
+    workspace = Path(fork.workspace)
+    expected = Checkpoints(world.home.checkpoints).files(Moment.of(world.log, None, fork).files().checkpoint)
+    assert {path.name: on_disk(workspace, path.name) for path in workspace.iterdir()} == expected
+    assert not queries.open_stagings(world.log)
+    if world.crashes == before.crashes:
+        members = {row.id for row in world.log.sessions(tree=origin.tree)}
+        assert not [record for record in before.news(world) if record.session in members], "the fork altered its origin"
+        now = files_of(world)
+        assert {path: now[path] for path in before.files} == before.files
+
+
+def check_rewind(world: World, root: SessionRow, reply: Any) -> None:
+    """The rewind is in the log once, every file that it names is in its place, and no draft is left."""
+    result = msgspec.convert(reply, RewindResult)
+    jumps = [record.event for record in world.log.stream(root.id, result.undo, types=[SessionRewound])]
+    assert jumps == [SessionRewound(result.done.to)]
+    (record,) = world.log.stream(receipts.STREAM, result.staging, types=[receipts.PlacementPromised])
+    assert isinstance(record.event, receipts.PlacementPromised)
+    workspace = Path(root.workspace)
+    for key, change in (record.event.changes or {}).items():
+        expected = change.after and (change.after.mode, change.after.id)
+        assert on_disk(workspace, path_of(key)) == expected, f"{key} was not restored"
+    assert not list(workspace.rglob(".reprise-*"))
+    assert not queries.open_stagings(world.log)
