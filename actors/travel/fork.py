@@ -23,7 +23,7 @@ from reprise.events.text import encodable
 from reprise.events.views import ForkResult, SessionRow
 from reprise.kernel_bridge.files.checkpoints import Checkpoints
 from reprise.kernel_bridge.files.forks import PreparedWorkspace, prepare_fork_workspace
-from reprise.kernel_bridge.sandbox.policy import within
+from reprise.kernel_bridge.sandbox.paths import within
 from reprise.projections.files import path_of
 from reprise.projections.harness import Harness, Viewpoint
 from reprise.projections.session import Session, moved

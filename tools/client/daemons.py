@@ -99,6 +99,10 @@ class DaemonProcess:
                     start_new_session=True,
                 )
 
+    def start(self) -> None:
+        """Have a daemon start while this process does other things."""
+        self._watchdog = self.launch()  # kept, or Python warns that it is still running
+
     def last_words(self) -> str:
         """The last line of the daemon's diagnostics, which says why it stopped."""
         diagnostics = self.home.diagnostics

@@ -279,7 +279,7 @@ class Everything(Agents):
         """Neither change is lost."""
         world = self.world
         row = self.pick(n, roots=True)
-        changes = [{"read_only": read_only}, {"max_steps": max_steps}]
+        changes: list[dict[str, Any]] = [{"read_only": read_only}, {"max_steps": max_steps}]
         world.together(*(world.command_of(self.resuming(row, flags)) for flags in changes))
         world.settle()
         config = world.log.config(row.id)

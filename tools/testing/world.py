@@ -270,7 +270,7 @@ class World(Embedded):
             self.run(release)
         self.settle()
 
-    def start(self, prompt: str, folder: str = "project", **request: Any) -> str:
+    def start(self, prompt: str, folder: str = "project", **request: Any) -> str:  # type: ignore[override]
         """Start a session and settle. The keywords are those of `SessionRequest`. Returns its id."""
         (self.folder / folder).mkdir(exist_ok=True)
         id = sessions.start(self, self.folder / folder, sessions.SessionRequest(prompt, **request))
