@@ -4,15 +4,16 @@ import logging
 
 import pytest
 import trio
+import trio.testing
 
-from reprise.actors import best_effort
+from reprise.actors import addresses, best_effort
 from reprise.actors.files import FilesActor
 from reprise.actors.kernel.backlog import Backlog
 from reprise.actors.models.scripted import say
 from reprise.events.autonomy import JobFinished
 from reprise.events.errors import RepriseError
 from reprise.events.kernel import CellFinished, KernelStarted, VariablesSaved
-from reprise.events.messages.kernel import Clear, Prepare, RunCell, Warm
+from reprise.events.messages.kernel import Clear, Prepare, Rest, RunCell, Warm
 from reprise.kernel_bridge.files.checkpoints import Checkpoints
 from reprise.testing import World, does
 
@@ -76,7 +77,7 @@ def test_no_kernel_or_sandbox_is_started_for_a_tree_that_sleeps():
         runtime.trees.put_to_sleep(root)
 
         async def warm():
-            runtime.post.offer(f"kernel/{root}", Warm(0))
+            runtime.post.offer(addresses.kernel(root), Warm(0))
 
         async def lease():
             with pytest.raises(RepriseError, match="suspended"):
@@ -118,3 +119,24 @@ def test_a_checkpoint_that_never_ends_holds_a_job_only_so_long(monkeypatch, capl
         world.settle(best_effort.TIMEOUT_S)
         assert [job.code for job in logged(world, JobFinished)] == [7]
     assert "no answer came" in warnings(caplog)
+
+
+def test_a_request_that_waits_behind_a_cell_fails_when_the_actor_ends():
+    with World() as world:
+        root = world.start("task")
+        world.release(world.outside.waits[0], does({"do": "hold"}))
+        post = world.control.runtime.post
+
+        async def break_session():
+            await trio.testing.wait_all_tasks_blocked()
+            post.interrupt(addresses.session(root), ValueError("planted"))
+
+        async def ask():
+            async with trio.open_nursery() as tasks:
+                tasks.start_soon(break_session)
+                with pytest.raises(RepriseError, match="ended before it answered"):
+                    await post.ask(addresses.kernel(root), Rest(force=False))
+
+        world.run(ask)
+        world.settle()
+        assert [cell.status for cell in logged(world, CellFinished)] == ["unknown"]
