@@ -4,8 +4,6 @@ import signal
 import socket
 import subprocess
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -55,42 +53,6 @@ def test_a_secret_in_a_servers_arguments_is_redacted(user):
     set_up(user, {"db": {"command": "sh", "args": ["-c", "echo cannot open $0 >&2", "db://${MY_TOKEN}@host"]}})
     user("trust")
     assert "cannot open db://[redacted $MY_TOKEN]@host" in user.cells("mcp.db.query")[0]
-
-
-class Forgetful(BaseHTTPRequestHandler):
-    """A server with sessions, which is restarted after each call of its tool."""
-
-    def do_POST(self):
-        request = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        results = {
-            "initialize": {
-                "protocolVersion": "2025-06-18",
-                "capabilities": {},
-                "serverInfo": {"name": "", "version": ""},
-            },
-            "tools/list": {"tools": [{"name": "hello", "inputSchema": {"type": "object"}}]},
-            "tools/call": {"content": [{"type": "text", "text": "hi"}]},
-        }
-        method, server = request["method"], self.server
-        server.calls = 0 if method == "initialize" else server.calls + (method == "tools/call")
-        self.send_response(404 if server.calls > 1 or method not in results else 200)
-        self.send_header("content-type", "application/json")
-        self.send_header("mcp-session-id", "one")
-        self.end_headers()
-        self.wfile.write(
-            json.dumps({"jsonrpc": "2.0", "id": request.get("id"), "result": results.get(method)}).encode()
-        )
-
-
-def test_a_server_that_has_forgotten_the_session_is_asked_for_another(user):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Forgetful) as server:
-        server.calls = 0
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        set_up(user, {"web": {"url": f"http://127.0.0.1:{server.server_port}/mcp"}})
-        user("trust")
-        seen = user.cells(*["await mcp.web.hello()"] * 3)
-        server.shutdown()
-    assert seen[0].endswith("'hi'") and "Session terminated" in seen[1] and seen[2].endswith("'hi'")
 
 
 def test_a_server_over_http(user):

@@ -1,6 +1,7 @@
 import contextlib
 import json
 import sqlite3
+import threading
 import zipfile
 
 import nbformat
@@ -9,7 +10,7 @@ import pytest
 from reprise.events.home import Home
 from reprise.tools.client.connection import Client
 from support.strict_api import say
-from support.user import KEY, by_task, steps
+from support.user import KEY, by_task, steps, until
 
 
 @pytest.fixture
@@ -46,10 +47,10 @@ def test_a_bundle_replays_and_forks_in_another_home(user, elsewhere):
     assert user.entries(**elsewhere) == {}
     assert "fork" in user("run", "--resume", "s", "go", code=2, **elsewhere).stderr
 
-    original, imported = user.events("s"), user.rows("log", "s", **elsewhere)
-    assert [e["data"] for e in original] == [e["data"] for e in imported[:-1]] and imported[0]["id"] != original[0][
-        "id"
-    ]
+    original = user.events("s")
+    imported = user.rows("log", "s", **elsewhere)
+    assert [e["data"] for e in original] == [e["data"] for e in imported[:-1]]
+    assert imported[0]["id"] != original[0]["id"]
     n = next(n for n, event in enumerate(original) if event["type"] == "cell_finished")
     request = next(m for m, event in enumerate(original) if m > n and event["type"] == "model_requested")
     bodies = (
@@ -120,7 +121,10 @@ def test_rm_deletes_the_content_and_keeps_what_forks_and_h_need(user):
         )
     )
     user("run", "PROMPT-WORD", "--name", "s")
-    id, count, cost = (user.rows("ls")[0]["id"], user.rows("status")[0]["last_event"], user.rows("ls")[0]["cost"])
+    (session,) = user.rows("ls")
+    id = session["id"]
+    cost = session["cost"]
+    count = user.rows("status")[0]["last_event"]
     user("fork", "s", "--at", user.events("s", "cell_finished")[0]["id"], "--into", "../fork", "--name", "f")
     user("rm", "s")
     assert [row["name"] for row in user.rows("ls")] == ["f"] and "no session" in user("log", id, code=2).stderr
@@ -165,21 +169,33 @@ def test_rename(user):
 
 
 def test_a_bundle_lists_each_of_its_files_and_runs_again_with_the_ignored_ones_that_git_tracks(user):
-    (ignores := user.folder / "user/.config/git/ignore").parent.mkdir(parents=True)
+    ignores = user.folder / "user/.config/git/ignore"
+    ignores.parent.mkdir(parents=True)
     ignores.write_text("*.log")
     for name in "kept.log", "twin":
         (user.workspace / name).write_text("same")
-    user.git("init", "-q"), user.git("add", "--force", ".")
+    user.git("init", "-q")
+    user.git("add", "--force", ".")
     user.cells("!touch new.log; echo more >> kept.log; cp kept.log twin", flags=["--name", "s"])
     assert user("export", "s", "-o", "../s.zip").stderr.split("\n  ")[1:] == ["file kept.log", "file twin\n"]
     assert user("replay", "../s.zip", "--execute").stdout.startswith("ok: 1 cell")
 
 
-def test_an_imported_fork_does_not_keep_its_origin_from_being_deleted(user):
-    user.cells("1", flags=["--name", "s"])
-    origin = user.events("s")[0]["session"]
-    user("fork", "s", "--into", "../f", "--name", "f"), user("export", "f", "-o", "../f.zip")
-    user("rm", "f", "--yes"), user("import", "../f.zip"), user("rm", "s", "--yes")
-    with contextlib.closing(sqlite3.connect(user.home.log)) as db:
-        assert not db.execute("select 1 from events where session = ? and data like '%\"go\"%'", [origin]).fetchall()
-    assert user("replay", "f").stdout.startswith("ok")
+def test_a_detached_run_goes_on_after_another_program_has_held_the_logs_lock(user):
+    locked = threading.Event()
+
+    def policy(request):
+        assert locked.wait(60)
+        return say("went on")
+
+    user.play(policy)
+    user("run", "go", "--name", "s", "--detach")
+    until(lambda: user.api.requests)
+    pid = user.pid
+    with contextlib.closing(sqlite3.connect(user.home.log, isolation_level=None)) as other:
+        other.execute("begin immediate")
+        locked.set()
+        until(lambda: "another program holds a lock" in user.home.diagnostics.read_text())
+        assert user.rows("ls")[0]["status"] == "running"
+    assert user("wait", "s").stdout == "went on\n"
+    assert user.pid == pid

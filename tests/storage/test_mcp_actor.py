@@ -1,10 +1,13 @@
-"""The bounds of the MCP actor, with a client that never answers."""
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import trio
 
 from reprise.actors import addresses, mcp
 from reprise.events.host_calls import CallMcp
+from reprise.events.mcp import VARIABLE
 from reprise.events.messages.files import McpCall
 
 
@@ -15,7 +18,7 @@ class Silent:
     list_tools = call_tool
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def silent_server(monkeypatch):
     async def client(*_):
         return Silent()
@@ -38,7 +41,7 @@ async def start_call(actors, tool):
         ("", mcp.LIST_S, "the MCP server server did not list its tools in 2m"),
     ],
 )
-async def test_a_server_that_never_answers_is_given_up(actors, tool, limit_s, error):
+async def test_a_server_that_never_answers_is_given_up(actors, silent_server, tool, limit_s, error):
     async with actors.running():
         session = await start_call(actors, tool)
         await actors.wait(limit_s - 1)
@@ -49,7 +52,7 @@ async def test_a_server_that_never_answers_is_given_up(actors, tool, limit_s, er
         assert (answer.ticket, answer.error) == (7, error)
 
 
-async def test_a_cancelled_call_is_answered_and_the_actor_leaves_after_its_sessions(actors):
+async def test_a_cancelled_call_is_answered_and_the_actor_leaves_after_its_sessions(actors, silent_server):
     async with actors.running() as runtime:
         session = await start_call(actors, "slow")
         runtime.post.send(addresses.mcp("root"), McpCall("root", 7))
@@ -60,3 +63,52 @@ async def test_a_cancelled_call_is_answered_and_the_actor_leaves_after_its_sessi
         runtime.post.close(session)
         await actors.wait(mcp.NAP_S)
         assert not runtime.post.is_running(addresses.mcp("root"))
+
+
+class Forgetful(BaseHTTPRequestHandler):
+    """A server with sessions, which is restarted after each call of its tool."""
+
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        results = {
+            "initialize": {
+                "protocolVersion": "2025-06-18",
+                "capabilities": {},
+                "serverInfo": {"name": "", "version": ""},
+            },
+            "tools/list": {"tools": [{"name": "hello", "inputSchema": {"type": "object"}}]},
+            "tools/call": {"content": [{"type": "text", "text": "hi"}]},
+        }
+        method = request["method"]
+        server = self.server
+        if method == "initialize":
+            server.calls = 0
+        elif method == "tools/call":
+            server.calls += 1
+        self.send_response(404 if server.calls > 1 or method not in results else 200)
+        self.send_header("content-type", "application/json")
+        self.send_header("mcp-session-id", "one")
+        self.end_headers()
+        self.wfile.write(
+            json.dumps({"jsonrpc": "2.0", "id": request.get("id"), "result": results.get(method)}).encode()
+        )
+
+
+@pytest.mark.slow  # importing the MCP library takes a second
+async def test_a_server_that_has_forgotten_the_session_is_asked_for_another(actors):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Forgetful) as server:
+        server.calls = 0
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        servers = {"web": {"url": f"http://127.0.0.1:{server.server_port}/mcp"}}
+        answers = []
+        async with actors.running() as runtime:
+            await actors.create("root")
+            runtime.trees.wake("root", {VARIABLE: json.dumps(servers)})
+            session = runtime.post.open(addresses.session("root"))
+            for ticket in range(3):
+                runtime.post.send(addresses.mcp("root"), McpCall("root", ticket, call=CallMcp("web", "hello")))
+                answers += (await session.receive()).events
+        server.shutdown()
+    assert answers[0].value["content"][0]["text"] == "hi"
+    assert "Session terminated" in answers[1].error
+    assert answers[2].value == answers[0].value
