@@ -8,7 +8,8 @@ from reprise.events.storage.log import Log
 def state_is_the_fold(log: Log) -> Iterator[str]:
     """Every decision is the one that the fold of the log leads to, and the caches say what the log says."""
     for root in log.sessions(roots=True):
-        if divergence := replay_tree(log, root.id).divergence:
-            yield str(divergence)
+        replay = replay_tree(log, root.id)
+        if replay.divergence:
+            yield str(replay.divergence)
     for table, row in queries.wrong_cache_rows(log):
         yield f"the cache `{table}` is wrong about {row}"

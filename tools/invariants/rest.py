@@ -5,34 +5,59 @@ from reprise.events.session import BUSY, Letter, SessionCreated
 from reprise.events.storage import queries
 from reprise.events.storage.lineage import lineage
 from reprise.events.storage.log import Log
-from reprise.projections.session import fold
+from reprise.events.views import SessionRow
+from reprise.projections.session import Session, fold
 from reprise.tools.invariants.walk import native
 
 
 def trees_come_to_rest(log: Log) -> Iterator[str]:
     """A fork leaves its origin alone, and every busy session is waiting for something that will come."""
     for row in native(log):
-        created = log.get(row.first).event
-        if isinstance(created, SessionCreated) and created.origin and (origin := log.session(created.origin.session)):
-            if origin.workspace == row.workspace or origin.tree == row.tree:
-                yield f"{row.name} shares its workspace or its tree with its origin"
-            caused = queries.caused_by(log, origin.id, row.id)
-            yield from (
-                f"{row.name} caused event {r.id} of its origin" for r in caused if not isinstance(r.event, Letter)
-            )
-    in_the_post = set(queries.outbox(log).values())
+        yield from _harm_to_origin(log, row)
+    recipients = set(queries.outbox(log).values())
     for row in log.sessions(statuses=BUSY, imported=False):
         state = fold(lineage(log, row.id))
         assert state
-        kernel, children = (
-            state.kernel,
-            [log.session(state.family.children[name].spawn.id) for name in state.family.working],
-        )
-        effects = state.calls.open or kernel.cell or kernel.results or state.jobs.running or state.learning.errands
-        others = any(
-            not child or child.busy or child.status == "suspended" or child.id in in_the_post for child in children
-        )
-        if not (
-            effects or kernel.mcp_calls or state.briefing.asking or others or row.id in in_the_post or wake_at(state)
-        ):
-            yield f"{row.name} is {row.status}, but nothing will ever happen to it"
+        if row.id in recipients or wake_at(state):
+            continue
+        if _awaits_an_effect(state) or _awaits_a_child(log, state, recipients):
+            continue
+        yield f"{row.name} is {row.status}, but nothing will ever happen to it"
+
+
+def _harm_to_origin(log: Log, row: SessionRow) -> Iterator[str]:
+    created = log.get(row.first).event
+    if not isinstance(created, SessionCreated) or not created.origin:
+        return
+    origin = log.session(created.origin.session)
+    if not origin:
+        return
+    if origin.workspace == row.workspace or origin.tree == row.tree:
+        yield f"{row.name} shares its workspace or its tree with its origin"
+    for record in queries.caused_by(log, origin.id, row.id):
+        if not isinstance(record.event, Letter):
+            yield f"{row.name} caused event {record.id} of its origin"
+
+
+def _awaits_an_effect(state: Session) -> bool:
+    under_way = (
+        state.calls.open,
+        state.kernel.cell,
+        state.kernel.results,
+        state.kernel.mcp_calls,
+        state.jobs.running,
+        state.learning.errands,
+        state.briefing.asking,
+    )
+    return any(under_way)
+
+
+def _awaits_a_child(log: Log, state: Session, recipients: set[str]) -> bool:
+    """Whether a child is still to start, is at work, or has a letter on its way to it."""
+    for name in state.family.working:
+        child = log.session(state.family.children[name].spawn.id)
+        if not child or child.busy:
+            return True
+        if child.status == "suspended" or child.id in recipients:
+            return True
+    return False

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from reprise.events.record import Record
 from reprise.events.session import SessionRewound
 from reprise.events.storage.lineage import lineage
-from reprise.events.storage.log import END, Log
+from reprise.events.storage.log import Log
 from reprise.events.views import SessionRow
 
 
@@ -15,6 +15,8 @@ def native(log: Log) -> list[SessionRow]:
 
 
 def branches(log: Log, session: str) -> Iterator[list[Record]]:
-    """Each past that a session has had: one up to each rewind, and its present one."""
-    for end in [*(record.id - 1 for record in log.stream(session, types=[SessionRewound])), END]:
-        yield list(lineage(log, session, upto=end))
+    """Each past that a session has had: one up to each rewind, and last its present one."""
+    rewinds = list(log.stream(session, types=[SessionRewound]))
+    for rewind in rewinds:
+        yield list(lineage(log, session, upto=rewind.id - 1))
+    yield list(lineage(log, session))
