@@ -3,6 +3,7 @@
 import base64
 import hashlib
 from collections import defaultdict
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
@@ -10,14 +11,16 @@ import msgspec
 
 from reprise.events.errors import RepriseError
 from reprise.events.kernel import CellFinished, CellSkipped, CellStarted
-from reprise.events.model import CallPlanned, ModelReplied
+from reprise.events.model import CallPlanned, ModelReplied, Usage
 from reprise.events.record import Record
 from reprise.events.session import ChildSpawned, ContextOpened, MessageReceived, SessionCreated, TextAppended
 from reprise.events.storage.lineage import lineage, spans
 from reprise.events.storage.log import Log
 from reprise.events.values import Image
 from reprise.events.views import SessionRow
-from reprise.projections.conversation import result_text, usable
+from reprise.projections.conversation import usable
+from reprise.projections.stored_wording import result_text
+from reprise.tools.report.replies import prompt_tokens, thinking_of
 
 Json = dict[str, Any]
 ENDINGS = {"image/png": "png", "image/jpeg": "jpg", "image/gif": "gif", "image/webp": "webp"}
@@ -27,116 +30,194 @@ NOTES = (
 )
 
 
-def _reply(event: ModelReplied) -> Json:
-    calls = [
-        {"tool_call_id": block["id"], "function_name": block["name"], "arguments": block["input"]}
-        for block in usable(event)
-        if block["type"] == "tool_use"
-    ]
-    thinking = "\n".join(block.get("thinking", "") for block in event.blocks).strip()
-    metrics = {
-        "prompt_tokens": event.usage.input + event.usage.cache_write + event.usage.cache_read,
-        "completion_tokens": event.usage.output,
-        "cached_tokens": event.usage.cache_read,
-        "cost_usd": event.usage.cost,
-        "extra": {"cache_creation_input_tokens": event.usage.cache_write},
-    }
-    return {"reasoning_content": thinking or None, "tool_calls": calls or None, "metrics": metrics, "llm_call_count": 1}
-
-
 class Export:
-    """ATIF keeps images in files. `images` gathers them, by their paths relative to the trajectory."""
+    """Writes the trajectories of one tree. ATIF keeps images in files: `images` gathers them, by relative path."""
 
     def __init__(self, log: Log, tree: str, image_folder: str) -> None:
-        self.log, self.image_folder = log, image_folder
+        self.log = log
+        self.image_folder = image_folder
         self.images: dict[str, bytes] = {}
         self.children: dict[str | None, list[SessionRow]] = defaultdict(list)
         for row in log.sessions(tree=tree):
             self.children[row.parent].append(row)
 
     def encode(self, row: SessionRow) -> bytes:
-        return msgspec.json.format(msgspec.json.encode(self._trajectory(row))) + b"\n"
-
-    def _cost(self, row: SessionRow) -> float:
-        return row.cost + sum(map(self._cost, self.children[row.id]))
+        compact = msgspec.json.encode(self._trajectory(row))
+        return msgspec.json.format(compact) + b"\n"
 
     def _trajectory(self, row: SessionRow) -> Json:
         children = [child for child in self.children[row.id] if child.status != "abandoned"]
-        # A fork's children have new ids, and its past names the old ones.
-        ids = {span.session: child.id for child in children for span in spans(self.log, child.id)}
-        records = list(lineage(self.log, row.id))
-        setup = next(r.event for r in records if r.session == row.id and isinstance(r.event, SessionCreated))
-        steps, tool = self._steps(records, row.id, ids), dict(setup.tool)
-        tool["parameters"] = tool.pop("input_schema")
-        totals = {
-            f"total_{name}": sum(step["metrics"][name] for step in steps if step.get("metrics"))
-            for name in ("prompt_tokens", "completion_tokens", "cached_tokens")
-        }
-        agent = {"name": "reprise", "version": setup.version, "model_name": setup.config.model}
+        steps = Steps(row.id, self._present_ids(children), self._image)
+        for record in lineage(self.log, row.id):
+            steps.add(record)
+        created = self.log.get(row.first).event
+        assert isinstance(created, SessionCreated)
         return {
             "schema_version": "ATIF-v1.7",
             "session_id": row.tree,
             "trajectory_id": row.id,
-            "agent": agent | {"tool_definitions": [{"type": "function", "function": tool}]},
+            "agent": _agent(created),
             "notes": NOTES,
             "extra": {"name": row.name, "status": row.status},
-            "final_metrics": totals | {"total_cost_usd": round(self._cost(row), 9) or None, "total_steps": len(steps)},
-            "steps": steps,
+            "final_metrics": _final_metrics(steps.all, self._cost(row)),
+            "steps": steps.all,
             "subagent_trajectories": [self._trajectory(child) for child in children],
         }
 
+    def _present_ids(self, children: list[SessionRow]) -> dict[str, str]:
+        """Each child's id, by every id that it has had. A fork's children have new ids, and its past names the old ones."""
+        ids = {}
+        for child in children:
+            for span in spans(self.log, child.id):
+                ids[span.session] = child.id
+        return ids
+
+    def _cost(self, row: SessionRow) -> float:
+        """What the session and all below it have spent."""
+        below = sum(self._cost(child) for child in self.children[row.id])
+        return row.cost + below
+
     def _image(self, image: Image) -> Json:
+        """Add the image to `images`, and return the content part that refers to it."""
         try:
-            data, ending = base64.b64decode(image.data), ENDINGS[image.media_type]
+            data = base64.b64decode(image.data)
+            ending = ENDINGS[image.media_type]
         except (ValueError, KeyError):
             raise RepriseError("the log holds a damaged image: export it as jsonl to see which") from None
-        self.images[path := f"{self.image_folder}/{hashlib.sha256(data).hexdigest()[:32]}.{ending}"] = data
+        digest = hashlib.sha256(data).hexdigest()
+        path = f"{self.image_folder}/{digest[:32]}.{ending}"
+        self.images[path] = data
         return {"type": "image", "source": {"media_type": image.media_type, "path": path}}
 
-    def _steps(self, records: list[Record], session: str, children: dict[str, str]) -> list[Json]:
-        steps: list[Json] = []
-        models, orders, results = dict[int, str](), set[int](), dict[int, Json]()
-        acting: Json = {}  # the step whose cells are running
-        result: Json = {}  # of the latest cell
 
-        def step(record: Record, source: str, message: str, **extra: object) -> Json:
-            time = datetime.fromtimestamp(record.time, UTC).isoformat()
-            steps.append({"step_id": len(steps) + 1, "timestamp": time, "source": source, "message": message})
-            steps[-1] |= {"extra": {"event": record.id, **extra}, "is_copied_context": record.session != session}
-            return steps[-1]
+class Steps:
+    """The steps of one trajectory, as a fold of the session's past."""
 
-        def observe(owner: Json, **fields: object) -> Json:
-            owner.setdefault("observation", {"results": []})["results"].append(fields)
-            return fields
+    def __init__(self, session: str, children: dict[str, str], image_part: Callable[[Image], Json]) -> None:
+        self.all: list[Json] = []
+        self._session = session
+        self._children = children
+        self._image_part = image_part
+        self._models: dict[int, str] = {}  # by call
+        self._prompts: set[int] = set()  # the messages from the user or the parent
+        self._results: dict[int, Json] = {}  # by cell
+        self._acting: Json = {}  # the step whose cells are running
+        self._latest_result: Json = {}
 
-        for record in records:
-            match event := record.event:
-                case SessionCreated(origin=None):
-                    step(record, "system", event.system)
-                case MessageReceived(sender="user" | "parent"):
-                    orders.add(record.id)
-                case TextAppended():
-                    step(record, "system" if orders.isdisjoint(event.delivered) else "user", event.text)
-                case ContextOpened():
-                    how = {"type": "compaction", "boundary": "replace"}
-                    cut = step(record, "system", "Compacted", context_management=how, kept_messages=event.kept)
-                    observe(cut, content=event.text)
-                case CallPlanned():
-                    models[record.id] = event.model
-                case ModelReplied(purpose="turn"):
-                    acting = step(record, "agent", event.text, stop_reason=event.stop)
-                    acting |= _reply(event) | {"model_name": models[event.call]}
-                    if record.session != session:  # the origin paid for it
-                        del acting["metrics"]
-                case CellStarted():
-                    owner = acting if event.tool_use else step(record, "user", event.code, user_cell=True)
-                    result = results[record.id] = observe(owner, source_call_id=event.tool_use or None)
-                case CellFinished():
-                    text, images = result_text(record.id, event), list(map(self._image, event.images))
-                    content = [{"type": "text", "text": text}, *images] if images else text
-                    results[event.cell] |= {"content": content, "extra": {"status": event.status}}
-                case CellSkipped():
-                    observe(acting, source_call_id=event.tool_use, content=f"#{record.id}\n[{event.reason}]")
-                case ChildSpawned() if event.id in children:
-                    result.setdefault("subagent_trajectory_ref", []).append({"trajectory_id": children[event.id]})
-        return steps
+    def add(self, record: Record) -> None:
+        event = record.event
+        match event:
+            case SessionCreated(origin=None):
+                self._step(record, "system", event.system)
+            case MessageReceived(sender="user" | "parent"):
+                self._prompts.add(record.id)
+            case TextAppended() if self._prompts.isdisjoint(event.delivered):
+                self._step(record, "system", event.text)
+            case TextAppended():
+                self._step(record, "user", event.text)
+            case ContextOpened():
+                self._add_compaction(record, event)
+            case CallPlanned():
+                self._models[record.id] = event.model
+            case ModelReplied(purpose="turn"):
+                self._add_reply(record, event)
+            case CellStarted():
+                self._start_cell(record, event)
+            case CellFinished():
+                self._finish_cell(record, event)
+            case CellSkipped():
+                content = f"#{record.id}\n[{event.reason}]"
+                _observe(self._acting, source_call_id=event.tool_use, content=content)
+            case ChildSpawned() if event.id in self._children:
+                references = self._latest_result.setdefault("subagent_trajectory_ref", [])
+                references.append({"trajectory_id": self._children[event.id]})
+
+    def _step(self, record: Record, source: str, message: str, **extra: object) -> Json:
+        """Add a step, and return it."""
+        step = {
+            "step_id": len(self.all) + 1,
+            "timestamp": datetime.fromtimestamp(record.time, UTC).isoformat(),
+            "source": source,
+            "message": message,
+            "extra": {"event": record.id, **extra},
+            "is_copied_context": record.session != self._session,
+        }
+        self.all.append(step)
+        return step
+
+    def _add_compaction(self, record: Record, event: ContextOpened) -> None:
+        how = {"type": "compaction", "boundary": "replace"}
+        step = self._step(record, "system", "Compacted", context_management=how, kept_messages=event.kept)
+        _observe(step, content=event.text)
+
+    def _add_reply(self, record: Record, event: ModelReplied) -> None:
+        step = self._step(record, "agent", event.text, stop_reason=event.stop)
+        step["reasoning_content"] = thinking_of(event) or None
+        step["tool_calls"] = _tool_calls(event) or None
+        if record.session == self._session:  # or else a fork's origin paid for it
+            step["metrics"] = _metrics(event.usage)
+        step["llm_call_count"] = 1
+        step["model_name"] = self._models[event.call]
+        self._acting = step
+
+    def _start_cell(self, record: Record, event: CellStarted) -> None:
+        step = self._acting
+        if not event.tool_use:
+            step = self._step(record, "user", event.code, user_cell=True)
+        self._latest_result = _observe(step, source_call_id=event.tool_use or None)
+        self._results[record.id] = self._latest_result
+
+    def _finish_cell(self, record: Record, event: CellFinished) -> None:
+        result = self._results[event.cell]
+        text = result_text(record.id, event)
+        result["content"] = text
+        if event.images:
+            images = [self._image_part(image) for image in event.images]
+            result["content"] = [{"type": "text", "text": text}, *images]
+        result["extra"] = {"status": event.status}
+
+
+def _observe(step: Json, **result: object) -> Json:
+    """Add a result to the step's observation, and return it."""
+    observation = step.setdefault("observation", {"results": []})
+    observation["results"].append(result)
+    return result
+
+
+def _agent(created: SessionCreated) -> Json:
+    tool = dict(created.tool)
+    tool["parameters"] = tool.pop("input_schema")
+    return {
+        "name": "reprise",
+        "version": created.version,
+        "model_name": created.config.model,
+        "tool_definitions": [{"type": "function", "function": tool}],
+    }
+
+
+def _tool_calls(reply: ModelReplied) -> list[Json]:
+    return [
+        {"tool_call_id": block["id"], "function_name": block["name"], "arguments": block["input"]}
+        for block in usable(reply)
+        if block["type"] == "tool_use"
+    ]
+
+
+def _metrics(usage: Usage) -> Json:
+    return {
+        "prompt_tokens": prompt_tokens(usage),
+        "completion_tokens": usage.output,
+        "cached_tokens": usage.cache_read,
+        "cost_usd": usage.cost,
+        "extra": {"cache_creation_input_tokens": usage.cache_write},
+    }
+
+
+def _final_metrics(steps: list[Json], cost: float) -> Json:
+    paid = [step["metrics"] for step in steps if "metrics" in step]
+    totals: Json = {}
+    for name in ("prompt_tokens", "completion_tokens", "cached_tokens"):
+        totals[f"total_{name}"] = sum(metrics[name] for metrics in paid)
+    totals["total_cost_usd"] = round(cost, 9) or None
+    totals["total_steps"] = len(steps)
+    return totals

@@ -9,30 +9,62 @@ from reprise.events.storage.lineage import lineage
 from reprise.events.storage.log import Log
 from reprise.projections import history
 
+Json = dict[str, Any]
+KERNEL_SPEC = {"name": "python3", "display_name": "Python 3", "language": "python"}
 
-def mark_of(cells: list[dict[str, Any]]) -> dict[str, str]:
+
+def mark_of(cells: list[Json]) -> dict[str, str]:
     """What an export has in its metadata, so that a later export can tell that nobody has changed it."""
-    return {"cells_sha256": hashlib.sha256(json.dumps(cells, sort_keys=True).encode()).hexdigest()}
+    encoded = json.dumps(cells, sort_keys=True).encode()
+    return {"cells_sha256": hashlib.sha256(encoded).hexdigest()}
 
 
 def notebook(log: Log, session: str) -> bytes:
-    cells: list[dict[str, Any]] = []
-    outputs: dict[int, list[dict[str, Any]]] = {}
+    cells = _cells(log, session)
+    document = {
+        "nbformat": 4,
+        "nbformat_minor": 5,
+        "metadata": {"kernelspec": KERNEL_SPEC, "reprise": mark_of(cells)},
+        "cells": cells,
+    }
+    return json.dumps(document, indent=1).encode()
+
+
+def _cells(log: Log, session: str) -> list[Json]:
+    cells = []
+    code_cells: dict[int, Json] = {}  # by the event that started each
     for record in lineage(log, session, types=history.TYPES):
-        head = {"id": f"event-{record.id}", "metadata": {}}
-        if isinstance(event := record.event, CellStarted):
-            outputs[record.id] = []
-            body = {"source": event.code, "execution_count": len(outputs), "outputs": outputs[record.id]}
-            cells.append({"cell_type": "code", **head, **body})
+        event = record.event
+        if isinstance(event, CellStarted):
+            cell = _cell("code", record.id, event.code)
+            cell["execution_count"] = len(code_cells) + 1
+            cell["outputs"] = []
+            code_cells[record.id] = cell
+            cells.append(cell)
         elif isinstance(event, CellFinished):
-            shown, streams = outputs[event.cell], {"stdout": event.output, "stderr": event.note}
-            shown += [{"output_type": "stream", "name": name, "text": text} for name, text in streams.items() if text]
-            for image in event.images:
-                shown.append({"output_type": "display_data", "metadata": {}, "data": {image.media_type: image.data}})
+            code_cells[event.cell]["outputs"] = _outputs(event)
         elif entry := history.entry(record):
-            # Indented, so that no HTML or image link in it is rendered.
-            text = entry.text.replace("\r", "\n").replace("\n", "\n    ")
-            cells.append({"cell_type": "markdown", **head, "source": f"**{entry.kind}** (#{entry.id})\n\n    {text}"})
-    kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
-    metadata = {"kernelspec": kernel, "reprise": mark_of(cells)}
-    return json.dumps({"nbformat": 4, "nbformat_minor": 5, "metadata": metadata, "cells": cells}, indent=1).encode()
+            source = f"**{entry.kind}** (#{entry.id})\n\n{_indented(entry.text)}"
+            cells.append(_cell("markdown", record.id, source))
+    return cells
+
+
+def _cell(kind: str, event: int, source: str) -> Json:
+    return {"cell_type": kind, "id": f"event-{event}", "metadata": {}, "source": source}
+
+
+def _indented(text: str) -> str:
+    """The text as a code block of Markdown, so that no HTML or image link in it is rendered."""
+    return "    " + text.replace("\r", "\n").replace("\n", "\n    ")
+
+
+def _outputs(cell: CellFinished) -> list[Json]:
+    outputs: list[Json] = []
+    if cell.output:
+        outputs.append({"output_type": "stream", "name": "stdout", "text": cell.output})
+    if cell.note:
+        outputs.append({"output_type": "stream", "name": "stderr", "text": cell.note})
+    for image in cell.images:
+        data = {image.media_type: image.data}
+        outputs.append({"output_type": "display_data", "metadata": {}, "data": data})
+    return outputs

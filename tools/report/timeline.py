@@ -7,11 +7,12 @@ from markupsafe import Markup
 
 from reprise.events.kernel import CellFinished, CellStarted
 from reprise.events.learning import ChangeReported
-from reprise.events.model import ModelFailed, ModelReplied, ModelRequested, SpendCharged
+from reprise.events.model import ModelFailed, ModelReplied, ModelRequested, SpendCharged, Usage
 from reprise.events.record import Record
 from reprise.events.session import BUSY, SessionRewound, SessionSetAside, SessionSuspended, StatusChanged
 from reprise.events.views import SessionRow
 from reprise.tools.report.page import Series, count, dollars, duration, line_plot
+from reprise.tools.report.replies import prompt_tokens
 
 Points = list[tuple[float, float]]
 
@@ -21,56 +22,94 @@ class Timeline:
         self.now_s = 0.0
         self.bars: dict[tuple[str, str], Points] = defaultdict(list)  # by session and kind: start and end
         self.marks: dict[str, dict[str, float]] = defaultdict(dict)  # by session and anchor
-        self.context: dict[str, Points] = defaultdict(list)
+        self.context: dict[str, Points] = defaultdict(list)  # by session
         self.cost: Points = [(0, 0)]
         self.tokens: Points = [(0, 0)]
         self.unpriced = False
-        self._begun: dict[int, float] = {}
+        self._begun: dict[int, float] = {}  # by cell or call
         self._busy: set[str] = set()
-        last = 0.0
+        previous = 0.0
         for record in records:
-            self.now_s += max(0, record.time - last) if self._busy else 0
-            last = record.time
+            if self._busy:
+                self.now_s += max(0, record.time - previous)
+            previous = record.time
             self._add(record)
 
     def _add(self, record: Record) -> None:
-        session, now_s = record.session, self.now_s
-        match event := record.event:
+        session = record.session
+        event = record.event
+        match event:
             case StatusChanged() if event.status in BUSY:
                 self._busy.add(session)
             case StatusChanged() | SessionSuspended() | SessionSetAside():
                 self._busy.discard(session)
             case ModelRequested():
-                self._begun[event.call] = now_s
+                self._begun[event.call] = self.now_s
             case CellStarted():
-                self._begun[record.id] = now_s
+                self._begun[record.id] = self.now_s
+            case CellFinished(status="ok"):
+                self._end_bar(session, "cell", event.cell)
             case CellFinished():
-                kind = "cell" if event.status == "ok" else "failed"
-                self.bars[session, kind].append((self._begun.pop(event.cell, now_s), now_s))
-            case ModelReplied() | ModelFailed():
-                kind = "model" if isinstance(event, ModelReplied) else "failed"
-                self.bars[session, kind].append((self._begun.pop(event.call, now_s), now_s))
+                self._end_bar(session, "failed", event.cell)
+            case ModelReplied():
+                self._end_bar(session, "model", event.call)
+                self._spend(event.usage)
+                if event.purpose == "turn":
+                    self.context[session].append((self.now_s, prompt_tokens(event.usage)))
+            case ModelFailed():
+                self._end_bar(session, "failed", event.call)
+                self._spend(event.usage)
+            case SpendCharged():
+                self._spend(event.usage)
             case ChangeReported():
-                self.marks[session].setdefault(f"c{event.change}", now_s)
+                self.marks[session].setdefault(f"c{event.change}", self.now_s)
             case SessionRewound():
-                self.marks[session][f"e{record.id}"] = now_s
-        if isinstance(event, ModelReplied | ModelFailed | SpendCharged):
-            usage = event.usage
-            self.unpriced |= usage.cost is None and usage.tokens > 0
-            for points, amount in ((self.cost, usage.cost or 0), (self.tokens, usage.tokens)):
-                points += [(now_s, points[-1][1]), (now_s, points[-1][1] + amount)]
-            if isinstance(event, ModelReplied) and event.purpose == "turn":
-                self.context[session].append((now_s, usage.input + usage.cache_write + usage.cache_read))
+                self.marks[session][f"e{record.id}"] = self.now_s
+
+    def _end_bar(self, session: str, kind: str, work: int) -> None:
+        start_s = self._begun.pop(work, self.now_s)
+        self.bars[session, kind].append((start_s, self.now_s))
+
+    def _spend(self, usage: Usage) -> None:
+        if usage.cost is None and usage.tokens > 0:
+            self.unpriced = True
+        self._step_up(self.cost, usage.cost or 0)
+        self._step_up(self.tokens, usage.tokens)
+
+    def _step_up(self, points: Points, amount: float) -> None:
+        total = _total(points)
+        points.append((self.now_s, total))
+        points.append((self.now_s, total + amount))
 
     def percent(self, time_s: float) -> float:
+        """A time as a share of the whole."""
         return round(100 * time_s / (self.now_s or 1), 2)
 
     def plots(self, rows: list[SessionRow]) -> dict[str, Markup]:
-        contexts = [Series(row.name, self.context[row.id], "faint" if row.parent else "first") for row in rows[::-1]]
-        spend = (
-            ("Cost of the whole tree", [Series("cost", self.cost)], dollars)
-            if self.cost[-1][1]
-            else ("Tokens of the whole tree (no price is known)", [Series("tokens", self.tokens)], count)
-        )
-        context = ("Tokens in context" + " (sub-agents in grey)" * (len(rows) > 1), contexts, count)
-        return {title: line_plot(title, lines, duration, label, self.now_s) for title, lines, label in (spend, context)}
+        """The plots of spend and of context, by title."""
+        return dict([self._spend_plot(), self._context_plot(rows)])
+
+    def _spend_plot(self) -> tuple[str, Markup]:
+        if _total(self.cost):
+            title = "Cost of the whole tree"
+            return title, line_plot(title, [Series("cost", self.cost)], duration, dollars, self.now_s)
+        title = "Tokens of the whole tree (no price is known)"
+        return title, line_plot(title, [Series("tokens", self.tokens)], duration, count, self.now_s)
+
+    def _context_plot(self, rows: list[SessionRow]) -> tuple[str, Markup]:
+        title = "Tokens in context"
+        if len(rows) > 1:
+            title += " (sub-agents in grey)"
+        lines = []
+        for row in reversed(rows):  # so that the root lies on top
+            look = "first"
+            if row.parent:
+                look = "faint"
+            lines.append(Series(row.name, self.context[row.id], look))
+        return title, line_plot(title, lines, duration, count, self.now_s)
+
+
+def _total(points: Points) -> float:
+    """The height that a line of running totals has reached."""
+    _, total = points[-1]
+    return total

@@ -21,10 +21,17 @@ SIGNS = {
 
 
 def causes(text: str, overlapped: bool, doubtful: list[str]) -> Iterator[str]:
-    """`doubtful` are the ignored paths that have changed since the session began."""
+    """The likely causes of a difference.
+
+    `text` is the code and how it differs. `doubtful` are the ignored paths that have changed since the session began.
+    """
     if overlapped:
         yield "it overlapped with other cells or background work, and their timing is not repeated"
-    names = set(re.findall(r"[\w.-]+", text))
-    if paths := [path for path in doubtful if os.path.basename(path) in names]:
-        yield f"no checkpoint has the ignored {', '.join(paths[:MAX_PATHS])}, which changed after the session began"
-    yield from (cause for sign, cause in SIGNS.items() if re.search(sign, text))
+    words = set(re.findall(r"[\w.-]+", text))
+    mentioned = [path for path in doubtful if os.path.basename(path) in words]
+    if mentioned:
+        paths = ", ".join(mentioned[:MAX_PATHS])
+        yield f"no checkpoint has the ignored {paths}, which changed after the session began"
+    for sign, cause in SIGNS.items():
+        if re.search(sign, text):
+            yield cause

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from reprise.kernel_bridge.files import disk
@@ -13,45 +14,88 @@ MAX_COPIED_BYTES = 1 << 30
 
 
 def supply(scratch: Scratch, private: list[Path]) -> tuple[PreparedWorkspace, list[str]]:
-    """Also returns the ignored paths that may not be as the cells found them."""
-    rights, began = scratch.setup.config.rights, scratch.began
-    origin, online = Path(rights.workspace), rights.allow_net or rights.allow_hosts or rights.sandbox == "off"
-
-    def made_by_cells(path: Path) -> bool:
-        return began < disk.born_at(path) < scratch.ended
-
-    def lends(path: Path) -> bool:
-        """Read-only. What a run downloaded cannot be made again, and build output is lent if no cell wrote to it."""
-        if not (path.is_dir() or path.is_symlink()):
-            return path.lstat().st_size > disk.MAX_FILE_BYTES and not made_by_cells(path)
-        if OUTPUTS.fullmatch(path.name):
-            return path.name not in CACHES and all(p.lstat().st_ctime < began for p in (path, *path.rglob("*")))
-        return bool(online) or not made_by_cells(path)
-
-    commits = {id for _, saved in scratch.saves for id in (saved.head, *(saved.refs or {}).values())}
-    lent = prepare_fork_workspace(
-        origin, scratch.folder, scratch.files.head, scratch.files.refs, private, lends, commits
-    )
+    """Complete the copy. Returns what it borrows, and the ignored paths that may not be as the cells found them."""
+    origin = Path(scratch.workspace)
+    files = scratch.files
+    lends = partial(_lends, scratch)
+    lent = prepare_fork_workspace(origin, scratch.folder, files.head, files.refs, private, lends, _commits(scratch))
     if not origin.is_dir():
         return lent, []
     scan = Scan(origin, private, {})
-    folders = [path for path in scan.folders if disk.born_at(origin / path) < began]
+    _copy_ignored(scratch, origin, scan)
+    _remove_unignored(scratch)
+    doubtful = [path for path in scan.ignored if not _older_than(origin / path, scratch.began)]
+    return lent, sorted(doubtful)
+
+
+def _commits(scratch: Scratch) -> set[str]:
+    """Every commit that a checkpoint still ahead names."""
+    commits = set()
+    for _, saved in scratch.saves:
+        commits.add(saved.head)
+        if saved.refs:
+            commits.update(saved.refs.values())
+    return commits
+
+
+def _made_by_cells(scratch: Scratch, path: Path) -> bool:
+    return scratch.began < disk.born_at(path) < scratch.ended
+
+
+def _older_than(path: Path, time: float) -> bool:
+    return path.lstat().st_ctime < time
+
+
+def _lends(scratch: Scratch, path: Path) -> bool:
+    """Whether the copy sees an ignored path of the workspace itself, read-only.
+
+    What a run downloaded cannot be made again, and build output is lent if no cell wrote to it.
+    """
+    if not (path.is_dir() or path.is_symlink()):
+        too_large = path.lstat().st_size > disk.MAX_FILE_BYTES
+        return too_large and not _made_by_cells(scratch, path)
+    if OUTPUTS.fullmatch(path.name):
+        if path.name in CACHES:
+            return False
+        return all(_older_than(each, scratch.began) for each in (path, *path.rglob("*")))
+    rights = scratch.setup.config.rights
+    if rights.allow_net or rights.allow_hosts or rights.sandbox == "off":
+        return True
+    return not _made_by_cells(scratch, path)
+
+
+def _copy_ignored(scratch: Scratch, origin: Path, scan: Scan) -> None:
+    """Copy the folders and the ignored files that the cells did not make, as far as there is room."""
+    folders = [path for path in scan.folders if disk.born_at(origin / path) < scratch.began]
+    ignored = [path for path in scan.ignored if not _made_by_cells(scratch, origin / path)]
     room_bytes = MAX_COPIED_BYTES
-    for path in sorted([*folders, *(path for path in scan.ignored if not made_by_cells(origin / path))]):
-        if room_bytes > 0 and not os.path.lexists(scratch.folder / path):
+    for path in sorted(folders + ignored):
+        if room_bytes <= 0:
+            return
+        if not os.path.lexists(scratch.folder / path):
             room_bytes -= (origin / path).lstat().st_size
             _copy(origin, scratch.folder, path)
-    # The rules of the session's start may not have ignored all that is ignored now.
-    extra = scratch.checkpoints.changes(
-        scratch.files.checkpoint, scratch.checkpoints.capture(scratch.folder).checkpoint
-    )
-    scratch.checkpoints.apply(scratch.folder, {path: None for path, (before, _) in extra.items() if not before})
-    return lent, sorted(path for path in scan.ignored if (origin / path).lstat().st_ctime > began)
+
+
+def _remove_unignored(scratch: Scratch) -> None:
+    """Remove what was copied but is not ignored in the copy: the rules of the session's start may have ignored less."""
+    checkpoints = scratch.checkpoints
+    now = checkpoints.capture(scratch.folder)
+    changes = checkpoints.changes(scratch.files.checkpoint, now.checkpoint)
+    added = [path for path, (before, _) in changes.items() if not before]
+    checkpoints.apply(scratch.folder, dict.fromkeys(added))
 
 
 def _copy(origin: Path, into: Path, path: str) -> None:
-    """A folder is made empty. What cannot be copied is left out: a cell that needs it then differs, and says so."""
-    folder, name = (path, "") if (origin / path).is_dir() else os.path.split(path)
+    """Copy a file, or make a folder empty.
+
+    What cannot be copied is left out: a cell that needs it then differs, and says so.
+    """
+    folder, name = os.path.split(path)
+    if (origin / path).is_dir():
+        folder = path
+        name = ""
     with suppress(OSError), disk.enter(origin, folder) as source, disk.enter(into, folder, create=True) as target:
         if name:
-            disk.create(target, name, os.lstat(name, dir_fd=source).st_mode, disk.read(source, name))
+            mode = os.lstat(name, dir_fd=source).st_mode
+            disk.create(target, name, mode, disk.read(source, name))

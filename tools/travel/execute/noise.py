@@ -8,7 +8,12 @@ from collections.abc import Iterable
 from reprise.events.text import shorten
 from reprise.tools.travel.compare import shared_length
 
-DAY_S, MAX_DIFF_CHARS, MAX_DIFF_LINES = 86_400, 8000, 2000
+DAY_S = 86_400
+MAX_DIFF_CHARS = 8000
+MAX_DIFF_LINES = 2000
+CONTEXT_LINES = 3
+SHORT_ID_CHARS = 7  # of a commit
+
 _MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
 _CLOCK = r"\d?\d:\d\d:\d\d(?:[.,]\d+)?"
 _NUMBER = r"\d{1,20}(?:\.\d{1,20})?(?:e-?\d+)?"
@@ -47,41 +52,98 @@ _MASKS = [
 ]
 LISTING = re.compile(r"\b(find|rg|du|grep +-\w*[rR]\w*) |\b(listdir|scandir|iterdir|walk|[ri]?glob)\(")
 _TIMING = re.compile(r"(time|perf_counter|monotonic)\(\) *- *\w+\)?\s*\Z")
+_COMMITTED = re.compile(r"(?m)^\[\S+ (?:\(root-commit\) |HEAD )?([0-9a-f]{7})[0-9a-f]*\] ")
+_COMMIT_ID = re.compile(r"\b[0-9a-f]{7,40}\b")
+_SET = re.compile(r"\{([^{}:\n]+)\}")
 
 
 class Noise:
+    """Compares texts of the record with those of the second run. `times` are those of the recorded events."""
+
     def __init__(self, times: Iterable[float], copy: str, workspace: str) -> None:
-        """Only dates near the recording or the present are timestamps. Any other is data."""
-        self.copy, self.workspace = copy, workspace
-        days = {int(at // DAY_S) for at in (*times, time.time()) if 0 < at < 1e10}
-        self.days = {day + step for day in days for step in (-1, 0, 1)}
-        self.dates = {time.strftime("%Y-%m-%d", time.gmtime(day * DAY_S)) for day in self.days}
+        self.copy = copy
+        self.workspace = workspace
+        self.days = _days_around([*times, time.time()])  # only these give timestamps, and any other date is data
+        self.dates = {_date_of(day) for day in self.days}
         self.commits: set[str] = set()  # short ids of those that cells made, which depend on the time
 
+    def diff(self, what: str, recorded: str, replayed: str, code: str = "") -> str:
+        """A unified diff, which is empty if the two differ only by noise."""
+        if recorded == replayed:
+            return ""
+        old = self.mask(recorded, code).split("\n")
+        new = self.mask(replayed, code).split("\n")
+        if old == new:
+            return ""
+        if LISTING.search(code) and sorted(old) == sorted(new):  # each folder has an order of its own
+            return ""
+        if max(len(old), len(new)) > MAX_DIFF_LINES:  # difflib takes quadratic time
+            start = max(0, shared_length(old, new) - CONTEXT_LINES)
+            window = slice(start, start + MAX_DIFF_LINES)
+            old = old[window]
+            new = new[window]
+        lines = difflib.unified_diff(old, new, f"recorded {what}", f"replayed {what}", lineterm="")
+        return shorten("\n".join(lines), MAX_DIFF_CHARS)
+
     def mask(self, text: str, code: str = "") -> str:
+        """The text with a placeholder for each piece of noise. `code` is the cell that printed it."""
         text = text.replace(self.copy, self.workspace)
-        self.commits.update(re.findall(r"(?m)^\[\S+ (?:\(root-commit\) |HEAD )?([0-9a-f]{7})[0-9a-f]*\] ", text))
-        text = re.sub(r"\b[0-9a-f]{7,40}\b", lambda m: "<commit>" if m[0][:7] in self.commits else m[0], text)
+        self.commits.update(_COMMITTED.findall(text))
+        text = _COMMIT_ID.sub(self._mask_commit, text)
         for pattern, mask in _MASKS:
             text = pattern.sub(mask, text)
-        text = _DATED.sub(lambda m: "<time>" if not m[1] or m[1] in self.dates else m[0], text)
-        text = _EPOCH.sub(lambda m: "<time>" if int(m[1]) // DAY_S in self.days else m[0], text)
-        text = _DATETIME.sub(lambda m: "<time>" if f"{m[1]}-{m[2]:0>2}-{m[3]:0>2}" in self.dates else m[0], text)
+        text = _DATED.sub(self._mask_dated, text)
+        text = _EPOCH.sub(self._mask_epoch, text)
+        text = _DATETIME.sub(self._mask_datetime, text)
         if _TIMING.search(code[-200:]):
             text = re.sub(rf"{_NUMBER}\s*\Z", "<duration>", text)
         if re.search(r"\bid\(", code):
             text = re.sub(r"\b\d{14,15}\b", "<address>", text)
-        return re.sub(r"\{([^{}:\n]+)\}", lambda m: "{" + ", ".join(sorted(m[1].split(", "))) + "}", text)
+        return _SET.sub(_sorted_set, text)
 
-    def diff(self, what: str, recorded: str, replayed: str, code: str = "") -> str:
-        """Empty if the two differ only by noise."""
-        if recorded == replayed:
-            return ""
-        old, new = (self.mask(text, code).split("\n") for text in (recorded, replayed))
-        if LISTING.search(code) and sorted(old) == sorted(new):  # each folder has an order of its own
-            return ""
-        if max(len(old), len(new)) > MAX_DIFF_LINES and old != new:  # difflib takes quadratic time
-            start = max(0, shared_length(old, new) - 3)
-            old, new = old[start : start + MAX_DIFF_LINES], new[start : start + MAX_DIFF_LINES]
-        lines = difflib.unified_diff(old, new, f"recorded {what}", f"replayed {what}", lineterm="")
-        return shorten("\n".join(lines), MAX_DIFF_CHARS)
+    def note_commit(self, id: str) -> None:
+        """From now on, that commit's id is noise."""
+        self.commits.add(id[:SHORT_ID_CHARS])
+
+    def _mask_commit(self, found: re.Match[str]) -> str:
+        id = found.group()
+        if id[:SHORT_ID_CHARS] in self.commits:
+            return "<commit>"
+        return id
+
+    def _mask_dated(self, found: re.Match[str]) -> str:
+        date = found.group(1)  # a time of day has none
+        if not date or date in self.dates:
+            return "<time>"
+        return found.group()
+
+    def _mask_epoch(self, found: re.Match[str]) -> str:
+        seconds = int(found.group(1))
+        if seconds // DAY_S in self.days:
+            return "<time>"
+        return found.group()
+
+    def _mask_datetime(self, found: re.Match[str]) -> str:
+        year, month, day = found.groups()
+        if f"{year}-{month:0>2}-{day:0>2}" in self.dates:
+            return "<time>"
+        return found.group()
+
+
+def _days_around(times: Iterable[float]) -> set[int]:
+    """The days of these times since the epoch, each with the one before and the one after, for other time zones."""
+    days: set[int] = set()
+    for at in times:
+        if 0 < at < 1e10:
+            day = int(at // DAY_S)
+            days.update((day - 1, day, day + 1))
+    return days
+
+
+def _date_of(day: int) -> str:
+    return time.strftime("%Y-%m-%d", time.gmtime(day * DAY_S))
+
+
+def _sorted_set(found: re.Match[str]) -> str:
+    members = sorted(found.group(1).split(", "))
+    return "{" + ", ".join(members) + "}"

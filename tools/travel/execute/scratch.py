@@ -1,8 +1,9 @@
 """A scratch copy of the workspace, which follows a tree's checkpoints and is compared with them."""
 
-import itertools
+from collections import deque
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from reprise.events.home import Home
 from reprise.events.kernel import FilesSaved
@@ -14,80 +15,158 @@ from reprise.tools.travel.execute.noise import Noise
 
 MAX_FILES_SHOWN = 20
 
+Differences = dict[str, tuple[Blob | None, Blob | None]]  # by path: the old content and the new
+
+
+class ForeignEdits(NamedTuple):
+    """What someone other than the tree changed in one checkpoint."""
+
+    saved: FilesSaved
+    pending: dict[str, float]  # the files that are not yet repeated in the copy, each with the time of its edit
+
 
 class Scratch:
-    """`source` has the tree's stores, and is only read."""
+    """The copy and its stores, both in `folder`. `source` has the tree's stores, and is only read."""
 
     def __init__(self, folder: Path, source: Home, records: list[Record]) -> None:
         created = records[0].event
         assert isinstance(created, SessionCreated)
-        self.home, self.folder, self.source, self.setup = Home(folder / "state"), folder / "work", source, created
-        self.began, self.ended = records[0].time, records[-1].time
-        self.noise = Noise((record.time for record in records), str(self.folder), created.config.rights.workspace)
-        self.saves = [(r, r.event) for r in records if isinstance(r.event, FilesSaved)][::-1]  # those still ahead
-        self.edits = [
-            (saved, dict(saved.foreign)) for _, saved in self.saves[::-1] if saved.foreign
-        ]  # not yet repeated
+        self.setup = created
+        self.workspace = created.config.rights.workspace  # as recorded
+        self.source = source
+        self.home = Home(folder / "state")
+        self.folder = folder / "work"
+        self.began = records[0].time
+        self.ended = records[-1].time
+        times = [record.time for record in records]
+        self.noise = Noise(times, str(self.folder), self.workspace)
         self.volatile: set[str] = set()  # what servers write, whenever they please
         self.on_write: list[Callable[[], None]] = []
-        self.files, self.checkpoints = Files(), Checkpoints(self.home.checkpoints)
+        self.files = Files()  # as of the latest checkpoint that was passed
+        self.saves: deque[tuple[Record, FilesSaved]] = deque()  # those still ahead
+        self.edits: list[ForeignEdits] = []
+        for record in records:
+            self._expect(record)
+        self.checkpoints = Checkpoints(self.home.checkpoints)
         self.checkpoints.borrow(Checkpoints(source.checkpoints))
-        while self.saves and not self.files.checkpoint:
-            self.files.apply(self.saves.pop()[0])
-        self.checkpoints.require(self.files.checkpoint, cause=self.files.error)
-        self.checkpoints.checkout(self.files.checkpoint, self.folder, set(map(path_of, self.files.private)))
+        self._check_out_the_first()
 
-    def _changes(self, old: str, new: str) -> dict[str, tuple[Blob | None, Blob | None]]:
-        self.checkpoints.require(old, new)
-        return self.checkpoints.changes(old, new)
+    def _expect(self, record: Record) -> None:
+        saved = record.event
+        if not isinstance(saved, FilesSaved):
+            return
+        self.saves.append((record, saved))
+        if saved.foreign:
+            self.edits.append(ForeignEdits(saved, dict(saved.foreign)))
 
-    def _write(self, changes: Changes) -> None:
-        if changes:
-            self.checkpoints.apply(self.folder, changes)
-            for tell in self.on_write:
-                tell()
+    def _check_out_the_first(self) -> None:
+        files = self.files
+        while self.saves and not files.checkpoint:
+            self._pass_save()
+        self.checkpoints.require(files.checkpoint, cause=files.error)
+        private = set(map(path_of, files.private))
+        self.checkpoints.checkout(files.checkpoint, self.folder, private)
+
+    def _pass_save(self) -> None:
+        record, _ = self.saves.popleft()
+        self.files.apply(record)
+
+    def _save_is_due(self, id: int) -> bool:
+        if not self.saves:
+            return False
+        _, saved = self.saves[0]
+        return saved.moment <= id
 
     def catch_up(self, record: Record, started: bool = False) -> None:
-        """Pass the checkpoints up to a record, and repeat what others edited in them, or before work was `started`."""
-        for saved, edits in self.edits:
-            if due := [
-                key for key, at in edits.items() if saved.moment <= record.id or (started and at <= record.time)
-            ]:
-                changes = self._changes(saved.base, saved.checkpoint)
-                self._write({path: changes[path][1] for path in map(path_of, due) if path in changes})
-            for key in due:
-                del edits[key]
-        while self.saves and self.saves[-1][1].moment <= record.id:
-            self.files.apply(self.saves.pop()[0])
+        """Pass the checkpoints up to a record, and repeat what others edited in them.
+
+        If the record `started` some work, what was edited before its time is repeated too.
+        """
+        for saved, pending in self.edits:
+            if saved.moment <= record.id:
+                self._repeat(saved, pending, list(pending))
+            elif started:
+                due = [key for key, at in pending.items() if at <= record.time]
+                self._repeat(saved, pending, due)
+        while self._save_is_due(record.id):
+            self._pass_save()
+
+    def _repeat(self, saved: FilesSaved, pending: dict[str, float], due: list[str]) -> None:
+        if not due:
+            return
+        differences = self._differences(saved.base, saved.checkpoint)
+        edited = {}
+        for key in due:
+            del pending[key]
+            path = path_of(key)
+            if path in differences:
+                _, edited[path] = differences[path]
+        self._write(edited)
 
     def settle(self, record: Record) -> list[str]:
         """How the copy differs from the checkpoint of a record. It is then put right, so that nothing counts twice."""
         self.catch_up(record)
         if self.files.error:
             return []
-        now = self.checkpoints.capture(self.folder)
-        if now.checkpoint != self.files.checkpoint and self.checkpoints.has(self.files.checkpoint):
-            # The copy may lack the git index that kept an ignored file in the record, or have other global ignores.
-            now = self.checkpoints.capture(self.folder, also=self.checkpoints.files(self.files.checkpoint))
-        for name in now.refs.keys() & self.files.refs.keys():
-            if now.refs[name] != self.files.refs[name]:
-                self.noise.commits |= {now.refs[name][:7], self.files.refs[name][:7]}
-        if now.checkpoint == self.files.checkpoint:
+        present = self._capture()
+        if present == self.files.checkpoint:
             return []
-        unseen = self.volatile.union(self.files.skipped, *(edits for _, edits in self.edits))
-        changes = self._changes(self.files.checkpoint, now.checkpoint)
-        changes = {path: pair for path, pair in changes.items() if path_key(path) not in unseen}
-        diffs = filter(None, (self._diff(path, *pair) for path, pair in changes.items()))
-        self._write({path: recorded for path, (recorded, _) in changes.items()})
-        return list(itertools.islice(diffs, MAX_FILES_SHOWN))
+        left_out = self._left_out()
+        diffs: list[str] = []
+        corrections = {}
+        for path, (recorded, replayed) in self._differences(self.files.checkpoint, present).items():
+            if path_key(path) in left_out:
+                continue
+            corrections[path] = recorded
+            if len(diffs) < MAX_FILES_SHOWN and (diff := self._diff(path, recorded, replayed)):
+                diffs.append(diff)
+        self._write(corrections)
+        return diffs
+
+    def _capture(self) -> str:
+        """A checkpoint of the copy. Where a ref of it differs from the record, both commits become noise."""
+        recorded = self.files.checkpoint
+        now = self.checkpoints.capture(self.folder)
+        if now.checkpoint != recorded and self.checkpoints.has(recorded):
+            # The copy may lack the git index that kept an ignored file in the record, or have other global ignores.
+            now = self.checkpoints.capture(self.folder, also=self.checkpoints.files(recorded))
+        for name, commit in now.refs.items():
+            expected = self.files.refs.get(name, commit)
+            if commit != expected:
+                self.noise.note_commit(commit)
+                self.noise.note_commit(expected)
+        return now.checkpoint
+
+    def _left_out(self) -> set[str]:
+        """The files whose content the record cannot vouch for at this point."""
+        keys = self.volatile.union(self.files.skipped)
+        for edits in self.edits:
+            keys.update(edits.pending)
+        return keys
+
+    def _differences(self, old: str, new: str) -> Differences:
+        self.checkpoints.require(old, new)
+        return self.checkpoints.changes(old, new)
+
+    def _write(self, changes: Changes) -> None:
+        if not changes:
+            return
+        self.checkpoints.apply(self.folder, changes)
+        for tell in self.on_write:
+            tell()
 
     def _diff(self, path: str, recorded: Blob | None, replayed: Blob | None) -> str:
-        def text(blob: Blob | None) -> str:
-            if not blob:
-                return "(no such file)"
-            data = self.checkpoints.read(blob)
-            mode = f"(mode {blob.mode:o})\n" if recorded and replayed and recorded.mode != replayed.mode else ""
-            binary = f"(binary, {len(data):,} bytes, {blob.id})"
-            return mode + (binary if b"\0" in data else data.decode(errors="backslashreplace"))
+        old = self._text(recorded)
+        new = self._text(replayed)
+        if recorded and replayed and recorded.mode != replayed.mode:
+            old = f"(mode {recorded.mode:o})\n{old}"
+            new = f"(mode {replayed.mode:o})\n{new}"
+        return self.noise.diff(f"file {path_key(path)}", old, new)
 
-        return self.noise.diff(f"file {path_key(path)}", text(recorded), text(replayed))
+    def _text(self, blob: Blob | None) -> str:
+        if not blob:
+            return "(no such file)"
+        data = self.checkpoints.read(blob)
+        if b"\0" in data:
+            return f"(binary, {len(data):,} bytes, {blob.id})"
+        return data.decode(errors="backslashreplace")

@@ -6,11 +6,12 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from reprise.actors.secrets import redact, secret_values
 from reprise.actors.travel.undo import ref_commands
 from reprise.events.values import Rights
 from reprise.kernel_bridge.files import disk
 from reprise.kernel_bridge.files.forks import PreparedWorkspace
-from reprise.kernel_bridge.launcher import Launcher
+from reprise.kernel_bridge.kernel import Launcher
 from reprise.kernel_bridge.sandbox.host import Sandbox, open_sandbox
 from reprise.projections.session import moved
 from reprise.tools.travel.execute.ignored import supply
@@ -18,11 +19,11 @@ from reprise.tools.travel.execute.scratch import Scratch
 
 BUNDLE = "a bundle has no git history, ignored files, read grants, --with packages or --env values"
 GIT_TIMEOUT_S = 60
-HEAD_TREE = '"$(git rev-parse -q --verify HEAD^{tree})"'
+HEAD_CONTENT = '"$(git rev-parse -q --verify HEAD^{tree})"'
 
 
 class Stage:
-    """A tree that is not `own` came from a bundle."""
+    """The sandboxes and stores of a second run. A tree that is not `own` came from a bundle."""
 
     def __init__(
         self,
@@ -33,30 +34,60 @@ class Stage:
         environ: Mapping[str, str],
         own: bool,
     ) -> None:
-        self.scratch, self.launcher, self.backend, self.private = scratch, launcher, backend, private
-        self.environ, self.own, self.workspace = environ, own, scratch.setup.config.rights.workspace
-        self.store, self.source_store = (home.store(scratch.setup.tree) for home in (scratch.home, scratch.source))
-        self.store.folder.mkdir(parents=True)
-        for value in self.source_store.folder.glob("[0-9a-f]*"):
-            (self.store.folder / value.name).symlink_to(value)
-        self.sandboxes, self.held = dict[Rights, Sandbox](), contextlib.AsyncExitStack()
-        self.lent, self.doubtful = supply(scratch, private) if own else (PreparedWorkspace([], [BUNDLE], []), [])
-        self.refs = (scratch.files.head, scratch.files.refs) if own and scratch.files.head else None
+        self.scratch = scratch
+        self.launcher = launcher
+        self.backend = backend
+        self.private = private
+        self.environ = environ
+        self.own = own
+        self.workspace = scratch.workspace
+        self.sandboxes: dict[Rights, Sandbox] = {}
+        self.held = contextlib.AsyncExitStack()  # closes them
+        self.store = scratch.home.store(scratch.setup.tree)
+        self.source_store = scratch.source.store(scratch.setup.tree)
+        self._link_values()
+
+        self.lent = PreparedWorkspace([], [BUNDLE], [])
+        self.doubtful: list[str] = []  # the ignored paths that have changed since the session began
+        self.refs: tuple[str, dict[str, str]] | None = None  # the head and the refs of a copy that has git history
+        if own:
+            self.lent, self.doubtful = supply(scratch, private)
+            if scratch.files.head:
+                self.refs = self._recorded_refs()
+
         self.stands_in = own and os.path.isdir(self.workspace)
         self.seen_at = str(scratch.folder)  # the workspace's path, as cells see it now
         if self.stands_in and backend == "bubblewrap":
             self.seen_at = self.workspace
             self.lent.python_path.clear()
-            for path in self.lent.borrowed:  # a link would lead to itself, so each becomes a mount point
-                (link := scratch.folder / path.relative_to(os.path.realpath(self.workspace))).unlink()
-                link.mkdir() if path.is_dir() else link.touch()
+            self._make_mount_points()
+
+    def _link_values(self) -> None:
+        """Give the new store every value of the source's, which it must not write to."""
+        self.store.folder.mkdir(parents=True)
+        for value in self.source_store.folder.glob("[0-9a-f]*"):
+            link = self.store.folder / value.name
+            link.symlink_to(value)
+
+    def _make_mount_points(self) -> None:
+        """Replace the link to each borrowed path. With the copy in the workspace's place, it would lead to itself."""
+        workspace = os.path.realpath(self.workspace)
+        for path in self.lent.borrowed:
+            link = self.scratch.folder / path.relative_to(workspace)
+            link.unlink()
+            if path.is_dir():
+                link.mkdir()
+            else:
+                link.touch()
 
     def path(self, recorded: str) -> str:
+        """A recorded path as cells see it now."""
         return moved(recorded, self.workspace, self.seen_at)
 
     def text(self, code: str) -> str:
-        """Code that names the workspace must reach the copy."""
-        return re.sub(rf"(?<![\w./-]){re.escape(self.workspace)}(?![\w.-])", lambda _: self.seen_at, code)
+        """The code, changed to reach the copy wherever it names the workspace."""
+        mention = rf"(?<![\w./-]){re.escape(self.workspace)}(?![\w.-])"
+        return re.sub(mention, lambda _: self.seen_at, code)
 
     def folder(self, recorded: str) -> str:
         """Where a kernel starts. Checkpoints hold no empty folder, so it may have to be made."""
@@ -68,43 +99,79 @@ class Stage:
                 pass
         return self.path(recorded)
 
+    def redacted(self, text: str, rights: Rights) -> str:
+        """The text without the secrets that a cell with those rights has now."""
+        secrets = {}
+        if self.own:
+            secrets = secret_values(self.environ, rights.env)
+        return redact(text, secrets)
+
     async def sandbox(self, recorded: Rights) -> Sandbox:
-        given = recorded if self.own else Rights("")
-        shown = (*given.allow_read, *given.allow_write)
-        outside = [path for path in shown if os.path.exists(path) and not Path(path).is_relative_to(self.workspace)]
-        rights = Rights(
-            self.workspace if self.stands_in else str(self.scratch.folder),
-            self.backend,  # type: ignore[arg-type]
-            read_only=recorded.read_only,
-            allow_gpu=given.allow_gpu,
-            allow_read=(*outside, *map(str, self.lent.borrowed)),
-            python_path=(*map(str, self.lent.python_path), *map(self.path, recorded.python_path)),
-            env=given.env,
-            packages=given.packages,
-        )
+        """The sandbox for a cell that once had those rights."""
+        rights = self._narrowed(recorded)
         if rights not in self.sandboxes:
-            self.sandboxes[rights] = sandbox = await open_sandbox(
-                rights,
-                environ=self.environ,
-                private=self.private,
-                scratch=self.store.folder.with_name("scratch-read-only" if rights.read_only else "scratch"),
-                readable=[self.store.folder, *filter(Path.exists, [self.source_store.folder])],
-                stand_in=self.scratch.folder if self.stands_in else None,
-                packages_in=self.scratch.source,
-            )
+            sandbox = await self._open(rights)
+            self.sandboxes[rights] = sandbox
             self.held.push_async_callback(sandbox.aclose)
             self.scratch.on_write.append(sandbox.accept_protected)
         return self.sandboxes[rights]
 
+    def _narrowed(self, recorded: Rights) -> Rights:
+        """The rights with no network, and with only the copy to write to. A bundle's grants are not this user's."""
+        given = Rights("")
+        if self.own:
+            given = recorded
+        workspace = str(self.scratch.folder)
+        if self.stands_in:
+            workspace = self.workspace
+        readable = []
+        for path in (*given.allow_read, *given.allow_write):
+            if os.path.exists(path) and not Path(path).is_relative_to(self.workspace):
+                readable.append(path)
+        readable += map(str, self.lent.borrowed)
+        python_path = list(map(str, self.lent.python_path))
+        python_path += map(self.path, recorded.python_path)
+        return Rights(
+            workspace,
+            self.backend,  # type: ignore[arg-type]
+            read_only=recorded.read_only,
+            allow_gpu=given.allow_gpu,
+            allow_read=tuple(readable),
+            python_path=tuple(python_path),
+            env=given.env,
+            packages=given.packages,
+        )
+
+    async def _open(self, rights: Rights) -> Sandbox:
+        temporary = self.store.folder.with_name("scratch")
+        if rights.read_only:
+            temporary = self.store.folder.with_name("scratch-read-only")
+        readable = [self.store.folder]
+        if self.source_store.folder.exists():
+            readable.append(self.source_store.folder)
+        return await open_sandbox(
+            rights,
+            environ=self.environ,
+            private=self.private,
+            scratch=temporary,
+            readable=readable,
+            stand_in=self.scratch.folder if self.stands_in else None,
+            packages_in=self.scratch.source,
+        )
+
+    def _recorded_refs(self) -> tuple[str, dict[str, str]]:
+        files = self.scratch.files
+        return files.head, files.refs
+
     async def follow_refs(self) -> None:
         """Move the copy's branches to the recorded commits, whoever made them. Cells can write to .git, so git is confined."""
-        files = self.scratch.files
-        if self.refs in (None, (files.head, files.refs)):
+        if self.refs is None or self.refs == self._recorded_refs():
             return
-        self.refs = files.head, files.refs
-        commands = ref_commands(files, self.scratch.checkpoints.capture(self.scratch.folder))
+        self.refs = self._recorded_refs()
+        present = self.scratch.checkpoints.capture(self.scratch.folder)
+        commands = ref_commands(self.scratch.files, present)
         moves = [command for command in commands if " refs/stash" not in command]  # moving that one would add a stash
-        # After a commit that a cell has made again the tree is the same, and what it staged since must stay.
-        script = "\n".join([f"was={HEAD_TREE}", *moves, f'test "$was" = {HEAD_TREE} || git reset --quiet'])
+        # After a commit that a cell has made again the content is the same, and what it staged since must stay.
+        script = [f"was={HEAD_CONTENT}", *moves, f'test "$was" = {HEAD_CONTENT} || git reset --quiet']
         sandbox = await self.sandbox(Rights(self.workspace))
-        await self.launcher.command(sandbox, script, cwd=self.seen_at, timeout_s=GIT_TIMEOUT_S)
+        await self.launcher.command(sandbox, "\n".join(script), cwd=self.seen_at, timeout_s=GIT_TIMEOUT_S)

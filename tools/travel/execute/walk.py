@@ -2,6 +2,7 @@
 
 import bisect
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 import trio
 from msgspec.structs import replace
@@ -26,68 +27,88 @@ from reprise.projections.session import apply, fold
 from reprise.tools.travel.execute.causes import causes
 from reprise.tools.travel.execute.player import Player
 from reprise.tools.travel.execute.stage import Stage
-from reprise.tools.travel.execute.work import Cell, Job, cells_of
+from reprise.tools.travel.execute.work import CellRun, JobRun, cells_of
 
-ACTIVITY = CellStarted | HostAnswered | JobStarted  # after each, something may be writing
+MAX_CODE_CHARS = 600
 
 
 @dataclass
 class Rerun:
-    cells: int = 0
+    """The outcome of a second run."""
+
+    cells: int = 0  # that were compared
     divergences: list[Divergence] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
 class Walk:
     def __init__(self, log: Log, records: list[Record], stage: Stage) -> None:
-        self.log, self.records, self.stage, self.scratch = log, records, stage, stage.scratch
-        notes = [f"file {path} was not captured: {why}" for path, why in self.scratch.files.skipped.items()]
-        self.rerun, self.cells = Rerun(notes=notes + stage.lent.notes), cells_of(records)
-        self.players: dict[str, Player] = {}
-        self.last_use = {
-            r.session: r.id for r in records if isinstance(r.event, CellFinished | HostAnswered | HostRead)
-        }
-        self.never_ran = {r.event.job for r in records if isinstance(r.event, JobFinished) and r.event.unchanged}
-        self.jobs: dict[int, Job] = {}  # the running ones
-        self.unchecked: list[Cell | Job] = []  # those that have run since the files were last compared
+        self.log = log
+        self.records = records
+        self.stage = stage
+        self.scratch = stage.scratch
+        self.cells = cells_of(records)
+        self.players: dict[str, Player] = {}  # by session
+        self.jobs: dict[int, JobRun] = {}  # the running ones
+        self.unchecked: list[CellRun | JobRun] = []  # those that have run since the files were last compared
+        self.last_use: dict[str, int] = {}  # by session: the last event that needs its kernel
+        self.never_ran: set[int] = set()  # the gates that were skipped, since no file had changed
+        for record in records:
+            match record.event:
+                case CellFinished() | HostAnswered() | HostRead():
+                    self.last_use[record.session] = record.id
+                case JobFinished(unchanged=True, job=job):
+                    self.never_ran.add(job)
+        self.rerun = Rerun()
+        for path, why in self.scratch.files.skipped.items():
+            self.rerun.notes.append(f"file {path} was not captured: {why}")
+        self.rerun.notes += stage.lent.notes
 
     async def run(self, upto: int, keep_going: bool) -> Rerun:
+        rerun = self.rerun
         async with trio.open_nursery() as self.tasks:
             for record in self.records:
-                if record.id > upto or (self.rerun.divergences and not keep_going):
+                if record.id > upto or (rerun.divergences and not keep_going):
                     break
-                await self.step(record, player := self.player(record))
-                if record.id >= self.last_use.get(record.session, 0) and player.kernel and not player.running:
-                    self.last_use[record.session] = END
-                    if not await player.kernel.busy():
-                        await player.close()
+                player = self._player(record)
+                await self._step(record, player)
+                await self._close_if_done(record, player)
             self.tasks.cancel_scope.cancel()
-        if self.unchecked and not self.rerun.divergences:
-            self.rerun.notes.append("the last changes to files are not compared: other work was still running")
-        return self.rerun
+        if self.unchecked and not rerun.divergences:
+            rerun.notes.append("the last changes to files are not compared: other work was still running")
+        return rerun
 
-    def player(self, record: Record) -> Player:
+    def _player(self, record: Record) -> Player:
         """The record's session, with its state brought up to that record."""
+        session = record.session
         if isinstance(record.event, SessionCreated | SessionRewound):
-            state = fold(lineage(self.log, record.session, upto=record.id))
+            state = fold(lineage(self.log, session, upto=record.id))
             assert state
-            self.players.setdefault(record.session, Player(self.log, state, self.stage)).state = state
+            player = self.players.setdefault(session, Player(self.log, state, self.stage))
+            player.state = state
         else:
-            apply(self.players[record.session].state, record)
-        return self.players[record.session]
+            player = self.players[session]
+            apply(player.state, record)
+        return player
 
-    async def step(self, record: Record, player: Player) -> None:
-        match event := record.event:
+    async def _close_if_done(self, record: Record, player: Player) -> None:
+        """Close a kernel after its last use, unless that would end something that other cells may need."""
+        if record.id < self.last_use.get(record.session, 0):
+            return
+        if player.kernel and not player.running:
+            self.last_use[record.session] = END
+            if not await player.kernel.busy():
+                await player.close()
+
+    async def _step(self, record: Record, player: Player) -> None:
+        event = record.event
+        match event:
             case KernelStarted() if not player.running:
                 await player.start(event.seed)
                 if player.cell.kernel_at == record.id:
                     await player.launch(self.tasks)
             case CellStarted():
-                player.cell = self.cells[record.id]
-                player.cell.overlapped |= bool(self.jobs)
-                await self.catch_up(record)
-                if not player.cell.kernel_at:
-                    await player.launch(self.tasks)
+                await self._start_cell(record, player)
             case HostCalled():
                 await player.match(event.ticket, event.call.tag(), event.call)
             case HostRead():
@@ -98,73 +119,131 @@ class Walk:
             case HostCallCancelled():
                 player.tickets.pop(event.ticket, None)
             case CellFinished() if player.cell.launched:
-                await self.compare(record, event, player)
+                await self._compare_cell(record, event, player)
             case JobStarted() if record.id not in self.never_ran:
-                # The checkpoint after a job can have the job's start as its moment.
-                await self.catch_up(replace(record, id=record.id - 1))
-                self.jobs[record.id] = await player.start_job(event, record.time, self.tasks)
-                for other in self.players.values():
-                    other.cell.overlapped |= other.running
+                await self._start_job(record, event, player)
             case JobFinished() if event.job in self.jobs:
-                await self.compare_job(record, event)
+                await self._compare_job(record, event)
             case SessionRewound() | SessionAbandoned():
                 await player.close()
                 if self.scratch.settle(record):  # an ignore file that this puts back may bring more to light
                     self.scratch.settle(record)
                 self.unchecked = []
 
-    async def catch_up(self, record: Record) -> None:
+    # Starting
+
+    async def _start_cell(self, record: Record, player: Player) -> None:
+        cell = self.cells[record.id]
+        player.cell = cell
+        if self.jobs:
+            cell.overlapped = True
+        await self._catch_up(record)
+        if not cell.kernel_at:
+            await player.launch(self.tasks)
+
+    async def _start_job(self, record: Record, started: JobStarted, player: Player) -> None:
+        # The checkpoint after a job can have the job's start as its moment.
+        await self._catch_up(replace(record, id=record.id - 1))
+        self.jobs[record.id] = await player.start_job(started, record.time, self.tasks)
+        for other in self._running():
+            other.cell.overlapped = True
+
+    async def _catch_up(self, record: Record) -> None:
         self.scratch.catch_up(record, started=True)
-        if self.still():
+        if self._is_still():
             await self.stage.follow_refs()
 
-    def writing(self) -> bool:
-        """A cell that awaits an answer writes nothing. A server may never end, so it is not waited for."""
-        cells = (player.running and not player.tickets for player in self.players.values())
-        return any(cells) or any(job.started.wait for job in self.jobs.values())
+    # When the files can be compared
 
-    def still(self) -> bool:
+    def _running(self) -> list[Player]:
+        return [player for player in self.players.values() if player.running]
+
+    def _is_writing(self) -> bool:
+        """Whether a cell or a job may be writing files.
+
+        A cell that awaits an answer writes nothing. A server may never end, so it is not waited for.
+        """
+        if any(not player.tickets for player in self._running()):
+            return True
+        return any(job.started.wait for job in self.jobs.values())
+
+    def _is_still(self) -> bool:
         """Whether nothing is half done, not even a cell that waits."""
-        return not self.writing() and not any(player.running for player in self.players.values())
+        return not self._running() and not self._is_writing()
 
-    def settled(self, record: Record, cell: Cell) -> bool:
-        """Whether the checkpoint after this cell can hold no half of another's work."""
-        start, end = (bisect.bisect(self.records, id, key=lambda r: r.id) for id in (record.id, cell.saved_at))
-        return not self.writing() and not any(
-            isinstance(later.event, JobStarted if later.session == record.session else ACTIVITY)
-            for later in self.records[start:end]
-        )
+    def _has_clean_checkpoint(self, end: Record, cell: CellRun) -> bool:
+        """Whether the checkpoint after this cell holds all of its work, and no half of another's."""
+        if cell.whole and not cell.saved:
+            return False  # with no record of its variables, the daemon may have left before it saved the files
+        if self._is_writing():
+            return False
+        for later in self._between(end.id, cell.saved_at):
+            if isinstance(later.event, JobStarted):
+                return False
+            if later.session != end.session and isinstance(later.event, CellStarted | HostAnswered):
+                return False
+        return True
 
-    def check_files(self, record: Record, last: Cell | Job) -> list[str]:
-        diffs, work, self.unchecked = self.scratch.settle(record), self.unchecked, []
-        last.overlapped |= bool(diffs) and len(work) > 1
-        return diffs if all(each.whole for each in work) else []
+    def _between(self, after: int, upto: int) -> list[Record]:
+        start = bisect.bisect(self.records, after, key=attrgetter("id"))
+        end = bisect.bisect(self.records, upto, key=attrgetter("id"))
+        return self.records[start:end]
 
-    def report(self, record: Record, code: str, overlapped: bool, faults: list[str]) -> None:
-        possible = causes("\n".join([code, *faults]), overlapped, self.stage.doubtful)
-        lines = ["> " + shorten(code, 600).replace("\n", "\n> "), *faults, *(f"likely cause: {c}" for c in possible)]
-        self.rerun.divergences.append(Divergence(record.id + self.log.offset, record.session, "\n".join(lines)))
+    # Comparing
 
-    async def compare_job(self, record: Record, recorded: JobFinished) -> None:
-        self.unchecked.append(job := self.jobs.pop(recorded.job))
+    def _file_diffs(self, record: Record, last: CellRun | JobRun) -> list[str]:
+        """How the files differ after the work that has not been checked. Work that was cut short excuses them."""
+        diffs = self.scratch.settle(record)
+        work = self.unchecked
+        self.unchecked = []
+        if diffs and len(work) > 1:
+            last.overlapped = True
+        if all(each.whole for each in work):
+            return diffs
+        return []
+
+    async def _compare_job(self, record: Record, recorded: JobFinished) -> None:
+        job = self.jobs.pop(recorded.job)
+        self.unchecked.append(job)
         faults = await job.finish(recorded, record.time)
-        if self.still():
-            faults += self.check_files(record, job)
+        if self._is_still():
+            faults += self._file_diffs(record, job)
         if faults:
-            self.report(record, job.started.command, job.overlapped, faults)
+            self._report(record, job.started.command, job.overlapped, faults)
 
-    async def compare(self, record: Record, recorded: CellFinished, player: Player) -> None:
-        self.unchecked.append(cell := player.cell)
+    async def _compare_cell(self, record: Record, recorded: CellFinished, player: Player) -> None:
+        cell = player.cell
+        self.unchecked.append(cell)
         result = await player.finish()
-        # With no record of its variables, the daemon may have left before it saved the cell's files.
-        comparable = self.settled(record, cell) and (cell.saved or not cell.whole)
-        files = self.check_files(record, cell) if comparable else []
+        file_diffs = []
+        if self._has_clean_checkpoint(record, cell):
+            file_diffs = self._file_diffs(record, cell)
         if not cell.whole:
-            self.rerun.notes.append(f"event {record.id + self.log.offset} is not compared: {recorded.status} cell")
-            if cell.saved and player.kernel and player.kernel.alive:
+            self.rerun.notes.append(f"event {self._shown_id(record)} is not compared: {recorded.status} cell")
+            if cell.saved and player.alive:
                 await player.restore(cell.saved)
             return
         self.rerun.cells += 1
-        if faults := player.differences(recorded, result) + files:
-            overlapped = cell.overlapped or any([await p.kernel.busy() for p in self.players.values() if p.kernel])
-            self.report(record, cell.code, overlapped, faults)
+        faults = player.differences(recorded, result) + file_diffs
+        if faults:
+            overlapped = cell.overlapped or await self._has_background_work()
+            self._report(record, cell.code, overlapped, faults)
+
+    async def _has_background_work(self) -> bool:
+        for player in self.players.values():
+            if player.kernel and await player.kernel.busy():
+                return True
+        return False
+
+    def _shown_id(self, record: Record) -> int:
+        """The record's id as the user knows it, which for an imported tree is not its original one."""
+        return record.id + self.log.offset
+
+    def _report(self, record: Record, code: str, overlapped: bool, faults: list[str]) -> None:
+        quoted = "> " + shorten(code, MAX_CODE_CHARS).replace("\n", "\n> ")
+        lines = [quoted, *faults]
+        evidence = "\n".join([code, *faults])
+        for cause in causes(evidence, overlapped, self.stage.doubtful):
+            lines.append(f"likely cause: {cause}")
+        divergence = Divergence(self._shown_id(record), record.session, "\n".join(lines))
+        self.rerun.divergences.append(divergence)

@@ -18,27 +18,30 @@ def patience_s(took_s: float) -> float:
 
 
 @dataclass
-class Job:
+class JobRun:
     started: JobStarted
     started_at: float
     scope: trio.CancelScope = field(default_factory=trio.CancelScope)
     ended: trio.Event = field(default_factory=trio.Event)
     code: int | None = None
-    whole: bool = False
+    whole: bool = False  # in the record, it ran to its end
     overlapped: bool = False
 
     async def finish(self, recorded: JobFinished, at: float) -> list[str]:
+        """Wait for the job, or end it if it was cut short in the record. Returns how it differs."""
         self.whole = recorded.code not in (None, KILLED)
-        with trio.move_on_after(patience_s(at - self.started_at) if self.whole else 0):
-            await self.ended.wait()
+        if self.whole:
+            with trio.move_on_after(patience_s(at - self.started_at)):
+                await self.ended.wait()
         self.scope.cancel()
         await self.ended.wait()
-        differs = self.whole and self.code != recorded.code
-        return [f"it exited with {self.code}, not with {recorded.code}"] if differs else []
+        if self.whole and self.code != recorded.code:
+            return [f"it exited with {self.code}, not with {recorded.code}"]
+        return []
 
 
 @dataclass
-class Cell:
+class CellRun:
     id: int
     code: str
     end: CellFinished | None = None  # as recorded
@@ -54,24 +57,32 @@ class Cell:
     @property
     def whole(self) -> bool:
         """Whether it ran to its end. Where any other stopped cannot be repeated."""
-        return bool(self.end and self.end.status in ("ok", "error"))
+        return self.end is not None and self.end.status in ("ok", "error")
 
 
-def cells_of(records: list[Record]) -> dict[int, Cell]:
+def cells_of(records: list[Record]) -> dict[int, CellRun]:
     """Each cell, with what the log says of it only later."""
-    cells: dict[int, Cell] = {}
-    running: dict[str, Record] = {}
+    cells: dict[int, CellRun] = {}
+    running: dict[str, Record] = {}  # by session: the start of its cell
     for record in records:
-        event, start = record.event, running.get(record.session)
-        if isinstance(event, CellStarted):
-            cells[record.id], running[record.session] = Cell(record.id, event.code), record
-            for other in running.values() if len(running) > 1 else ():
-                cells[other.id].overlapped = True
-        elif isinstance(event, KernelStarted) and start:
-            cells[start.id].kernel_at = record.id
-        elif isinstance(event, CellFinished) and start:
-            cells[start.id].end, cells[start.id].took_s = event, max(0.0, record.time - start.time)
-            del running[record.session]
-        elif isinstance(event, VariablesSaved) and event.cell in cells:
-            cells[event.cell].saved, cells[event.cell].saved_at = event, record.id
+        event = record.event
+        match event:
+            case CellStarted():
+                cells[record.id] = CellRun(record.id, event.code)
+                running[record.session] = record
+                if len(running) > 1:
+                    for start in running.values():
+                        cells[start.id].overlapped = True
+            case KernelStarted() if record.session in running:
+                start = running[record.session]
+                cells[start.id].kernel_at = record.id
+            case CellFinished() if record.session in running:
+                start = running.pop(record.session)
+                cell = cells[start.id]
+                cell.end = event
+                cell.took_s = max(0.0, record.time - start.time)
+            case VariablesSaved() if event.cell in cells:
+                cell = cells[event.cell]
+                cell.saved = event
+                cell.saved_at = record.id
     return cells
