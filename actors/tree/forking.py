@@ -4,10 +4,11 @@ from pathlib import Path
 
 from reprise.actors import addresses
 from reprise.actors.deciders import commands as rules
+from reprise.actors.models import registry
 from reprise.actors.runtime import Runtime
 from reprise.actors.travel.fork import Fork, ForkPlan, check_folder
 from reprise.actors.tree import staging
-from reprise.actors.tree.request import Request, check_models, find
+from reprise.actors.tree.request import Request, find
 from reprise.events import commands
 from reprise.events.errors import UsageError
 from reprise.events.kernel import FilesSaved
@@ -34,7 +35,7 @@ async def on_fork_session(request: Request, command: commands.ForkSession) -> Fo
     made = tuple(str(folder) for folder in (into, *into.parents) if not folder.exists())
     opening = StagingOpened(command.tree, command.into, staging.new_prefix(), fork=True, made=made)
     fork: Fork = await runtime.blocking(Fork, runtime.home, origin, command)
-    check_models(fork.config)
+    registry.check_models(fork.config)
     async with staging.opened(runtime, opening) as staged:
         _claim(staged.folder)
         plan: ForkPlan = await runtime.blocking(fork.prepare, staged.folder, name)

@@ -9,12 +9,10 @@ import trio
 
 from reprise.actors import addresses
 from reprise.actors.deciders.rewind import MOVED_ON
-from reprise.actors.models import registry
 from reprise.actors.runtime import Runtime
 from reprise.events import receipts
 from reprise.events.base import Event
 from reprise.events.commands import Command
-from reprise.events.config import Config
 from reprise.events.errors import RepriseError, UsageError
 from reprise.events.messages.base import Message
 from reprise.events.messages.journal import Watch
@@ -60,13 +58,6 @@ def find(runtime: Runtime, session: str) -> SessionRow:
     if row is None or row.status == "removed":
         raise UsageError(f"there is no session {session}")
     return row
-
-
-def check_models(config: Config) -> None:
-    """Refuse a config that names a provider or an endpoint that does not exist."""
-    for model in (config.model, config.refine.model, config.refine.reviewer):
-        if fault := registry.unknown_model(model, config.endpoints):
-            raise UsageError(fault)
 
 
 def is_unfinished(runtime: Runtime, tree: str) -> bool:

@@ -9,9 +9,10 @@ from msgspec.structs import replace
 from reprise.actors import addresses
 from reprise.actors.deciders import commands as rules
 from reprise.actors.loading import load_part
+from reprise.actors.models import registry
 from reprise.actors.runtime import Runtime
 from reprise.actors.secrets import secret_values, with_earlier
-from reprise.actors.tree.request import STOPPED_BY_USER, Request, check_models, find, is_unfinished, pass_letters_down
+from reprise.actors.tree.request import STOPPED_BY_USER, Request, find, is_unfinished, pass_letters_down
 from reprise.events import commands
 from reprise.events.config import Config
 from reprise.events.errors import UsageError
@@ -29,7 +30,7 @@ async def on_start_session(request: Request, command: commands.StartSession) -> 
     tree = command.tree
     if runtime.log.session(tree):
         raise UsageError(f"there is already a session with the id {tree}")
-    check_models(command.config)
+    registry.check_models(command.config)
     rules.start(command, _free_name(runtime, command), request.id)  # a refusal need not wait for a sandbox
     async with _working_with(runtime, tree, command.environ, command.config), runtime.naming:
         inputs = rules.start(command, _free_name(runtime, command), request.id)
@@ -54,7 +55,7 @@ async def steer(request: Request, command: commands.SessionCommand) -> Accepted:
     inputs = rules.inputs(command, target, request.id)
     config = next((event.config for event in inputs if isinstance(event, ConfigChanged)), target.config)
     if isinstance(command, commands.ResumeSession):
-        check_models(config)
+        registry.check_models(config)
         if not Path(config.cwd).is_dir():
             raise UsageError(f"the session's folder {config.cwd} is gone")
     environ = _environ(runtime, command, target, config)

@@ -9,8 +9,14 @@ from typing import Literal
 from reprise.events.errors import UsageError
 from reprise.events.values import Rights
 from reprise.kernel_bridge.sandbox import repository, toolchains
-from reprise.kernel_bridge.sandbox.paths import matches, owned_by_another, private_to_others, resolve, within_any
-from reprise.kernel_bridge.sandbox.paths import within as within
+from reprise.kernel_bridge.sandbox.paths import (
+    matches,
+    owned_by_another,
+    private_to_others,
+    resolve,
+    within,
+    within_any,
+)
 
 Access = Literal["none", "read", "write"]
 
