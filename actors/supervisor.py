@@ -85,6 +85,10 @@ class Supervisor:
                 raise errors[0]
         except Exception as error:
             await self.contain(mailbox, self.diagnose(mailbox.address, first_cause(error), started))
+        except BaseException:
+            # The daemon is ending. A client gets no answer, and so sends its request to the next daemon.
+            mailbox.askers.clear()
+            raise
         finally:
             self.runtime.post.close(mailbox)
 

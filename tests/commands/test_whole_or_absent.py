@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import itertools
-import sqlite3
 
 import pytest
 
@@ -12,8 +11,9 @@ from reprise.actors.travel import bundle
 from reprise.events.errors import RepriseError
 from reprise.events.kernel import CellFinished
 from reprise.events.messages.session import Deliver
-from reprise.events.session import MessageReceived, SessionRewound
+from reprise.events.session import ClockTicked, SessionRewound
 from reprise.events.storage import queries
+from reprise.events.storage.faults import DiskFault
 from reprise.events.storage.writer import Writer
 from reprise.kernel_bridge.files import disk, drafts
 from reprise.testing import World, does, say
@@ -158,9 +158,7 @@ def test_a_disk_that_is_too_full_for_the_commit_leaves_no_rewind_and_no_stray_fi
 
     def append_until_full(writer, records):
         if any(isinstance(record.event, SessionRewound) for record in records):
-            error = sqlite3.OperationalError("database or disk is full")
-            error.sqlite_errorcode = sqlite3.SQLITE_FULL
-            raise error
+            raise DiskFault(writer.log.path, "database or disk is full")
         append(writer, records)
 
     monkeypatch.setattr(Writer, "append", append_until_full)
@@ -176,7 +174,7 @@ def test_a_rewind_is_refused_if_the_session_moves_on_while_it_is_prepared(monkey
     with worked() as (world, row, event):
 
         def speak(original, *arguments):
-            message = Deliver([MessageReceived("harness", "late news")])
+            message = Deliver([ClockTicked()])
             world.control.runtime.post.send(addresses.session(row.id), message)
             original(*arguments)
 

@@ -1,10 +1,13 @@
 import json
 import sqlite3
 
+import psutil
 import pytest
 import zmq
 
-from support.user import until
+from reprise.tools.client.connection import Client
+from support.strict_api import cell, say
+from support.user import in_order, steps, until
 
 
 def test_commands_that_start_at_once_share_one_daemon(user):
@@ -25,12 +28,68 @@ def test_a_stale_card_and_socket_are_no_obstacle(user):
     user("run", "go")
 
 
-def test_an_idle_daemon_of_another_version_is_replaced(user):
-    user("run", "go")
-    card = json.loads(user.home.daemon_info.read_text())
-    user.home.daemon_info.write_text(json.dumps(card | {"version": "0.0.1"}))
-    user("run", "go")
-    assert user.pid not in (None, card["pid"])
+def test_a_new_version_takes_over_the_schedules_that_it_can_serve(user):
+    user("run", "go", "--name", "daily")
+    user("run", "go", "--name", "needy", "--env", "FOO", env={"FOO": "only in this shell"})
+    for name in ("daily", "needy"):
+        user("schedule", "add", name, "0 3 * * *", "good morning")
+    old = json.loads(user.home.daemon_info.read_text())
+    user.home.daemon_info.write_text(json.dumps(old | {"version": "0.0.1"}))
+    said = user("run", "go", "--name", "new").stderr
+    assert user.pid not in (None, old["pid"])
+    assert statuses(user) == {"daily": "scheduled", "needy": "suspended", "new": "done"}
+    assert "the schedules of needy" in said
+
+
+def statuses(user):
+    return {row["name"]: row["status"] for row in user.rows("ls")}
+
+
+def test_after_a_reboot_the_next_command_says_that_schedules_wait(user):
+    user("run", "go", "--name", "daily")
+    user("schedule", "add", "daily", "0 3 * * *", "good morning")
+    daemon = psutil.Process(user.pid)
+    for process in (daemon.parent(), daemon):
+        process.kill()
+    until(lambda: not Client(user.home).held())
+    assert "`reprise wait daily` takes them up" in user("ls").stderr
+    assert "takes them up" not in user("wait", "daily").stderr
+    assert statuses(user) == {"daily": "scheduled"}
+
+
+def test_a_wait_for_a_frozen_daemon_ends(user):
+    user.play(steps("import time; time.sleep(1000)"))
+    user("run", "go", "--name", "s", "--detach")
+    daemon = psutil.Process(user.pid)
+    daemon.suspend()
+    try:
+        assert "did not answer" in user("wait", "s", "--timeout", "0.1s", code=1).stderr
+    finally:
+        daemon.resume()
+
+
+def test_commands_at_once_lose_nothing_and_a_stop_brings_no_environment(user):
+    user("run", "go", "--name", "s", "--allow-net", "--env", "FOO", env={"FOO": "1"})
+    user("run", "go", "--name", "other")
+    racing = [
+        user.start("run", "--resume", "s", "--no-allow-net"),
+        user.start("run", "--resume", "s", "--max-cost", "50"),
+    ]
+    assert [process.wait(90) for process in racing] == [0, 0]
+    config = user.events("s", "config_changed")[-1]["data"]["config"]
+    assert config["limits"]["cost"] == 50
+    assert "allow_net" not in config["rights"]
+
+    renames = [user.start("rename", name, "wanted") for name in ("s", "other")]
+    assert sorted(process.wait(90) for process in renames) == [0, 2]
+    session = user.rows("ls")[0]["id"]
+
+    user("shutdown")
+    user("stop", session)
+    user.play(in_order(cell("import os; print('FOO is', os.environ.get('FOO'))"), say("done")))
+    user("send", session, "look", env={"FOO": "2"})
+    user("wait", session)
+    assert "FOO is 2" in user.api.requests[-1].last_text
 
 
 def test_two_homes_and_a_long_path(user):
