@@ -8,15 +8,19 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 import trio
+from msgspec.structs import replace
 
 from reprise.actors import addresses
 from reprise.actors.addresses import REFINER
 from reprise.actors.deciders.budget import reservation
 from reprise.actors.jobs import run_job
+from reprise.actors.models.bodies import ConversionCache
 from reprise.actors.models.exchange import Exchange, exchange_for
 from reprise.actors.runtime import Runtime
+from reprise.actors.schemas.checking import check_reply
 from reprise.events import autonomy, kernel, learning, model, session
 from reprise.events.base import Event, handlers
+from reprise.events.config import Schema
 from reprise.events.messages.base import Message
 from reprise.events.messages.files import McpCall
 from reprise.events.messages.kernel import Answer, Clear, Interrupt, Prepare, RunCell, Warm
@@ -24,6 +28,7 @@ from reprise.events.messages.ledger import Observe
 from reprise.events.messages.refiner import Caller, RefinerTask
 from reprise.events.messages.session import Deliver
 from reprise.events.record import Record
+from reprise.projections.conversation import CUT_SHORT
 from reprise.projections.session import Session
 
 Effect = Callable[[], object]
@@ -31,19 +36,27 @@ Effect = Callable[[], object]
 
 class Effects:
     def __init__(self, runtime: Runtime, state: Session, tasks: trio.Nursery) -> None:
-        self.runtime, self.post, self.state, self.tasks = runtime, runtime.post, state, tasks
+        self.runtime = runtime
+        self.post = runtime.post
+        self.state = state
+        self.tasks = tasks
         self.kernel = addresses.kernel(state.id)
         self.ledger = addresses.ledger(state.setup.tree)
         self.files = addresses.files(state.setup.tree)
         self.mcp = addresses.mcp(state.setup.tree)
         self.under_way: dict[int, trio.CancelScope] = {}  # model calls and jobs
         self.thinking: Exchange | None = None  # the latest turn's
-        self.unshown: list[Record] = []
+        self.converted = ConversionCache()
+        self.unshown: list[Record] = []  # to the ledger
         self.has_kernel = False
 
     def of(self, record: Record) -> Effect | None:
+        """The effect of a record that has just been applied, if it has one."""
         handler = _HANDLERS.get(type(record.event))
-        return handler(self, record.event, record) if handler else None
+        if handler is None:
+            return None
+        effect: Effect | None = handler(self, record.event, record)
+        return effect
 
     def caller(self) -> Caller:
         return Caller(self.state.id, self.state.setup.tree, self.state.setup.project, self.state.config)
@@ -58,24 +71,42 @@ class Effects:
             self.post.send(self.ledger, Observe(self.unshown))
             self.unshown = []
 
+    def flush_ledger(self) -> None:
+        """Show the ledger what was held back, as the session's actor ends. A ledger that starts later reads the log."""
+        if self.unshown:
+            self.post.offer(self.ledger, Observe(self.unshown))
+            self.unshown = []
+
     def reserve(self, call: int) -> None:
         self.post.send(self.ledger, reservation(self.state, call))
 
+    def deliver(self, event: Event, cause: int | None) -> None:
+        """Give the session an input."""
+        self.post.offer(addresses.session(self.state.id), Deliver([event], cause))
+
     def _to_kernel(self, message: Message) -> Effect:
-        self.has_kernel |= isinstance(message, RunCell | Warm)
+        if isinstance(message, RunCell | Warm):
+            self.has_kernel = True
         return partial(self.post.offer, self.kernel, message)
 
     def _start(self, id: int, cause: int, work: Callable[[trio.CancelScope], Awaitable[Event]]) -> Effect:
+        """The effect of starting work that `_cancel(id)` can call off, and whose outcome becomes an input."""
+
         async def run() -> None:
             outcome = await work(self.under_way[id])
             del self.under_way[id]
-            self.post.offer(addresses.session(self.state.id), Deliver([outcome], cause))
+            self.deliver(outcome, cause)
 
         self.under_way[id] = trio.CancelScope()
         return partial(self.tasks.start_soon, run)
 
     def _cancel(self, id: int) -> Effect | None:
-        return self.under_way[id].cancel if id in self.under_way else None
+        if id not in self.under_way:
+            return None
+        return self.under_way[id].cancel
+
+    def _to_refiner(self, record: Record) -> Effect:
+        return partial(self.post.send, REFINER, RefinerTask(self.caller(), record))
 
     def on_call_planned(self, event: model.CallPlanned, record: Record) -> None:
         self.reserve(record.id)
@@ -84,9 +115,37 @@ class Effects:
         self.reserve(event.call)
 
     def on_model_requested(self, event: model.ModelRequested, record: Record) -> Effect:
-        exchange = exchange_for(self.state, event, record.id, self.runtime.trees.environ(self.state.setup.tree))
-        self.thinking = exchange if event.purpose == "turn" else self.thinking
-        return self._start(event.call, record.id, partial(self.runtime.models.call, event.call, exchange))
+        environ = self.runtime.trees.environ(self.state.setup.tree)
+        exchange = exchange_for(self.state, event, record.id, environ, self.converted)
+        if event.purpose == "turn":
+            self.thinking = exchange
+        return self._start(event.call, record.id, partial(self._call_model, event.call, exchange))
+
+    async def _call_model(self, call: int, exchange: Exchange, scope: trio.CancelScope) -> Event:
+        """The call's outcome. A reply that must fit a schema is logged with its verdict, so no crash can part them."""
+        outcome = await self.runtime.models.call(call, exchange, scope)
+        if not isinstance(outcome, model.ModelReplied):
+            return outcome
+        schema = self._schema_for(outcome)
+        if schema is None:
+            return outcome
+        self.under_way[call] = trio.CancelScope()  # a stop does not wait for the check
+        with self.under_way[call]:
+            verdict = await check_reply(self.runtime, self.state.setup.tree, schema, outcome.text)
+            return replace(outcome, verdict=verdict)
+        return outcome
+
+    def _schema_for(self, reply: model.ModelReplied) -> Schema | None:
+        """The schema that a reply must fit, or None if no decider will ask."""
+        call = self.state.calls.open[reply.call]
+        schema = call.plan.schema
+        if reply.purpose == "turn":
+            schema = self.state.config.schema
+        if schema is None or call.dropped or reply.stop == "refusal" or reply.stop in CUT_SHORT:
+            return None
+        if reply.purpose == "turn" and any(block["type"] == "tool_use" for block in reply.blocks):
+            return None
+        return schema
 
     def on_call_dropped(self, event: model.CallDropped, record: Record) -> Effect | None:
         return self._cancel(event.call)
@@ -106,8 +165,12 @@ class Effects:
     def on_host_answered(self, event: kernel.HostAnswered | kernel.HostRead, record: Record) -> Effect:
         return self._to_kernel(Answer(event.ticket, event.value, event.error))
 
+    on_host_read = on_host_answered
+
     def on_config_changed(self, event: session.ConfigChanged | session.ContextReplaced, record: Record) -> Effect:
         return self._to_kernel(self.preparation())
+
+    on_context_replaced = on_config_changed
 
     def on_mcp_call_started(self, event: kernel.McpCallStarted, record: Record) -> Effect:
         workspace = self.state.config.rights.workspace
@@ -129,32 +192,39 @@ class Effects:
         return stop
 
     def on_briefing_requested(self, event: learning.BriefingRequested, record: Record) -> None:
+        """A briefing changes nothing, so it is asked for before the commit."""
         self.post.send(REFINER, RefinerTask(self.caller(), record))
 
     def on_refinement_started(self, event: Event, record: Record) -> Effect:
-        return partial(self.post.send, REFINER, RefinerTask(self.caller(), record))
+        return self._to_refiner(record)
+
+    on_review_started = on_refinement_started
+    on_question_answered = on_refinement_started
 
     def on_turn_halted(self, event: session.TurnHalted, record: Record) -> Effect | None:
-        return (
-            self.on_refinement_started(event, record)
-            if event.status == "stopped" and self.state.learning.errands
-            else None
-        )
+        if event.status == "stopped" and self.state.learning.errands:
+            return self._to_refiner(record)
+        return None
 
     def on_message_sent(self, event: session.MessageSent, record: Record) -> Effect:
         return partial(self.runtime.forward, record)
 
     def on_session_resumed(self, event: session.SessionResumed, record: Record) -> Effect | None:
-        """The crash may have come before the first checkpoint."""
-        return None if self.state.turn.steps or self.state.setup.parent else self._to_kernel(Warm(record.id))
+        """Warm a root that has taken no step, since the crash may have come before its first checkpoint."""
+        if self.state.turn.steps or self.state.setup.parent:
+            return None
+        return self._to_kernel(Warm(record.id))
 
     def on_status_changed(self, event: session.StatusChanged, record: Record) -> Effect | None:
         if event.status == "running" and (self.state.turn.steps or not self.state.setup.parent):
             return self._to_kernel(Warm(record.cause or 0))
-        return None if self.state.turn.busy else lambda: None  # a command may be waiting for this commit
+        if self.state.turn.busy:
+            return None
+        return _commit_now
 
-    on_host_read, on_context_replaced = on_host_answered, on_config_changed
-    on_review_started = on_question_answered = on_refinement_started
+
+def _commit_now() -> None:
+    """Does nothing. The journal does not put off a transaction that has an effect, and a command may await this one."""
 
 
 _HANDLERS = handlers(Effects)

@@ -1,8 +1,12 @@
-"""What a cell may learn from the log beyond its session's own state: history, and the other agents."""
+"""What a cell may learn from the log beyond its session's own state: history, and the other agents.
+
+The log is read on the loop, at most one page between two pauses. Files are read in a thread.
+"""
 
 import functools
 from collections.abc import Iterable, Iterator
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import msgspec
 import trio
@@ -12,7 +16,7 @@ from reprise.actors.addresses import REFINER
 from reprise.actors.deciders.harness_checks import Withheld
 from reprise.actors.runtime import Runtime
 from reprise.events.errors import RepriseError
-from reprise.events.host_calls import ListAgents, Peek, ReadHistory, Send
+from reprise.events.host_calls import Call, ListAgents, Peek, ReadHistory, Send
 from reprise.events.messages.refiner import Caller, WantWithheld
 from reprise.events.record import Record
 from reprise.events.session import ChildSpawned
@@ -22,64 +26,129 @@ from reprise.events.storage.log import Log
 from reprise.events.text import shorten
 from reprise.events.values import Rights
 from reprise.events.views import SessionRow
-from reprise.projections.history import TYPES, Entry, entry
+from reprise.projections.history import TYPES, HistoryEntry, entry
 from reprise.projections.session import Session
 
-PAGE_ENTRIES, PAGE_CHARS = 2000, 4_000_000
+PAGE_ENTRIES = 2000
+PAGE_CHARS = 4_000_000
 STRETCH_EVENTS = 10_000
+SPAWNS_AT_ONCE = 100
 MAX_OTHER_TREES = 50
 PEEK_ENTRIES = 8
+PEEK_CHARS = 600
 _LISTS = ("allow_read", "allow_write", "allow_hosts", "env", "mcp")
-Read = ReadHistory | ListAgents | Peek
 
 
-async def read(runtime: Runtime, caller: Caller, state: Session, call: Read) -> Any:
-    if isinstance(call, ListAgents):
-        return _agents(runtime.log, caller)
-    if isinstance(call, ReadHistory) and not call.elsewhere:
-        return page_of(filter(None, map(entry, lineage(runtime.log, state.id, call.after, types=TYPES))))
-    withheld = msgspec.convert(await runtime.post.ask(REFINER, WantWithheld(caller)), dict[str, Withheld])
-    if isinstance(call, ReadHistory):
-        return await _elsewhere(runtime, caller.project, state.id, call, withheld)
-    row = _find(runtime.log, state, call.name)
-    latest = runtime.log.latest(row.id, PEEK_ENTRIES, types=TYPES)
-    lines = [f"#{item.id} {item.kind}: {shorten(item.text, 600)}" for item in _foreign(runtime, latest, withheld)]
-    return "\n".join([f"{row.name} is {row.status}, after {row.steps} steps.", *reversed(lines)])
+class UnknownAgent(RepriseError):
+    def __init__(self, name: str) -> None:
+        super().__init__(f"this project has no agent named {name!r}: see agents.list()")
+        self.name = name
 
 
-async def _elsewhere(
-    runtime: Runtime, project: str, session: str, call: ReadHistory, withheld: dict[str, Withheld]
-) -> list[Entry]:
-    """It jumps over what other projects logged, and lets the other actors run after each stretch of the log."""
-    after = call.after
-    while first := queries.next_event_elsewhere(runtime.log, project, session, after):
-        after = first + STRETCH_EVENTS
-        records = queries.events_elsewhere(runtime.log, project, session, first, after, TYPES, call.holding)
-        if page := page_of(_foreign(runtime, records, withheld)):
-            return page
-        await trio.lowlevel.checkpoint()
-    return []
+class _Foreign(NamedTuple):
+    """An entry of another session, before it is known whether it may be shown."""
+
+    record: Record
+    entry: HistoryEntry
+    file: Path | None  # that has its whole text
+    withheld: Withheld | None
 
 
-def page_of(entries: Iterable[Entry]) -> list[Entry]:
-    """An empty page is the end."""
-    page, chars = [], 0
+async def read(runtime: Runtime, caller: Caller, state: Session, call: Call) -> Any:
+    """The value of a call that only reads. Raises RepriseError if there is none."""
+    match call:
+        case ListAgents():
+            return _agents(runtime.log, caller)
+        case ReadHistory(elsewhere=False):
+            records = lineage(runtime.log, state.id, call.after, types=TYPES)
+            return page_of(filter(None, map(entry, records)))
+        case ReadHistory():
+            return await _elsewhere(runtime, caller, call)
+        case Peek():
+            return await _peek(runtime, caller, _find(runtime.log, state, call.name))
+    raise AssertionError(f"nothing answers {call.tag()}: make it a DecidedCall")
+
+
+def page_of(entries: Iterable[HistoryEntry]) -> list[HistoryEntry]:
+    """The first entries, as many as fit a page. An empty page is the end."""
+    page = []
+    chars = 0
     for item in entries:
         page.append(item)
-        if (chars := chars + len(item.text)) > PAGE_CHARS or len(page) == PAGE_ENTRIES:
+        chars += len(item.text)
+        if chars > PAGE_CHARS or len(page) == PAGE_ENTRIES:
             break
     return page
 
 
-def _foreign(runtime: Runtime, records: Iterable[Record], withheld: dict[str, Withheld]) -> Iterator[Entry]:
-    """Entries of other sessions, less any that would teach a change to H that was not accepted."""
-    find = functools.cache(runtime.log.session)
+async def _withheld(runtime: Runtime, caller: Caller) -> dict[str, Withheld]:
+    by_tree = await runtime.post.ask(REFINER, WantWithheld(caller))
+    return msgspec.convert(by_tree, dict[str, Withheld])
+
+
+async def _peek(runtime: Runtime, caller: Caller, row: SessionRow) -> str:
+    withheld = await _withheld(runtime, caller)
+    latest = runtime.log.latest(row.id, PEEK_ENTRIES, types=TYPES)
+    lines = await runtime.blocking(_peek_lines, _foreign(runtime, latest, withheld))
+    return "\n".join([f"{row.name} is {row.status}, after {row.steps} steps.", *reversed(lines)])
+
+
+def _peek_lines(found: list[_Foreign]) -> list[str]:
+    return [f"#{item.id} {item.kind}: {shorten(item.text, PEEK_CHARS)}" for item in _shown(found)]
+
+
+async def _elsewhere(runtime: Runtime, caller: Caller, call: ReadHistory) -> list[HistoryEntry]:
+    """The next page of the project's other sessions. It jumps over what other projects logged."""
+    log = runtime.log
+    withheld = await _withheld(runtime, caller)
+    after = call.after
+    while first := queries.next_event_elsewhere(log, caller.project, caller.session, after):
+        after = first + STRETCH_EVENTS
+        records = queries.events_elsewhere(log, caller.project, caller.session, first, after, TYPES, call.holding)
+        found = _foreign(runtime, records, withheld)
+        if found:
+            page: list[HistoryEntry] = await runtime.blocking(page_of, _shown(found))
+            if page:
+                return page
+            after = found[-1].record.id
+        await trio.lowlevel.checkpoint()
+    return []
+
+
+def _foreign(runtime: Runtime, records: Iterable[Record], withheld: dict[str, Withheld]) -> list[_Foreign]:
+    """The first entries of these events of other sessions, as many as fit a page."""
+    row_of = functools.cache(runtime.log.session)
+    found = []
+    chars = 0
     for record in records:
-        if (item := entry(record)) and (row := find(item.session)) and row.status != "removed":
-            if item.whole:  # a kernel can read only its own tree's store
-                item = replace(item, text=runtime.home.store(row.tree).path(item.whole).read_text("utf-8"), whole="")
-            if item.kind == "user" or row.tree not in withheld or not withheld[row.tree].covers(record, item.text):
-                yield item
+        item = entry(record)
+        row = row_of(record.session)
+        if item is None or row is None or row.status == "removed":
+            continue
+        file = None
+        if item.whole:  # a kernel can read only its own tree's store
+            file = runtime.home.store(row.tree).path(item.whole)
+        found.append(_Foreign(record, item, file, withheld.get(row.tree)))
+        chars += len(item.text)
+        if chars > PAGE_CHARS or len(found) == PAGE_ENTRIES:
+            break
+    return found
+
+
+def _shown(found: list[_Foreign]) -> Iterator[HistoryEntry]:
+    """The whole entries, less any that would teach a change to H that was not accepted. Iterating blocks."""
+    for record, item, file, withheld in found:
+        if file:
+            item = replace(item, text=_whole_text(file, item.text), whole="")
+        if item.kind == "user" or withheld is None or not withheld.covers(record, item.text):
+            yield item
+
+
+def _whole_text(file: Path, shortened: str) -> str:
+    try:
+        return file.read_text("utf-8")
+    except FileNotFoundError:  # its session was removed since the log was read
+        return shortened
 
 
 def _agents(log: Log, caller: Caller) -> list[dict[str, Any]]:
@@ -93,7 +162,7 @@ def _agents(log: Log, caller: Caller) -> list[dict[str, Any]]:
 
 
 def addressed(runtime: Runtime, state: Session, call: Send) -> Send:
-    """The same call with an id for the name, if this session may write to that one."""
+    """The same call with an id for the name. Raises RepriseError unless this session may write to that one."""
     if child := state.family.children.get(call.to):
         return replace(call, to=child.spawn.id)
     row = _find(runtime.log, state, call.to)
@@ -107,30 +176,54 @@ def addressed(runtime: Runtime, state: Session, call: Send) -> Send:
 
 def within(inner: Rights, outer: Rights) -> bool:
     """Whether the first may do nothing that the second may not."""
-    if "off" in (inner.sandbox, outer.sandbox):
-        return outer.sandbox == "off" and {*inner.env, *inner.mcp} <= {*outer.env, *outer.mcp}
-    flags = inner.allow_net <= outer.allow_net and inner.allow_gpu <= outer.allow_gpu
-    lists = all(set(getattr(inner, name)) <= set(getattr(outer, name)) for name in _LISTS)
-    return flags and lists and (inner.read_only or (not outer.read_only and inner.workspace == outer.workspace))
+    if outer.sandbox == "off":
+        return {*inner.env, *inner.mcp} <= {*outer.env, *outer.mcp}
+    if inner.sandbox == "off":
+        return False
+    if inner.allow_net and not outer.allow_net:
+        return False
+    if inner.allow_gpu and not outer.allow_gpu:
+        return False
+    for name in _LISTS:
+        if not set(getattr(inner, name)).issubset(getattr(outer, name)):
+            return False
+    if inner.read_only:
+        return True
+    return not outer.read_only and inner.workspace == outer.workspace
 
 
 def _find(log: Log, state: Session, name: str) -> SessionRow:
+    """The nearest agent of that name or id: a child, a sibling, one of the same tree, or one of the project."""
     setup = state.setup
-    if name == "parent" and not setup.parent:
-        raise RepriseError("you have no parent: your final reply goes to the user")
-    rows = queries.addressable(log, setup.project, name, setup.parent if name == "parent" else name)
-    for nearest in (
-        [row for row in rows if row.parent == state.id],
-        [row for row in rows if row.tree == setup.tree and row.parent == setup.parent],
-        [row for row in rows if row.tree == setup.tree],
-        rows,
-    ):
-        if len(nearest) == 1:
-            return nearest[0]
-        if nearest:
-            raise RepriseError(f"several agents are named {name!r}: use an id from agents.list()")
-    if any(getattr(spawn.event, "name", "") == name for spawn in log.stream(setup.parent or "", types=[ChildSpawned])):
-        raise RepriseError(
-            f"{name} has not started yet: try again once agents.list() has it, or go through your parent"
-        )
-    raise RepriseError(f"this project has no agent named {name!r}: see agents.list()")
+    id = name
+    if name == "parent":
+        if not setup.parent:
+            raise RepriseError("you have no parent: your final reply goes to the user")
+        id = setup.parent
+    rows = queries.addressable(log, setup.project, name, id)
+    children = [row for row in rows if row.parent == state.id]
+    same_tree = [row for row in rows if row.tree == setup.tree]
+    siblings = [row for row in same_tree if row.parent == setup.parent]
+    nearest = children or siblings or same_tree or rows
+    if not nearest:
+        raise UnknownAgent(name)
+    if len(nearest) > 1:
+        raise RepriseError(f"several agents are named {name!r}: use an id from agents.list()")
+    return nearest[0]
+
+
+async def explain(log: Log, state: Session, error: RepriseError) -> str:
+    """What a cell is told of an error. An unknown name may be that of a sibling that is still queued."""
+    parent = state.setup.parent
+    if not (parent and isinstance(error, UnknownAgent)):
+        return str(error)
+    after = 0
+    while spawns := log.earliest(parent, SPAWNS_AT_ONCE, after, [ChildSpawned]):
+        for record in spawns:
+            if isinstance(record.event, ChildSpawned) and record.event.name == error.name:
+                return (
+                    f"{error.name} has not started yet: try again once agents.list() has it, or go through your parent"
+                )
+        after = spawns[-1].id
+        await trio.lowlevel.checkpoint()
+    return str(error)

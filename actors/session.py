@@ -1,32 +1,36 @@
 """The session actor: it gives inputs to the deciders, has the journal commit the result, and performs the effects."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import trio
 from msgspec.structs import replace
 
-from reprise.actors import addresses, reads
+from reprise.actors import addresses
 from reprise.actors.addresses import JOURNAL, REFINER
-from reprise.actors.deciders.session import advance, recovery, upgrade, wake_at
+from reprise.actors.deciders.recovery import recovery
+from reprise.actors.deciders.session import advance, upgrade, wake_at
 from reprise.actors.effects import Effect, Effects
+from reprise.actors.host_calls import HostCallRouter
 from reprise.actors.kernel.actor import KernelActor
 from reprise.actors.loading import load_session
+from reprise.actors.models.requests import with_options
 from reprise.actors.post import Mailbox
 from reprise.actors.runtime import Runtime
+from reprise.actors.schedules import read_schedule
 from reprise.actors.secrets import redact_input
-from reprise.events import host_calls, receipts
+from reprise.events import receipts
 from reprise.events.base import Event, handlers
 from reprise.events.errors import RepriseError
-from reprise.events.kernel import HostCalled, HostRead
+from reprise.events.kernel import HostCallCancelled
 from reprise.events.learning import HarnessMoved
 from reprise.events.messages.base import Message, Reply
 from reprise.events.messages.control import WantLive
 from reprise.events.messages.files import SaveFiles, Working
 from reprise.events.messages.journal import Append
-from reprise.events.messages.kernel import Answer, Rest
-from reprise.events.messages.refiner import HarnessCalled, InspectFiles, RefinerTask
+from reprise.events.messages.kernel import Rest
+from reprise.events.messages.refiner import InspectFiles, RefinerTask
 from reprise.events.messages.session import Deliver, KernelCalled, Leave, Saved, SnapshotTaken, WantSaved
 from reprise.events.receipts import CommandAccepted
 from reprise.events.record import Record
@@ -43,8 +47,10 @@ KEEP_UNSAVED_S = 86_400  # how long an idle kernel is kept for the sake of varia
 
 
 async def run_session(runtime: Runtime, mailbox: Mailbox, id: str) -> None:
+    """Run a session from where its log ends, or from the message that creates it."""
     first: Message | None = None
-    if (state := await load_session(runtime.log, id)) is None:
+    state = await load_session(runtime.log, id)
+    if state is None:
         first = await mailbox.receive()
         if not (isinstance(first, Deliver) and first.events and isinstance(first.events[0], SessionCreated)):
             raise RepriseError(f"there is no session {id}")
@@ -55,27 +61,42 @@ async def run_session(runtime: Runtime, mailbox: Mailbox, id: str) -> None:
 
 class SessionActor:
     def __init__(self, runtime: Runtime, mailbox: Mailbox, state: Session) -> None:
-        self.runtime, self.post, self.mailbox, self.state = runtime, runtime.post, mailbox, state
-        self.uncommitted: deque[list[Effect]] = deque()
+        self.runtime = runtime
+        self.post = runtime.post
+        self.mailbox = mailbox
+        self.state = state
+        self.uncommitted: deque[list[Effect]] = deque()  # for each transaction that the journal has yet to confirm
         self.active_at = trio.current_time()
         self.resting = False
         self.leaving = ""  # who asked for that
 
     async def run(self, first: Message | None) -> None:
-        state, kernel_box = self.state, self.post.open(addresses.kernel(self.state.id))
+        """The kernel's actor runs inside this one, so each ends with the other."""
+        state = self.state
+        kernel_box = self.post.open(addresses.kernel(state.id))
         try:
             async with trio.open_nursery() as self.tasks:
                 self.effects = Effects(self.runtime, state, self.tasks)
+                self.host_calls = HostCallRouter(self.effects, self.feed)
                 kernel = KernelActor(self.runtime, kernel_box, state.id, state.setup.tree, self.effects.preparation())
                 self.tasks.start_soon(kernel.run)
-                self.handle(first) if first else self.recover()
-                while not await self.serve():
-                    pass
-                self.post.close(self.mailbox)  # with no await since it was seen empty, so nothing is lost
+                await self.serve_all(first)
                 self.tasks.cancel_scope.cancel()
         finally:
             self.post.close(kernel_box)
             self.post.offer(self.leaving, Reply())
+
+    async def serve_all(self, first: Message | None) -> None:
+        try:
+            if first:
+                self.handle(first)
+            else:
+                self.recover()
+            while not await self.serve():
+                pass
+            self.post.seal(self.mailbox)  # with no await since it was seen empty, so nothing is lost
+        finally:
+            self.effects.flush_ledger()
 
     async def serve(self) -> bool:
         """Handle one message or one tick. True when the actor has nothing left to exist for."""
@@ -88,14 +109,20 @@ class SessionActor:
         return self.tick()
 
     def nap_s(self) -> float:
-        if self.idle and self.state.setup.parent and self.crowded and trio.current_time() - self.active_at < 0.1:
+        """How long to wait for a message before the next tick."""
+        if self.idle and self.state.setup.parent and self.crowded and self.idle_s < 0.1:
             return 0.02  # its kernel is soon to make room for another
-        longest_s, due = POLL_S if self.thinking else NAP_S, wake_at(self.state)
-        return longest_s if due is None else max(0.001, min(longest_s, due - self.runtime.now()))
+        longest_s = POLL_S if self.thinking else NAP_S
+        due = wake_at(self.state)
+        if due is None:
+            return longest_s
+        return max(0.001, min(longest_s, due - self.runtime.now()))
 
     def tick(self) -> bool:
-        due, idle_s = wake_at(self.state), trio.current_time() - self.active_at
-        if due is not None and self.state.now < due <= self.runtime.now():
+        """Do what the passing of time calls for. True when the actor has nothing left to exist for."""
+        due = wake_at(self.state)
+        now = self.runtime.now()
+        if due is not None and due <= now and (self.state.now < due or self.state.timers.unread(now)):
             self.feed([ClockTicked()])
         if self.thinking:
             self.on_save_files(SaveFiles(self.runtime.log.last_id(), poll=True))
@@ -103,18 +130,29 @@ class SessionActor:
             return False
         if not self.effects.has_kernel:
             return due is None and not self.effects.under_way
-        if self.crowded or idle_s > self.runtime.tuning.idle_s:
-            self.effects.has_kernel, self.resting = False, True
-            self.tasks.start_soon(self.rest, idle_s > KEEP_UNSAVED_S)
+        if self.crowded or self.idle_s > self.runtime.tuning.idle_s:
+            self.effects.has_kernel = False
+            self.resting = True
+            self.tasks.start_soon(self.rest, self.idle_s > KEEP_UNSAVED_S)
         return False
 
     async def rest(self, force: bool) -> None:
-        put_away = await self.post.ask(self.effects.kernel, Rest(force))
-        self.effects.has_kernel, self.resting = self.effects.has_kernel or not put_away, False
+        """Ask for the kernel to be put away. If it is not, a later tick asks again."""
+        try:
+            put_away = await self.post.ask(self.effects.kernel, Rest(force))
+        except RepriseError:  # the kernel's actor has failed, which is about to end this one too
+            put_away = False
+        self.resting = False
+        if not put_away:
+            self.effects.has_kernel = True
 
     @property
     def idle(self) -> bool:
         return not self.state.turn.busy and not self.uncommitted and self.mailbox.empty
+
+    @property
+    def idle_s(self) -> float:
+        return trio.current_time() - self.active_at
 
     @property
     def thinking(self) -> bool:
@@ -126,35 +164,46 @@ class SessionActor:
         return self.runtime.sandboxes.leases > CROWD
 
     def recover(self) -> None:
-        kernel = self.state.kernel
-        unsent = [id for id, call in self.state.calls.open.items() if not call.request]
-        errands = {0: self.state.briefing.asking, **self.state.learning.errands}
-        unsaved = kernel.cell or kernel.results
-        if inputs := recovery(self.state):
+        """Log the outcome of what an earlier actor left under way, and ask again for all that it was awaiting."""
+        state = self.state
+        # Noted first, since whatever the outcomes start is asked for by its own effect.
+        ungranted = [id for id, call in state.calls.open.items() if not call.request]
+        briefing = state.briefing.asking
+        errands = dict(state.learning.errands)
+        unsaved = state.kernel.cell or state.kernel.results
+        cell_started_at = state.kernel.started_at
+        if inputs := recovery(state):
             self.feed(inputs)
-        if unsaved:  # what the last cell did to the files is still the tree's own doing
-            until = min(self.runtime.now(), kernel.started_at + self.state.config.cell_timeout_s)
-            suspended = self.runtime.log.last(self.state.id, SessionSuspended)
-            until = min(until, suspended.time) if suspended and suspended.time > kernel.started_at else until
-            self.post.send(self.effects.files, Working(self.state.id, kernel.started_at, until))
-            self.on_save_files(SaveFiles())
-        for id in unsent:
-            if id in self.state.calls.open:
+        if unsaved:
+            self.claim_files(cell_started_at)
+        for id in ungranted:
+            if id in state.calls.open:
                 self.effects.reserve(id)
+        if briefing:
+            self.ask_refiner_again(0, briefing)
         for id, errand in errands.items():
-            if errand and (not id or id in self.state.learning.errands):
-                self.post.send(
-                    REFINER,
-                    RefinerTask(self.effects.caller(), Record(id, self.state.id, self.state.now, None, errand)),
-                )
+            if id in state.learning.errands:
+                self.ask_refiner_again(id, errand)
+
+    def claim_files(self, since: float) -> None:
+        """Take a checkpoint in which what the last cell did to the files is still the tree's own doing."""
+        until = min(self.runtime.now(), since + self.state.config.cell_timeout_s)
+        suspended = self.runtime.log.last(self.state.id, SessionSuspended)
+        if suspended and suspended.time > since:
+            until = min(until, suspended.time)
+        self.post.send(self.effects.files, Working(self.state.id, since, until))
+        self.on_save_files(SaveFiles())
+
+    def ask_refiner_again(self, id: int, event: Event) -> None:
+        record = Record(id, self.state.id, self.state.now, None, event)
+        self.post.send(REFINER, RefinerTask(self.effects.caller(), record))
 
     def handle(self, message: Message) -> None:
         try:
             MESSAGES[type(message)](self, message)
         except Exception as error:
-            self.post.offer(
-                message.reply_to, Reply(error=f"the session failed ({error!r}): see {self.runtime.home.diagnostics}")
-            )
+            reason = f"the session failed ({error!r}): see {self.runtime.home.diagnostics}"
+            self.post.offer(message.reply_to, Reply(error=reason))
             raise
 
     def feed(
@@ -164,15 +213,11 @@ class SessionActor:
         then: Effect | None = None,
         receipt: CommandAccepted | None = None,
     ) -> None:
-        """All of it is one transaction. Effects wait for the commit; the ledger, which has none, need not."""
-        records, effects = [], []
-        secrets = partial(self.runtime.secrets, self.state.setup.tree, self.state.config)
-        for event in upgrade(self.state) if inputs else ():
-            records.append(self.runtime.stamp(self.state.id, event))
-            apply(self.state, records[-1])
+        """Log inputs and their decisions in one transaction. Effects wait for the commit; the ledger need not."""
+        records = []
+        effects = []
         for event in inputs:
-            stamped = self.runtime.stamp(self.state.id, redact_input(event, secrets), cause)
-            for record in advance(self.state, stamped, self.runtime.next_id):
+            for record in self.advance(event, cause):
                 records.append(record)
                 if type(record.event) in ledger.HANDLERS:
                     self.effects.show_ledger(record)
@@ -182,78 +227,89 @@ class SessionActor:
             records.append(self.runtime.stamp(receipts.STREAM, receipt))
         if then:
             effects.append(then)
+        reply_to = ""
         if effects:
             self.uncommitted.append(effects)
-        self.post.send(JOURNAL, Append(records, reply_to=self.mailbox.address if effects else ""))
+            reply_to = self.mailbox.address
+        self.post.send(JOURNAL, Append(records, reply_to=reply_to))
 
-    def on_want_live(self, message: WantLive) -> None:
-        state, exchange = self.state, self.effects.thinking
-        if state.kernel.cell:
-            return self.post.offer(self.effects.kernel, message)
-        call = state.calls.open.get(state.calls.main or 0)
-        parts = exchange.so_far() if exchange and call and call.request == exchange.event else {}
-        shown = (encodable(parts.get(kind, "")) for kind in ("text", "thinking", "code"))
-        self.post.offer(message.reply_to, Reply(Live(exchange.event if exchange and parts else 0, *shown)))
+    def advance(self, event: Event, cause: int | None) -> Iterator[Record]:
+        """Apply an input, after what the deciders must know first. Each record is yielded once it is applied."""
+        state = self.state
+        news = upgrade(state)
+        if state.timers.all:
+            now = self.runtime.now()
+            news += [read_schedule(id, state.timers.all[id], now) for id in state.timers.unread(now)]
+        for item in news:
+            record = self.runtime.stamp(state.id, item)
+            apply(state, record)
+            yield record
+        secrets = partial(self.runtime.secrets, state.setup.tree, state.config)
+        event = with_options(state, redact_input(event, secrets))
+        yield from advance(state, self.runtime.stamp(state.id, event, cause), self.runtime.next_id)
 
-    def on_leave(self, message: Leave) -> None:
-        self.leaving = message.reply_to
+    def on_deliver(self, message: Deliver) -> None:
+        """A letter may come twice after a crash. It is acknowledged again, and applied once."""
+        events = message.events
+        if events == [HarnessMoved()] and self.state.briefing.stale:
+            return
+        for event in message.events:
+            if isinstance(event, HostCallCancelled):
+                self.host_calls.cancel(event.ticket)
+            elif isinstance(event, Letter) and message.cause in self.state.inbox.receipts:
+                events = []
+        acknowledge = None
+        if message.reply_to:
+            acknowledge = partial(self.post.offer, message.reply_to, Reply())
+        self.feed(events, message.cause, acknowledge, message.receipt)
 
     def on_reply(self, message: Reply) -> None:
+        """The journal has committed the oldest transaction."""
         for effect in self.uncommitted.popleft():
             effect()
 
-    def on_deliver(self, message: Deliver) -> None:
-        """A letter or a client's prompt may come twice after a crash. It is acknowledged again, and applied once."""
-        arrived, events = self.state.inbox.receipts, message.events
-        marks = [getattr(event, "key", "") or (isinstance(event, Letter) and message.cause) for event in events]
-        repeated = any(mark and mark in arrived for mark in marks)
-        if events == [HarnessMoved()] and self.state.briefing.stale:
-            return
-        acknowledge = partial(self.post.offer, message.reply_to, Reply()) if message.reply_to else None
-        self.feed([] if repeated else events, message.cause, acknowledge, message.receipt)
+    def on_kernel_called(self, message: KernelCalled) -> None:
+        self.host_calls.take(message.ticket, message.call)
 
     def on_snapshot_taken(self, message: SnapshotTaken) -> None:
         self.feed([self.state.kernel.difference(message.cell, message.snapshot)], message.cell)
 
     def on_save_files(self, message: SaveFiles) -> None:
-        moment, workspace = message.moment or self.state.kernel.latest, self.state.config.rights.workspace
-        self.post.send(self.effects.files, replace(message, moment=moment, session=self.state.id, workspace=workspace))
+        request = replace(
+            message,
+            moment=message.moment or self.state.kernel.latest,
+            session=self.state.id,
+            workspace=self.state.config.rights.workspace,
+        )
+        self.post.send(self.effects.files, request)
 
     def on_inspect_files(self, message: InspectFiles) -> None:
         self.post.send(REFINER, replace(message, caller=self.effects.caller()))
 
     def on_want_saved(self, message: WantSaved) -> None:
         kernel = self.state.kernel
-        self.post.offer(
-            message.reply_to, Reply(Saved(kernel.snapshot(), kernel.saved, kernel.latest, kernel.has_context))
-        )
+        saved = Saved(kernel.snapshot(), kernel.saved, kernel.latest, kernel.has_context)
+        self.post.offer(message.reply_to, Reply(saved))
 
-    def on_kernel_called(self, message: KernelCalled) -> None:
-        call, ticket, kernel = message.call, message.ticket, self.state.kernel
-        try:
-            if isinstance(call, host_calls.Send):
-                call = reads.addressed(self.runtime, self.state, call)
-        except RepriseError as error:
-            return self.feed([HostRead(ticket, call.tag(), error=str(error))], kernel.cell)
-        if isinstance(call, host_calls.Decided):
-            self.feed([HostCalled(ticket, call)], kernel.cell)
-        elif isinstance(call, host_calls.ReadHarness | host_calls.EditHarness):
-            cell = kernel.cell or kernel.latest
-            self.post.send(REFINER, HarnessCalled(self.effects.caller(), ticket, call, cell, self.state.learning.draft))
+    def on_want_live(self, message: WantLive) -> None:
+        if self.state.kernel.cell:
+            self.post.offer(self.effects.kernel, message)
         else:
-            self.tasks.start_soon(self.read, ticket, call)
+            self.post.offer(message.reply_to, Reply(self.reply_so_far()))
 
-    async def read(self, ticket: int, call: reads.Read) -> None:
-        try:
-            result = HostRead(
-                ticket, call.tag(), await reads.read(self.runtime, self.effects.caller(), self.state, call)
-            )
-        except RepriseError as error:
-            result = HostRead(ticket, call.tag(), error=str(error))
-        if isinstance(call, host_calls.ReadHistory):  # a function of the log, so not worth logging
-            self.post.offer(self.effects.kernel, Answer(ticket, result.value, result.error))
-        else:
-            self.mailbox.put(Deliver([result], self.state.kernel.cell))
+    def reply_so_far(self) -> Live:
+        exchange = self.effects.thinking
+        call = self.state.calls.open.get(self.state.calls.main or 0)
+        if exchange is None or call is None or call.request != exchange.event:
+            return Live(0)
+        parts = exchange.so_far()
+        if not parts:
+            return Live(0)
+        text, thinking, code = (encodable(parts.get(kind, "")) for kind in ("text", "thinking", "code"))
+        return Live(exchange.event, text, thinking, code)
+
+    def on_leave(self, message: Leave) -> None:
+        self.leaving = message.reply_to
 
 
 MESSAGES = handlers(SessionActor)

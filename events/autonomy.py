@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from reprise.events.base import Decision, Input
+from reprise.events.base import Decision, Event, Input, Wording
 from reprise.events.values import Value
 
 
@@ -27,7 +27,7 @@ class Timer(Value, frozen=True):
 
 class TimerRequested(Input, frozen=True):
     timer: Timer
-    key: str = ""
+    key: str = ""  # the id of the client's request
 
 
 class TimerCancelRequested(Input, frozen=True):
@@ -43,9 +43,21 @@ class TimerCancelled(Decision, frozen=True):
     timer: int
 
 
+class ScheduleRead(Event, frozen=True):
+    """What the calendar says of a cron schedule that is due. It holds until `next`.
+
+    The session's actor logs it just before an input, so no decision depends on the time-zone database. It is no
+    `Input` itself, since the rules must not run between it and that input.
+    """
+
+    timer: int
+    missed: int  # the later times that have also passed
+    next: float | None
+
+
 class TimerFired(Decision, frozen=True):
     timer: int
-    text: str
+    text: Wording
     missed: int
     next: float | None
 

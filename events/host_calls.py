@@ -1,10 +1,14 @@
-"""What a kernel may ask of its session. The tag is the name that the kernel calls."""
+"""What a kernel may ask of its session. The tag is the name that the kernel calls.
 
-from typing import Annotated, Any, Literal
+A new call is a subclass of `DecidedCall` in this file, and an event that only that call leads to is declared beside
+it. No list names either of them.
+"""
+
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Union
 
 from msgspec import Meta
 
-from reprise.events.base import Tagged
+from reprise.events.base import Tagged, kinds
 from reprise.events.config import Context, Effort, Schema
 from reprise.events.harness import Kind
 
@@ -13,10 +17,18 @@ Text = Annotated[str, Meta(pattern=r"\S", max_length=4_000_000)]
 
 
 class Call(Tagged, frozen=True, forbid_unknown_fields=True):
-    pass
+    holds_timeout: ClassVar[bool] = False  # the cell's timeout stands still until the answer comes
 
 
-class Spawn(Call, frozen=True):
+class DecidedCall(Call, frozen=True):
+    """A call that is logged as `HostCalled`, and answered by the decider named `serve_<tag>`."""
+
+    starts_work: ClassVar[bool] = False  # it is refused once the session has been stopped
+
+
+class Spawn(DecidedCall, frozen=True):
+    starts_work = True
+
     task: Text
     name: Name | None = None
     model: str | None = None
@@ -28,85 +40,96 @@ class Spawn(Call, frozen=True):
     read_only: bool = False
 
 
-class AwaitChild(Call, frozen=True):
+class AwaitChild(DecidedCall, frozen=True):
+    holds_timeout = True
+
     name: str
 
 
-class StopChild(Call, frozen=True):
+class StopChild(DecidedCall, frozen=True):
     name: str
 
 
-class ListChildren(Call, frozen=True):
+class ListChildren(DecidedCall, frozen=True):
     pass
 
 
-class Send(Call, frozen=True):
+class Send(DecidedCall, frozen=True):
+    starts_work = True
+
     to: str  # a name from the kernel, which the session's actor turns into an id before it is logged
     text: Text
     follow_up: bool = False
     asleep: bool = False
 
 
-class Llm(Call, frozen=True):
+class Llm(DecidedCall, frozen=True):
+    starts_work = True
+    holds_timeout = True
+
     prompt: Text
     model: str | None = None
     schema: Schema | None = None
 
 
-class Compact(Call, frozen=True):
+class Compact(DecidedCall, frozen=True):
     instructions: str = ""
 
 
-class Refine(Call, frozen=True):
+class Refine(DecidedCall, frozen=True):
     instructions: str = ""
 
 
-class GetGoal(Call, frozen=True):
+class GetGoal(DecidedCall, frozen=True):
     pass
 
 
-class EndGoal(Call, frozen=True):
+class EndGoal(DecidedCall, frozen=True):
     text: Text
     blocked: bool = False
 
 
-class CreateHeartbeat(Call, frozen=True):
+class CreateHeartbeat(DecidedCall, frozen=True):
+    starts_work = True
+
     text: Annotated[str, Meta(pattern=r"\S", max_length=4000)]
     every_s: Annotated[float, Meta(ge=0.1, le=1e9)]
 
 
-class ListTimers(Call, frozen=True):
+class ListTimers(DecidedCall, frozen=True):
     pass
 
 
-class CancelHeartbeat(Call, frozen=True):
+class CancelHeartbeat(DecidedCall, frozen=True):
     timer: int
 
 
-class StartJob(Call, frozen=True):
+class StartJob(DecidedCall, frozen=True):
+    starts_work = True
+
     command: Annotated[str, Meta(pattern=r"\S", max_length=100_000)]
     cwd: str
     wait: bool = True
     environ: Annotated[str, Meta(pattern=r"^([0-9a-f]{64})?\Z")] = ""
 
 
-class AwaitJob(Call, frozen=True):
+class AwaitJob(DecidedCall, frozen=True):
     job: int
 
 
-class StopJob(Call, frozen=True):
+class StopJob(DecidedCall, frozen=True):
     job: int
 
 
-class CallMcp(Call, frozen=True):
+class CallMcp(DecidedCall, frozen=True):
+    starts_work = True
+
     server: str
     tool: str = ""  # "" lists them
     arguments: dict[str, Any] = {}
 
 
-Autonomous = GetGoal | EndGoal | CreateHeartbeat | ListTimers | CancelHeartbeat | StartJob | AwaitJob | StopJob
-Decided = CallMcp | Autonomous | Refine | Spawn | AwaitChild | StopChild | ListChildren | Send | Llm | Compact
-"""Calls that a decider answers."""
+# The calls below are answered from outside the session's own state: from the log, or by the refiner.
 
 
 class ReadHistory(Call, frozen=True):
@@ -142,4 +165,10 @@ class EditHarness(Call, frozen=True):
     version: int | None = None
 
 
-AnyCall = ReadHarness | EditHarness | Decided | ReadHistory | ListAgents | Peek
+# msgspec decodes by a union of the concrete structs, and mypy needs only their base.
+if TYPE_CHECKING:
+    Decided = DecidedCall
+    AnyCall = Call
+else:
+    Decided = Union[tuple(kinds(DecidedCall))]  # noqa: UP007
+    AnyCall = Union[tuple(kinds(Call))]  # noqa: UP007

@@ -4,9 +4,12 @@ from typing import Any, Literal
 
 from msgspec import field
 
-from reprise.events.base import Decision, Event, Input
+from reprise.events.base import Decision, Event, Input, Wording
 from reprise.events.host_calls import CallMcp, Decided
 from reprise.events.values import Image, Variable
+
+# Why a tool call was never run.
+SkipCause = Literal["", "unknown_tool", "no_code", "after_unknown", "branched", "halted"]
 
 
 class KernelStarted(Input, frozen=True):
@@ -16,7 +19,7 @@ class KernelStarted(Input, frozen=True):
 
 class UserCellRequested(Input, frozen=True):
     code: str
-    key: str = ""
+    key: str = ""  # the id of the client's request
 
 
 class CellStarted(Decision, frozen=True):
@@ -41,7 +44,8 @@ class CellSkipped(Decision, frozen=True):
     """The result of a tool call that was never run."""
 
     tool_use: str
-    reason: str
+    reason: Wording
+    cause: SkipCause = ""
 
 
 class VariablesSaved(Input, frozen=True):
@@ -74,6 +78,7 @@ class FilesSaved(Event, frozen=True):
 class HostCalled(Input, frozen=True):
     ticket: int
     call: Decided
+    schema_fault: str = ""  # what is wrong with the call's schema, if it has one
 
 
 class HostCallCancelled(Input, frozen=True):
@@ -83,8 +88,9 @@ class HostCallCancelled(Input, frozen=True):
 class HostAnswered(Decision, frozen=True):
     ticket: int
     value: Any = None
-    error: str = ""
+    error: Wording = ""
     collected: int = 0  # the child's answer or the job's result that a cell has now seen
+    fault: str = ""  # with an error: a name for its kind, such as "depth_limit"
 
 
 class HostRead(Input, frozen=True):

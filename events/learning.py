@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from reprise.events.base import Decision, Input
+from reprise.events.base import Decision, Input, Wording
 from reprise.events.config import Schema
 from reprise.events.harness import ChangeStatus
 
@@ -48,7 +48,7 @@ class QuestionAsked(Input, frozen=True):
 class QuestionAnswered(Decision, frozen=True):
     errand: int
     value: Any = None
-    error: str = ""
+    error: Wording = ""
 
 
 class ErrandFinished(Input, frozen=True):

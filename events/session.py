@@ -41,6 +41,19 @@ Cause = Literal[
     "crashes",  # Reprise itself kept failing in this session
 ]
 
+# What the model is being corrected for.
+Nudge = Literal[
+    "",
+    "cut",  # its reply passed the output limit
+    "empty",  # its reply was empty
+    "schema",  # its answer does not fit the schema
+    "unchecked",  # its answer was not checked against the schema that now applies
+    "goal",  # it answered while its goal was open
+    "gate",  # a gate failed
+    "repeat",  # it keeps running the same cells
+    "wait",  # it ended its turn to wait, and the wait was called off
+]
+
 
 class Origin(Value, frozen=True):
     session: str
@@ -55,7 +68,7 @@ class SessionCreated(Input, frozen=True):
     config: Config
     system: str
     tool: dict[str, Any]
-    version: str
+    version: Wording  # of Reprise, for people. What decides how a session replays is `rules`
     parent: str | None = None
     depth: int = 0
     context: Context | None = None
@@ -103,7 +116,13 @@ class MessageReceived(Input, frozen=True):
     name: str = ""  # of the agent that sent it
     follow_up: bool = False  # it waits for the end of the turn
     hops: int = 0  # how many messages between agents led to it
-    key: str = ""  # chosen by a client, so that sending again after a crash delivers once
+    key: str = ""  # the id of the client's request
+    stock: bool = False  # Reprise wrote the text, in the sender's name
+
+    def worded_fields(self) -> tuple[str, ...]:
+        if self.stock:
+            return ("text",)
+        return ()
 
 
 class ContinueRequested(Input, frozen=True):
@@ -111,7 +130,7 @@ class ContinueRequested(Input, frozen=True):
 
 
 class StopRequested(Input, frozen=True):
-    reason: str
+    reason: Wording
 
 
 class ClockTicked(Input, frozen=True):
@@ -155,9 +174,10 @@ class ChildCancelled(Decision, frozen=True):
 class TextAppended(Decision, frozen=True):
     """Text joins the conversation, as rendered, and the model owes a reply."""
 
-    text: str
+    text: Wording
     delivered: tuple[int, ...] = ()  # the messages and answers in it
-    nudge: str = ""  # what the model is being corrected for
+    nudge: Nudge = ""
+    quotes: str = ""  # `digest_of` all in the text that is not Reprise's own wording
 
 
 class TurnHalted(Decision, frozen=True):
@@ -177,6 +197,11 @@ class TurnEnded(Decision, frozen=True):
     limit: Limit = ""
     cause: Cause = ""
 
+    def worded_fields(self) -> tuple[str, ...]:
+        if self.status == "done":
+            return ()
+        return ("text",)
+
 
 class StatusChanged(Decision, frozen=True):
     status: Status
@@ -192,14 +217,15 @@ class CompactionStarted(Decision, frozen=True):
 
 
 class CompactionFailed(Decision, frozen=True):
-    reason: str
+    reason: Wording
 
 
 class ContextOpened(Decision, frozen=True):
     """The conversation starts again: this text, then its last `kept` messages without their thinking."""
 
-    text: str
+    text: Wording
     kept: int
+    quotes: str = ""  # `digest_of` all in the text that is not Reprise's own wording
 
 
 class SessionRewound(Event, frozen=True):

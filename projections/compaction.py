@@ -1,7 +1,5 @@
 """A compaction that is wanted or under way."""
 
-import msgspec
-
 from reprise.events.host_calls import Compact
 from reprise.events.kernel import HostCalled
 from reprise.events.model import ModelReplied
@@ -14,13 +12,14 @@ from reprise.events.session import (
     ContextOpened,
     TurnHalted,
 )
+from reprise.projections.part import StatePart
 
 
 def is_summary(reply: ModelReplied) -> bool:
     return bool(reply.text) and reply.stop not in ("tool_use", "refusal")
 
 
-class Compaction(msgspec.Struct):
+class Compaction(StatePart):
     wanted: str | None = None  # the instructions
     running: CompactionStarted | None = None
     summary: str = ""
@@ -35,22 +34,26 @@ class Compaction(msgspec.Struct):
             self.wanted = event.call.instructions
 
     def on_compaction_started(self, event: CompactionStarted, record: Record) -> None:
-        self.wanted, self.running, self.summary, self.pieces = None, event, "", 0
+        self.wanted = None
+        self.running = event
+        self.summary = ""
+        self.pieces = 0
         self.attempts += 1
 
     def on_model_replied(self, event: ModelReplied, record: Record) -> None:
         if event.purpose == "turn":
             self.attempts = 0
         elif event.purpose == "compact" and is_summary(event):
-            self.summary, self.pieces = event.text, self.pieces + 1
-
-    def on_branch_started(self, event: BranchStarted, record: Record) -> None:
-        self.wanted, self.running, self.attempts = None, None, 0
+            self.summary = event.text
+            self.pieces += 1
 
     def on_context_opened(self, event: ContextOpened, record: Record) -> None:
         self.running = None
 
-    def on_compaction_failed(self, event: CompactionFailed | TurnHalted, record: Record) -> None:
-        self.wanted, self.running, self.attempts = None, None, 0
+    def on_compaction_failed(self, event: CompactionFailed | TurnHalted | BranchStarted, record: Record) -> None:
+        self.wanted = None
+        self.running = None
+        self.attempts = 0
 
     on_turn_halted = on_compaction_failed
+    on_branch_started = on_compaction_failed

@@ -18,6 +18,8 @@ from reprise.events.session import (
     TextAppended,
     TurnEnded,
 )
+from reprise.projections.part import StatePart
+from reprise.projections.paths import moved
 
 
 class Child(msgspec.Struct):
@@ -28,7 +30,7 @@ class Child(msgspec.Struct):
     answer_id: int = 0
 
 
-class Family(msgspec.Struct):
+class Family(StatePart):
     children: dict[str, Child] = {}  # by name
     names: dict[str, str] = {}  # by id
     queued: dict[str, None] = {}
@@ -41,89 +43,129 @@ class Family(msgspec.Struct):
     paused: bool = False
     owes_answer: bool = False
     answered: bool = False  # and nothing has been asked of it since, so a stop is no news to its parent
+    workspace: str = ""
 
     @property
     def busy(self) -> bool:
-        return bool(self.working or (self.queued and not self.paused))
+        if self.working:
+            return True
+        return bool(self.queued) and not self.paused
+
+    def on_session_created(self, event: SessionCreated, record: Record) -> None:
+        """In a fork the children so far are the origin's, and their folders move to the new workspace."""
+        workspace = event.config.rights.workspace
+        for child in self.children.values():
+            cwd = moved(child.spawn.config.cwd, self.workspace, workspace)
+            config = replace(child.spawn.config, cwd=cwd, script=event.config.script)
+            child.spawn = replace(child.spawn, config=config)
+        self.workspace = workspace
+
+    def on_config_changed(self, event: ConfigChanged, record: Record) -> None:
+        self.workspace = event.config.rights.workspace
 
     def on_child_spawned(self, event: ChildSpawned, record: Record) -> None:
-        self.children[event.name], self.names[event.id] = Child(event), event.name
+        self.children[event.name] = Child(event)
+        self.names[event.id] = event.name
         self.queued[event.name] = None
 
     def on_message_sent(self, event: MessageSent, record: Record) -> None:
         body = event.body
         if isinstance(body, ChildAnswered):
-            self.owes_answer, self.answered = False, bool(body.upto)
-        elif name := self.names.get(event.to):
-            child = self.children[name]
-            if isinstance(body, SessionCreated):
-                child.started = True
-            elif isinstance(body, MessageReceived):
-                child.asked = record.id
-                self.working.add(name)
-                self.queued.pop(name, None)
-            elif isinstance(body, ConfigChanged):
-                child.spawn = replace(child.spawn, config=body.config)
+            self.owes_answer = False
+            self.answered = bool(body.upto)
+            return
+        name = self.names.get(event.to)
+        if name is None:
+            return
+        child = self.children[name]
+        if isinstance(body, SessionCreated):
+            child.started = True
+        elif isinstance(body, MessageReceived):
+            child.asked = record.id
+            self.working.add(name)
+            self.queued.pop(name, None)
+        elif isinstance(body, ConfigChanged):
+            child.spawn = replace(child.spawn, config=body.config)
 
     def on_child_cancelled(self, event: ChildCancelled, record: Record) -> None:
+        """The child cannot answer for itself, so it counts as stopped, with no reason given."""
         del self.queued[event.name]
-        self.on_child_answered(ChildAnswered(event.name, "stopped", "it was stopped before it began", 0), record)
+        self.on_child_answered(ChildAnswered(event.name, "stopped", "", 0), record)
 
     def on_child_answered(self, event: ChildAnswered, record: Record) -> None:
         child = self.children[event.name]
-        child.answer, child.answer_id, self.unheard[record.id] = event, record.id, event
+        child.answer = event
+        child.answer_id = record.id
+        self.unheard[record.id] = event
         if event.upto >= child.asked:
             self.working.discard(event.name)
             if event.name in self.awaited:
                 self.ready[event.name] = None
 
     def on_host_called(self, event: HostCalled, record: Record) -> None:
-        if isinstance(event.call, AwaitChild) and (name := event.call.name) in self.children:
-            self.awaited.setdefault(name, []).append(event.ticket)
-            self.asked_in[event.ticket] = record.cause
-            if name not in self.working and name not in self.queued:
-                self.ready[name] = None
+        if not isinstance(event.call, AwaitChild):
+            return
+        name = event.call.name
+        if name not in self.children:
+            return
+        self.awaited.setdefault(name, []).append(event.ticket)
+        self.asked_in[event.ticket] = record.cause
+        if name not in self.working and name not in self.queued:
+            self.ready[name] = None
 
     def on_host_answered(self, event: HostAnswered, record: Record) -> None:
         if answer := self.unheard.pop(event.collected, None):
             self.collected[event.collected] = answer
         self._release(event.ticket, list(self.ready))
 
-    def on_cell_finished(self, event: CellFinished, record: Record) -> None:
-        """When one child's failure ends a `gather`, or the kernel dies, the good answers are lost with the cell."""
-        good = {id: answer for id, answer in self.collected.items() if answer.status == "done"}
-        if event.status not in ("ok", "error") or (event.status == "error" and len(good) < len(self.collected)):
-            self.unheard |= good
-        self.collected = {}
-
     def on_host_call_cancelled(self, event: HostCallCancelled, record: Record) -> None:
         self._release(event.ticket, list(self.awaited))
 
+    def on_cell_finished(self, event: CellFinished, record: Record) -> None:
+        """When one child's failure ends a `gather`, or the kernel dies, the good answers are lost with the cell."""
+        good = {id: answer for id, answer in self.collected.items() if answer.status == "done"}
+        cut_short = event.status not in ("ok", "error")
+        raised_by_a_child = event.status == "error" and len(good) < len(self.collected)
+        if cut_short or raised_by_a_child:
+            self.unheard |= good
+        self.collected = {}
+
+    def on_text_appended(self, event: TextAppended, record: Record) -> None:
+        self.paused = False
+        self.answered = False
+        for id in event.delivered:
+            self.unheard.pop(id, None)
+
+    def on_branch_started(self, event: BranchStarted, record: Record) -> None:
+        """Children that were at work wait, and carry on when their parent next does."""
+        unfinished = self.working.union(self.queued)
+        self.queued = {name: None for name in self.children if name in unfinished}
+        self.paused = True
+        self.working = set()
+        self.owes_answer = False
+        self.unheard |= self.collected
+        self.collected = {}
+        self.awaited = {}
+        self.asked_in = {}
+        self.ready = {}
+        self.workspace = event.config.rights.workspace
+        self.names = {event.ids.get(id, id): name for id, name in self.names.items()}
+        for id, name in self.names.items():
+            child = self.children[name]
+            child.spawn = replace(child.spawn, id=id)
+
+    def on_turn_ended(self, event: TurnEnded, record: Record) -> None:
+        self.owes_answer = not self.answered
+
+    def on_message_received(self, event: MessageReceived, record: Record) -> None:
+        if event.sender == "parent":
+            self.answered = False
+
     def _release(self, ticket: int, names: list[str]) -> None:
+        """Forget that this ticket waits for any of these children."""
         self.asked_in.pop(ticket, None)
         for name in names:
             self.awaited[name] = [other for other in self.awaited[name] if other != ticket]
             if not self.awaited[name]:
                 del self.awaited[name]
                 self.ready.pop(name, None)
-
-    def on_text_appended(self, event: TextAppended, record: Record) -> None:
-        self.paused = self.answered = False
-        for id in event.delivered:
-            self.unheard.pop(id, None)
-
-    def on_branch_started(self, event: BranchStarted, record: Record) -> None:
-        """Children that were at work wait, and carry on when their parent next does."""
-        self.queued = dict.fromkeys(name for name in self.children if name in self.working or name in self.queued)
-        self.paused, self.working, self.owes_answer = True, set(), False
-        self.unheard |= self.collected
-        self.awaited, self.asked_in, self.ready, self.collected = {}, {}, {}, {}
-        self.names = {event.ids.get(id, id): name for id, name in self.names.items()}
-        for id, name in self.names.items():
-            self.children[name].spawn = replace(self.children[name].spawn, id=id)
-
-    def on_turn_ended(self, event: TurnEnded, record: Record) -> None:
-        self.owes_answer = not self.answered
-
-    def on_message_received(self, event: MessageReceived, record: Record) -> None:
-        self.answered &= event.sender != "parent"

@@ -1,5 +1,7 @@
 """A session's events as the entries that `history` and `agents.peek` show."""
 
+import functools
+
 import msgspec
 
 from reprise.events.autonomy import JobFinished, TimerFired
@@ -21,7 +23,7 @@ TYPES = (
 )
 
 
-class Entry(msgspec.Struct, frozen=True):
+class HistoryEntry(msgspec.Struct, frozen=True):
     id: int
     session: str
     kind: str
@@ -29,27 +31,30 @@ class Entry(msgspec.Struct, frozen=True):
     whole: str = ""  # where the store has the text, if this is shortened
 
 
-def entry(record: Record) -> Entry | None:
-    whole = ""
-    match event := record.event:
-        case MessageReceived():
-            kind, text = "user" if event.sender == "user" else "message", event.text
+Entry = HistoryEntry
+
+
+def entry(record: Record) -> HistoryEntry | None:
+    """The entry for an event, or None if `history` does not show it."""
+    made = functools.partial(HistoryEntry, record.id, record.session)
+    event = record.event
+    match event:
+        case MessageReceived(sender="user"):
+            return made("user", event.text)
+        case MessageReceived() | TimerFired():
+            return made("message", event.text)
         case ChildAnswered():
-            kind, text = "answer", event.text
+            return made("answer", event.text)
         case ModelReplied(purpose="turn") if event.text:
-            kind, text = "assistant", event.text
+            return made("assistant", event.text)
         case CellStarted():
-            kind, text = "cell", event.code
+            return made("cell", event.code)
         case CellFinished():
-            kind, text, whole = "output", event.output or event.note, event.whole
-        case JobFinished() if event.output:
-            kind, text, whole = "job", event.output, event.whole
-        case TimerFired():
-            kind, text = "message", event.text
+            return made("output", event.output or event.note, event.whole)
         case CellSkipped():
-            kind, text = "output", event.reason
+            return made("output", event.reason)
+        case JobFinished() if event.output:
+            return made("job", event.output, event.whole)
         case ContextOpened():
-            kind, text = "summary", event.text
-        case _:
-            return None
-    return Entry(record.id, record.session, kind, text, whole)
+            return made("summary", event.text)
+    return None

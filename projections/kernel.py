@@ -1,7 +1,5 @@
 """What the log knows of a session's kernel: the running cell, and the variables last saved."""
 
-import msgspec
-
 from reprise.events.kernel import (
     CellFinished,
     CellInterrupted,
@@ -12,11 +10,13 @@ from reprise.events.kernel import (
     VariablesSaved,
 )
 from reprise.events.record import Record
-from reprise.events.session import BranchStarted, ContextReplaced, TurnHalted
+from reprise.events.session import BranchStarted, ConfigChanged, ContextReplaced, SessionCreated, TurnHalted
 from reprise.events.values import Snapshot, Variable
+from reprise.projections.part import StatePart
+from reprise.projections.paths import moved
 
 
-class Kernel(msgspec.Struct):
+class Kernel(StatePart):
     cell: int | None = None
     started_at: float = 0.0
     queued: list[str] = []  # the user's own cells
@@ -30,6 +30,7 @@ class Kernel(msgspec.Struct):
     cwd: str = ""
     path: tuple[str, ...] = ()
     context_since: int = 0  # the event that last set `context`
+    workspace: str = ""
 
     def snapshot(self) -> Snapshot:
         return Snapshot(tuple(self.variables.values()), self.lost, self.cwd, self.path)
@@ -37,16 +38,48 @@ class Kernel(msgspec.Struct):
     @property
     def has_context(self) -> bool:
         """Whether the saved variables hold the present `context`, or what a cell has made of it."""
-        return self.saved > self.context_since and any("context" in v.names for v in self.variables.values())
+        if self.saved <= self.context_since:
+            return False
+        return any("context" in variable.names for variable in self.variables.values())
 
     def names(self) -> list[str]:
-        return sorted({*self.lost, *(name for variable in self.variables.values() for name in variable.names)})
+        """The names of all variables, saved or not."""
+        names = set(self.lost)
+        for variable in self.variables.values():
+            names.update(variable.names)
+        return sorted(names)
 
     def difference(self, cell: int, snapshot: Snapshot) -> VariablesSaved:
+        """The event that turns the saved variables into this snapshot."""
         now = {variable.names[0]: variable for variable in snapshot.variables}
         changed = tuple(variable for name, variable in now.items() if self.variables.get(name) != variable)
         gone = tuple(name for name in self.variables if name not in now)
         return VariablesSaved(cell, changed, gone, snapshot.lost, snapshot.cwd, snapshot.path)
+
+    def absorb(self, event: VariablesSaved) -> None:
+        result = self.results.get(event.cell, 0)
+        self.results = {cell: id for cell, id in self.results.items() if cell > event.cell}
+        if event.error:
+            return
+        self.saved = result
+        self.lost = event.lost
+        self.cwd = event.cwd
+        self.path = event.path
+        for name in event.gone:
+            del self.variables[name]
+        for variable in event.changed:
+            self.variables[variable.names[0]] = variable
+
+    def on_session_created(self, event: SessionCreated, record: Record) -> None:
+        """In a fork the paths so far are the origin's, and they move to the new workspace."""
+        workspace = event.config.rights.workspace
+        if self.workspace:
+            self.cwd = moved(self.cwd, self.workspace, workspace)
+            self.path = tuple(moved(folder, self.workspace, workspace) for folder in self.path)
+        self.workspace = workspace
+
+    def on_config_changed(self, event: ConfigChanged, record: Record) -> None:
+        self.workspace = event.config.rights.workspace
 
     def on_context_replaced(self, event: ContextReplaced, record: Record) -> None:
         self.context_since = record.id
@@ -54,14 +87,33 @@ class Kernel(msgspec.Struct):
     def on_branch_started(self, event: BranchStarted, record: Record) -> None:
         for saved in event.saved:
             self.absorb(saved)
-        self.cell, self.results, self.queued, self.mcp_calls = None, {}, [], {}
-
-    def on_cell_started(self, event: CellStarted, record: Record) -> None:
-        self.cell, self.interrupted, self.started_at = record.id, False, record.time
-        self.queued = self.queued if event.tool_use else self.queued[1:]
+        self.cell = None
+        self.results = {}
+        self.queued = []
+        self.mcp_calls = {}
+        self.workspace = event.config.rights.workspace
 
     def on_user_cell_requested(self, event: UserCellRequested, record: Record) -> None:
         self.queued.append(event.code)
+
+    def on_cell_started(self, event: CellStarted, record: Record) -> None:
+        self.cell = record.id
+        self.interrupted = False
+        self.started_at = record.time
+        if not event.tool_use:
+            self.queued = self.queued[1:]
+
+    def on_cell_interrupted(self, event: CellInterrupted, record: Record) -> None:
+        self.interrupted = True
+
+    def on_cell_finished(self, event: CellFinished, record: Record) -> None:
+        self.cell = None
+        self.latest = record.id
+        if event.status != "unknown":
+            self.results[event.cell] = record.id
+
+    def on_variables_saved(self, event: VariablesSaved, record: Record) -> None:
+        self.absorb(event)
 
     def on_mcp_call_started(self, event: McpCallStarted, record: Record) -> None:
         self.mcp_calls[event.ticket] = None
@@ -70,24 +122,5 @@ class Kernel(msgspec.Struct):
         self.mcp_calls.pop(event.ticket, None)
 
     def on_turn_halted(self, event: TurnHalted, record: Record) -> None:
-        self.queued = [] if event.status == "stopped" else self.queued
-
-    def on_cell_interrupted(self, event: CellInterrupted, record: Record) -> None:
-        self.interrupted = True
-
-    def on_cell_finished(self, event: CellFinished, record: Record) -> None:
-        self.cell, self.latest = None, record.id
-        if event.status != "unknown":
-            self.results[event.cell] = record.id
-
-    def on_variables_saved(self, event: VariablesSaved, record: Record) -> None:
-        self.absorb(event)
-
-    def absorb(self, event: VariablesSaved) -> None:
-        result = self.results.get(event.cell, 0)
-        self.results = {cell: id for cell, id in self.results.items() if cell > event.cell}
-        if not event.error:
-            self.saved, self.lost, self.cwd, self.path = result, event.lost, event.cwd, event.path
-            for name in event.gone:
-                del self.variables[name]
-            self.variables.update({variable.names[0]: variable for variable in event.changed})
+        if event.status == "stopped":
+            self.queued = []

@@ -1,37 +1,97 @@
-"""What the model is told at the start of each context, before the task."""
+"""What the model is told at the start of each context, before the task: the facts, and their wording."""
 
 from msgspec.json import encode
 
+from reprise.events.config import Schema
 from reprise.events.mcp import ENVIRONMENT
 from reprise.events.session import SessionCreated
+from reprise.events.values import Rights, Value
 
 
-def opening(setup: SessionCreated) -> str:
-    config, rights = setup.config, setup.config.rights
-    lines = [f"You are {setup.name!r}. Working folder: {config.cwd}"]
-    if setup.parent:
+class Surroundings(Value, frozen=True):
+    """All that the model is told of its set-up. Decisions depend on these facts, and never on `opening`."""
+
+    name: str
+    cwd: str
+    is_child: bool = False
+    at_depth_limit: bool = False
+    writable: tuple[str, ...] = ()  # empty if there is no sandbox
+    network: bool = False
+    readable: tuple[str, ...] = ()
+    variables: tuple[str, ...] = ()
+    gpu: bool = False
+    hosts: tuple[str, ...] = ()
+    packages: tuple[str, ...] = ()
+    servers: tuple[str, ...] = ()
+    gates: tuple[str, ...] = ()
+    context_preview: str = ""
+    schema: Schema | None = None
+
+
+def surroundings(setup: SessionCreated) -> Surroundings:
+    config = setup.config
+    rights = config.rights
+    return Surroundings(
+        name=setup.name,
+        cwd=config.cwd,
+        is_child=bool(setup.parent),
+        at_depth_limit=setup.depth >= config.max_depth,
+        writable=_writable(rights),
+        network=rights.allow_net and rights.sandbox != "off",
+        readable=rights.allow_read,
+        variables=rights.env,
+        gpu=rights.allow_gpu,
+        hosts=() if rights.allow_net else rights.allow_hosts,
+        packages=rights.packages,
+        servers=tuple(name for name in rights.mcp if name != ENVIRONMENT),
+        gates=config.gates,
+        context_preview=setup.context.preview if setup.context else "",
+        schema=config.schema,
+    )
+
+
+def _writable(rights: Rights) -> tuple[str, ...]:
+    if rights.sandbox == "off":
+        return ()
+    if rights.read_only:
+        return ("$TMPDIR",)
+    return (rights.workspace, "$TMPDIR", *rights.allow_write)
+
+
+def opening(facts: Surroundings) -> str:
+    """The facts in words."""
+    lines = [f"You are {facts.name!r}. Working folder: {facts.cwd}"]
+    if facts.is_child:
         lines.append("You are a sub-agent: your final reply goes to your parent as your answer.")
-    if setup.depth >= config.max_depth:
+    if facts.at_depth_limit:
         lines.append("You are at the depth limit, so rlm() is not available to you.")
-    if rights.sandbox != "off":
-        writable = ["$TMPDIR"] if rights.read_only else [rights.workspace, "$TMPDIR", *rights.allow_write]
-        lines.append(
-            f"Sandbox: you can write to {', '.join(writable)}. Network: {'on' if rights.allow_net else 'off'}."
-        )
-    if shown := [*rights.allow_read, *(f"${name}" for name in rights.env), *(["the GPU"] if rights.allow_gpu else [])]:
-        lines.append(f"You were also given: {', '.join(shown)}")
-    if rights.allow_hosts and not rights.allow_net:
-        lines.append(f"Through the proxy in $HTTPS_PROXY you can reach: {', '.join(rights.allow_hosts)}")
-    if rights.packages:
-        lines.append(f"Installed for the kernel: {', '.join(rights.packages)}")
-    if servers := [name for name in rights.mcp if name != ENVIRONMENT]:
-        lines.append(
-            f"MCP servers: {', '.join(servers)}. print(mcp.SERVER) lists its tools; await mcp.SERVER.TOOL(**arguments)"
-        )
-    if config.gates:
-        lines.append(f"You are done only when these commands pass. They run when you answer: {list(config.gates)}")
-    if setup.context:
-        lines.append(setup.context.preview)
-    if config.schema is not None:
-        lines.append(f"Your final reply must be only JSON that fits this schema: {encode(config.schema).decode()}")
+    lines += _rights(facts)
+    if facts.gates:
+        lines.append(f"You are done only when these commands pass. They run when you answer: {list(facts.gates)}")
+    if facts.context_preview:
+        lines.append(facts.context_preview)
+    if facts.schema is not None:
+        schema = encode(facts.schema).decode()
+        lines.append(f"Your final reply must be only JSON that fits this schema: {schema}")
     return "\n".join(lines)
+
+
+def _rights(facts: Surroundings) -> list[str]:
+    lines = []
+    if facts.writable:
+        network = "on" if facts.network else "off"
+        lines.append(f"Sandbox: you can write to {', '.join(facts.writable)}. Network: {network}.")
+    given = list(facts.readable)
+    given += [f"${name}" for name in facts.variables]
+    if facts.gpu:
+        given.append("the GPU")
+    if given:
+        lines.append(f"You were also given: {', '.join(given)}")
+    if facts.hosts:
+        lines.append(f"Through the proxy in $HTTPS_PROXY you can reach: {', '.join(facts.hosts)}")
+    if facts.packages:
+        lines.append(f"Installed for the kernel: {', '.join(facts.packages)}")
+    if facts.servers:
+        usage = "print(mcp.SERVER) lists its tools; await mcp.SERVER.TOOL(**arguments)"
+        lines.append(f"MCP servers: {', '.join(facts.servers)}. {usage}")
+    return lines

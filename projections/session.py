@@ -3,13 +3,18 @@
 `apply` changes only the state that it is given, and depends on nothing but its arguments.
 """
 
+import functools
+import importlib
+import operator
+import pkgutil
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import msgspec
 from msgspec import field
 from msgspec.structs import replace
 
+from reprise import projections
 from reprise.events.base import Input, Tagged, handlers
 from reprise.events.config import Config
 from reprise.events.model import ModelRequested
@@ -18,7 +23,6 @@ from reprise.events.session import (
     BranchStarted,
     ConfigChanged,
     ContextReplaced,
-    MessageReceived,
     RulesChanged,
     SessionCreated,
     SessionResumed,
@@ -33,18 +37,23 @@ from reprise.projections.inbox import Inbox
 from reprise.projections.jobs import Jobs
 from reprise.projections.kernel import Kernel
 from reprise.projections.learning import Briefing, Learning
-from reprise.projections.opening import opening
+from reprise.projections.part import StatePart
+from reprise.projections.paths import moved as moved
 from reprise.projections.timers import Timers
 from reprise.projections.turn import Turn
 
 Part = TypeVar("Part")
+Getter = Callable[["Session"], Any]
+Handler = Callable[[Any, Any, Record], None]
 
 
-def moved(path: str, old: str, new: str) -> str:
-    return new + path.removeprefix(old) if f"{path}/".startswith(f"{old}/") else path
+def _new_other_parts() -> dict[type, Any]:
+    return {kind: kind() for kind in _other_parts()}
 
 
 class Session(msgspec.Struct):
+    """The parts that the loop itself reads are fields. Any other `StatePart` of this package is found with `part`."""
+
     id: str
     setup: SessionCreated  # with later changes applied
     now: float = 0.0
@@ -64,10 +73,15 @@ class Session(msgspec.Struct):
     gates: Gates = field(default_factory=Gates)
     progress: Progress = field(default_factory=Progress)
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
+    other_parts: dict[type, Any] = field(default_factory=_new_other_parts)
 
     @property
     def config(self) -> Config:
         return self.setup.config
+
+    def part(self, kind: type[Part]) -> Part:
+        """The part of this class, whether or not it has a field."""
+        return cast(Part, parts()[kind](self))
 
     def request(self, event: ModelRequested) -> Request:
         """What is sent for the event that has just been applied."""
@@ -75,19 +89,10 @@ class Session(msgspec.Struct):
         return self.conversation.request(event.options, plan.question, plan.fresh)
 
     def on_session_created(self, event: SessionCreated, record: Record) -> None:
-        """In a fork, the state so far is the origin's, and its paths move to the new workspace."""
-        old, new = self.config.rights.workspace, event.config.rights.workspace
-        self.kernel.cwd, self.kernel.path = (
-            moved(self.kernel.cwd, old, new),
-            tuple(moved(p, old, new) for p in self.kernel.path),
-        )
-        for child in self.family.children.values():
-            config = replace(
-                child.spawn.config, cwd=moved(child.spawn.config.cwd, old, new), script=event.config.script
-            )
-            child.spawn = replace(child.spawn, config=config)
+        """In a fork, the state so far is the origin's."""
         self._configure(event.config)
-        self.id, self.setup = record.session, event
+        self.id = record.session
+        self.setup = event
         self.rules = event.rules
 
     def on_rules_changed(self, event: RulesChanged, record: Record) -> None:
@@ -97,40 +102,66 @@ class Session(msgspec.Struct):
         self.setup = replace(self.setup, config=event.config)
 
     def on_config_changed(self, event: ConfigChanged, record: Record) -> None:
-        before = opening(self.setup)
         self._configure(event.config)
-        if (now := opening(self.setup)) != before and not self.conversation.empty:
-            text = f"The user has changed your set-up. All of it is now:\n{now}"
-            self.inbox.waiting[record.id] = MessageReceived("harness", text)
+
+    def on_context_replaced(self, event: ContextReplaced, record: Record) -> None:
+        self.setup = replace(self.setup, context=event.context)
+
+    def on_session_resumed(self, event: SessionResumed, record: Record) -> None:
+        """Time without a daemon is not work. It began at the last input of any kind, which no part keeps."""
+        self.stopwatch.leave_out(record.time - self.now)
 
     def _configure(self, config: Config) -> None:
         if config.model != self.config.model:
             self.conversation.window = 0
         self.setup = replace(self.setup, config=config)
 
-    def on_context_replaced(self, event: ContextReplaced, record: Record) -> None:
-        self.setup = replace(self.setup, context=event.context)
 
-    def on_session_resumed(self, event: SessionResumed, record: Record) -> None:
-        if self.stopwatch.since is not None:
-            self.stopwatch.since += record.time - self.now  # time without a daemon is not work
+@functools.cache
+def _named_parts() -> dict[type, str]:
+    """The name of the field of `Session` that holds each class of part."""
+    fields = msgspec.structs.fields(Session)
+    return {each.type: each.name for each in fields if each.default_factory is each.type}
 
 
-def _table() -> dict[type[Tagged], list[tuple[str, Callable[..., Any]]]]:
-    table: dict[type[Tagged], list[tuple[str, Callable[..., Any]]]] = {}
-    for part, owner in [("", Session), *((f.name, f.type) for f in msgspec.structs.fields(Session))]:
+@functools.cache
+def _other_parts() -> list[type[StatePart]]:
+    """The parts that have no field. Every module of this package is searched, so no list has to name a new one."""
+    for module in pkgutil.iter_modules(projections.__path__):
+        importlib.import_module(f"{projections.__name__}.{module.name}")
+    return [kind for kind in StatePart.__subclasses__() if kind not in _named_parts()]
+
+
+def _other_part(kind: type, state: Session) -> Any:
+    return state.other_parts[kind]
+
+
+@functools.cache
+def parts() -> dict[type, Getter]:
+    """Each class of part, with the function that gets it from a state."""
+    getters: dict[type, Getter] = {}
+    for kind, name in _named_parts().items():
+        getters[kind] = operator.attrgetter(name)
+    for kind in _other_parts():
+        getters[kind] = functools.partial(_other_part, kind)
+    return getters
+
+
+@functools.cache
+def _folds() -> dict[type[Tagged], list[tuple[Getter, Handler]]]:
+    """For each kind of event, the methods that fold it."""
+    table: dict[type[Tagged], list[tuple[Getter, Handler]]] = {}
+    owners: dict[type, Getter] = {Session: lambda state: state, **parts()}
+    for owner, getter in owners.items():
         for kind, handler in handlers(owner).items():
-            table.setdefault(kind, []).append((part, handler))
+            table.setdefault(kind, []).append((getter, handler))
     return table
-
-
-_HANDLERS = _table()
 
 
 def apply(state: Session, record: Record) -> None:
     event = record.event
-    for part, handler in _HANDLERS.get(type(event), ()):
-        handler(getattr(state, part) if part else state, event, record)
+    for getter, handler in _folds().get(type(event), ()):
+        handler(getter(state), event, record)
     if isinstance(event, Input):  # events that other actors put in the stream must leave no trace
         state.now = record.time
 
@@ -142,8 +173,10 @@ def begin(record: Record) -> Session:
 
 
 def fold(records: Iterable[Record], state: Session | None = None) -> Session | None:
+    """The state after these records, or None if there are none. A given state is changed in place."""
     for record in records:
-        state = state or begin(record)
+        if state is None:
+            state = begin(record)
         apply(state, record)
     return state
 

@@ -1,12 +1,43 @@
-"""Where a session is in its turn."""
+"""Where a session is in its turn.
 
-import msgspec
+A turn starts when text is appended to the conversation, and ends with `TurnEnded`. In between, the model takes steps:
+each is one reply, and the cells that it calls for. A reply that calls no tool is kept in `reply` until the rules have
+judged it. They either end the turn with it, or append more text, which goes on with the same turn.
+
+A turn can also be halted, by the user, a limit or a failure. `halting` is then set until everything under way has been
+wound up, and `TurnEnded` follows with the same status. A session can be halted between turns too, since its children,
+its jobs or a refinement may still be at work.
+
+These are the legal states. A dash stands for any value.
+
+    state      open   reply  halting  ended            halted
+    new        False  None   None     None             if `stopped`
+    working    True   None   None     -                False
+    answering  True   set    None     -                False
+    halting    -      -      set      -                True
+    answered   False  None   None     "done"           if `stopped`
+    ended      False  None   None     another status   True
+
+    from                  event                        to
+    new, answered, ended  TextAppended                 working
+    working               ModelReplied, with a cell    working
+    working               ModelReplied, with no cell   answering
+    working, answering    TextAppended                 working
+    answering             TurnEnded("done")            answered
+    any but halting       TurnHalted                   halting
+    halting               TurnEnded(another status)    ended
+    any                   BranchStarted                new, with `stopped` set
+
+`StopRequested` sets `stopped` in any state, and the next `TextAppended` clears it. `status` is no part of this machine:
+it is what the rules last reported of the whole session.
+"""
 
 from reprise.events.model import ModelReplied
 from reprise.events.record import Record
 from reprise.events.session import (
     BUSY,
     BranchStarted,
+    Nudge,
     SessionResumed,
     SessionSetAside,
     SessionSuspended,
@@ -18,40 +49,51 @@ from reprise.events.session import (
     TurnHalted,
 )
 from reprise.projections.conversation import usable
+from reprise.projections.part import StatePart
 
 
-class Turn(msgspec.Struct):
+class Turn(StatePart):
     open: bool = False
     reply: ModelReplied | None = None  # the model's last word, when it called no tool
-    nudges: list[str] = []  # corrections since the model last ran a cell or was spoken to
+    nudges: list[Nudge] = []  # corrections since the model last ran a cell or was spoken to
     halting: TurnHalted | None = None
     stopped: bool = False  # even if it was idle then, since a task in its kernel may still call the host
-    ended: TurnEnded | None = None
+    ended: TurnEnded | None = None  # the last turn that did
     status: Status = "idle"
     steps: int = 0
     resumes: int = 0  # since the model last replied
 
     @property
     def busy(self) -> bool:
-        return self.status in (*BUSY, "suspended")
+        return self.status in BUSY or self.status == "suspended"
 
     @property
     def halted(self) -> bool:
-        """Nothing but a word from the user or the parent starts another turn."""
-        return bool(self.halting or self.stopped or (not self.open and self.ended and self.ended.status != "done"))
+        """Whether nothing but a word from the user or the parent starts another turn."""
+        if self.halting or self.stopped:
+            return True
+        if self.open or self.ended is None:
+            return False
+        return self.ended.status != "done"
 
     def on_text_appended(self, event: TextAppended, record: Record) -> None:
-        self.open, self.reply, self.stopped = True, None, False
-        self.nudges = [*self.nudges, event.nudge] if event.nudge else []
+        self.open = True
+        self.reply = None
+        self.stopped = False
+        if event.nudge:
+            self.nudges.append(event.nudge)
+        else:
+            self.nudges = []
 
     def on_model_replied(self, event: ModelReplied, record: Record) -> None:
         self.resumes = 0
-        if event.purpose == "turn":
-            self.steps += 1
-            if any(block["type"] == "tool_use" for block in usable(event)):
-                self.nudges = []
-            else:
-                self.reply = event
+        if event.purpose != "turn":
+            return
+        self.steps += 1
+        if any(block["type"] == "tool_use" for block in usable(event)):
+            self.nudges = []
+        else:
+            self.reply = event
 
     def on_stop_requested(self, event: StopRequested, record: Record) -> None:
         self.stopped = True
@@ -60,20 +102,32 @@ class Turn(msgspec.Struct):
         self.halting = event
 
     def on_turn_ended(self, event: TurnEnded, record: Record) -> None:
-        self.open, self.reply, self.halting, self.ended, self.resumes = False, None, None, event, 0
+        self._close()
+        self.ended = event
 
     def on_branch_started(self, event: BranchStarted, record: Record) -> None:
-        self.open, self.reply, self.halting, self.ended, self.stopped, self.resumes = False, None, None, None, True, 0
+        self._close()
+        self.ended = None
+        self.stopped = True
         self.status = "suspended"  # whatever it was then, the next status is logged anew
 
     def on_status_changed(self, event: StatusChanged, record: Record) -> None:
         self.status = event.status
 
     def on_session_resumed(self, event: SessionResumed, record: Record) -> None:
-        self.resumes += self.open and self.status == "running"  # one that was only waiting is not to blame
+        if self.open and self.status == "running":  # one that was only waiting is not to blame
+            self.resumes += 1
 
     def on_session_set_aside(self, event: SessionSetAside, record: Record) -> None:
-        self.status, self.ended = "suspended", TurnEnded("failed", event.reason)
+        self.status = "suspended"
+        self.ended = TurnEnded("failed", event.reason, cause="crashes")
 
     def on_session_suspended(self, event: SessionSuspended, record: Record) -> None:
-        self.status, self.resumes = "suspended", 0
+        self.status = "suspended"
+        self.resumes = 0
+
+    def _close(self) -> None:
+        self.open = False
+        self.reply = None
+        self.halting = None
+        self.resumes = 0

@@ -5,63 +5,108 @@ from pathlib import PurePosixPath
 
 from msgspec.structs import replace
 
-from reprise.actors.deciders.schemas import schema_fault
+from reprise.actors.deciders.halting import halt, stop_child
+from reprise.actors.deciders.rendering import answer_text
+from reprise.actors.deciders.serving import Asked, Refusal
 from reprise.events.base import Decision
 from reprise.events.config import Config, Limits
-from reprise.events.host_calls import Spawn
+from reprise.events.host_calls import AwaitChild, ListChildren, Send, Spawn, StopChild
 from reprise.events.kernel import HostAnswered
 from reprise.events.record import Record
 from reprise.events.session import ChildAnswered, ChildSpawned, ConfigChanged, MessageReceived, MessageSent
+from reprise.events.version import VERSION
 from reprise.projections.family import Child
 from reprise.projections.session import Session
 
 MAX_WORKING = 40  # for each parent; the rest queue, which bounds the kernels that run at once
 MAX_CHILDREN = 10_000
+MAX_HOPS = 40
 
 
-class Refusal(Exception):
-    """A host call that is not granted. The cell gets the text as an exception."""
-
-
-def find(state: Session, name: str) -> Child:
-    if name not in state.family.children:
-        raise Refusal(f"you have no child named {name!r}: rlm.children() lists them")
-    return state.family.children[name]
-
-
-def choose_model(state: Session, model: str | None) -> str:
-    if model and model != state.config.model and model.startswith("script:"):
-        raise Refusal("only the user can choose a scripted model, since it runs outside the sandbox")
-    return state.config.model if state.config.script else model or state.config.model
-
-
-def spawn(state: Session, call: Spawn, event_id: int) -> ChildSpawned:
-    config, children = state.config, state.family.children
+def serve_spawn(state: Session, call: Spawn, asked: Asked) -> list[Decision]:
+    """Queue a child. `start_queued` starts it."""
+    children = state.family.children
     name = call.name or f"{state.setup.name[:50]}.{len(children) + 1}"
-    if state.setup.depth >= config.max_depth:
-        raise Refusal(f"the depth limit ({config.max_depth}) is reached: do the work here, or use llm()")
+    max_depth = state.config.max_depth
+    if state.setup.depth >= max_depth:
+        raise Refusal("depth_limit", f"the depth limit ({max_depth}) is reached: do the work here, or use llm()")
     if name in children or name in ("parent", "user", state.setup.name):
-        raise Refusal(f"the name {name!r} is taken: choose another, or find that child in rlm.children()")
+        raise Refusal("name_taken", f"the name {name!r} is taken: choose another, or find that child in rlm.children()")
     if len(children) >= MAX_CHILDREN:
-        raise Refusal(f"a session may have {MAX_CHILDREN:,} children")
+        raise Refusal("too_many_children", f"a session may have {MAX_CHILDREN:,} children")
+    config = _child_config(state, call)
+    id = hashlib.sha256(f"{state.id}/{asked.event}".encode()).hexdigest()[:12]
+    return [ChildSpawned(id, name, call.task, config, call.context, call.read_only), asked.answer(name)]
+
+
+def _child_config(state: Session, call: Spawn) -> Config:
+    config = state.config
+    rights = config.rights
     cwd = PurePosixPath(call.cwd or config.cwd)
-    if ".." in cwd.parts or not any(map(cwd.is_relative_to, (config.rights.workspace, *config.rights.allow_write))):
-        raise Refusal(f"cwd must be inside the workspace, {config.rights.workspace}")
-    if fault := schema_fault(call.schema):
-        raise Refusal(fault)
+    inside = any(cwd.is_relative_to(folder) for folder in (rights.workspace, *rights.allow_write))
+    if ".." in cwd.parts or not inside:
+        raise Refusal("cwd_outside", f"cwd must be inside the workspace, {rights.workspace}")
     model = choose_model(state, call.model)
-    child = replace(
+    effort = call.effort or ""
+    if not effort and model == config.model:
+        effort = config.effort
+    return replace(
         config,
         model=model,
-        effort=call.effort or (config.effort if model == config.model else ""),
+        effort=effort,
         cwd=str(cwd),
         schema=call.schema,
         gates=(),
         limits=Limits(cost=call.max_cost),
-        rights=replace(config.rights, read_only=config.rights.read_only or call.read_only),
+        rights=replace(rights, read_only=rights.read_only or call.read_only),
     )
-    id = hashlib.sha256(f"{state.id}/{event_id}".encode()).hexdigest()[:12]
-    return ChildSpawned(id, name, call.task, child, call.context, call.read_only)
+
+
+def choose_model(state: Session, model: str | None) -> str:
+    """The model for a child or a completion. A scripted session stays with its script."""
+    own = state.config.model
+    if not model or model == own:
+        return own
+    if model.startswith("script:"):
+        raise Refusal("scripted_model", "only the user can choose a scripted model, since it runs outside the sandbox")
+    if state.config.script:
+        return own
+    return model
+
+
+def serve_await_child(state: Session, call: AwaitChild, asked: Asked) -> list[Decision]:
+    """`answer_waiters` gives the answer, once the child has nothing left to do."""
+    _find(state, call.name)
+    return []
+
+
+def serve_stop_child(state: Session, call: StopChild, asked: Asked) -> list[Decision]:
+    child = _find(state, call.name)
+    return [*stop_child(state, child, "its parent stopped it"), asked.answer()]
+
+
+def serve_list_children(state: Session, call: ListChildren, asked: Asked) -> list[Decision]:
+    return [asked.answer(list(state.family.children))]
+
+
+def serve_send(state: Session, call: Send, asked: Asked) -> list[Decision]:
+    """Write to any agent. The answer says whether that one's tree is asleep."""
+    if state.inbox.hops >= MAX_HOPS:
+        reason = f"agents have answered each other's messages {MAX_HOPS} times in a row, with no word from the user"
+        refused = asked.refuse(Refusal("too_many_hops", reason))
+        return [refused, *halt(state, "limit", reason, limit="hops")]
+    decisions: list[Decision] = []
+    message = MessageReceived("agent", call.text, state.setup.name, call.follow_up, state.inbox.hops + 1)
+    if name := state.family.names.get(call.to):
+        message = replace(message, sender="parent")
+        decisions += _start(state, state.family.children[name])
+    return [*decisions, MessageSent(call.to, message), asked.answer(call.asleep)]
+
+
+def _find(state: Session, name: str) -> Child:
+    if name not in state.family.children:
+        raise Refusal("no_such_child", f"you have no child named {name!r}: rlm.children() lists them")
+    return state.family.children[name]
 
 
 def inherit(parent: Config, spawned: ChildSpawned) -> Config:
@@ -77,7 +122,8 @@ def inherit(parent: Config, spawned: ChildSpawned) -> Config:
     )
 
 
-def start(state: Session, child: Child) -> list[Decision]:
+def _start(state: Session, child: Child) -> list[Decision]:
+    """The letters that begin a child's session, unless it has begun."""
     if child.started:
         return []
     spawned = child.spawn
@@ -89,51 +135,75 @@ def start(state: Session, child: Child) -> list[Decision]:
         depth=state.setup.depth + 1,
         context=spawned.context,
         origin=None,
+        version=VERSION,
+        rules=state.rules,  # the parent may have begun under older ones
     )
     task = MessageReceived("parent", spawned.task, state.setup.name)
     return [MessageSent(spawned.id, created), MessageSent(spawned.id, task)]
 
 
 def start_queued(state: Session) -> list[Decision]:
+    """Start the first queued child. One that has begun is queued only after a fork or a rewind, and carries on."""
     family = state.family
     if not family.queued or family.paused or len(family.working) >= MAX_WORKING:
         return []
     child = family.children[next(iter(family.queued))]
-    return start(state, child) or [
-        MessageSent(child.spawn.id, MessageReceived("parent", "Carry on with your task.", state.setup.name))
-    ]
+    if not child.started:
+        return _start(state, child)
+    message = MessageReceived("parent", "Carry on with your task.", state.setup.name, stock=True)
+    return [MessageSent(child.spawn.id, message)]
 
 
 def on_config_changed(state: Session, event: ConfigChanged, record: Record) -> list[Decision]:
-    spawns = (child.spawn for child in state.family.children.values() if child.started)
-    return [MessageSent(s.id, ConfigChanged(new)) for s in spawns if (new := inherit(event.config, s)) != s.config]
-
-
-def answer_waiters(state: Session) -> list[Decision]:
     decisions: list[Decision] = []
-    for name in state.family.ready:
-        child = state.family.children[name]
-        answer = child.answer
-        assert answer
-        # A task left over from an earlier cell shows the model nothing, so the answer must still come as a message.
-        in_cell = any(state.family.asked_in[ticket] == state.kernel.cell for ticket in state.family.awaited[name])
-        collected = child.answer_id if state.kernel.cell and in_cell else 0
-        value = answer.text if child.spawn.config.schema is None else answer.data
-        error = "" if answer.status == "done" else f"{name} ended without an answer ({answer.status}): {answer.text}"
-        decisions += [HostAnswered(t, None if error else value, error, collected) for t in state.family.awaited[name]]
+    for child in state.family.children.values():
+        if not child.started:
+            continue
+        config = inherit(event.config, child.spawn)
+        if config != child.spawn.config:
+            decisions.append(MessageSent(child.spawn.id, ConfigChanged(config)))
     return decisions
 
 
+def answer_waiters(state: Session) -> list[Decision]:
+    """Give each finished child's answer to the cells that await it."""
+    family = state.family
+    decisions: list[Decision] = []
+    for name in family.ready:
+        child = family.children[name]
+        tickets = family.awaited[name]
+        # A task left over from an earlier cell shows the model nothing, so the answer must still come as a message.
+        collected = 0
+        if state.kernel.cell and any(family.asked_in[ticket] == state.kernel.cell for ticket in tickets):
+            collected = child.answer_id
+        decisions += [_outcome(child, ticket, collected) for ticket in tickets]
+    return decisions
+
+
+def _outcome(child: Child, ticket: int, collected: int) -> HostAnswered:
+    answer = child.answer
+    assert answer
+    if answer.status != "done":
+        error = f"{child.spawn.name} ended without an answer ({answer.status}): {answer_text(answer)}"
+        return HostAnswered(ticket, error=error, collected=collected, fault=f"child_{answer.status}")
+    if child.spawn.config.schema is None:
+        return HostAnswered(ticket, answer.text, collected=collected)
+    return HostAnswered(ticket, answer.data, collected=collected)
+
+
 def report_to_parent(state: Session) -> list[Decision]:
-    family, turn, parent = state.family, state.turn, state.setup.parent
-    if not (parent and family.owes_answer and turn.ended) or turn.open or family.busy or state.jobs.busy:
+    """Send the parent the outcome of the last turn, once no other turn is sure to follow."""
+    parent = state.setup.parent
+    ended = state.turn.ended
+    if not (parent and ended and state.family.owes_answer):
         return []
-    if (family.unheard or any(job.wait for job in state.jobs.unheard.values())) and not turn.halted:
+    if state.turn.open or state.family.busy or state.jobs.busy:
         return []
-    upto = (
-        0 if any(state.inbox.waiting[id].sender == "parent" for id in state.inbox.orders) else state.inbox.from_parent
-    )
-    answer = ChildAnswered(
-        state.setup.name, turn.ended.status, turn.ended.text, upto, turn.ended.data, state.inbox.hops
-    )
+    if (state.family.unheard or state.jobs.has_news) and not state.turn.halted:
+        return []
+    inbox = state.inbox
+    upto = inbox.from_parent
+    if any(inbox.waiting[id].sender == "parent" for id in inbox.orders):
+        upto = 0  # the parent has asked for more, and this does not answer that
+    answer = ChildAnswered(state.setup.name, ended.status, ended.text, upto, ended.data, inbox.hops)
     return [MessageSent(parent, answer)]

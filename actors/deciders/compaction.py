@@ -1,20 +1,36 @@
-"""Opening a new, smaller context before the window fills."""
+"""Opening a new, smaller context before the window fills.
 
-from msgspec.json import decode
+The model is asked for a summary at the end of its conversation, which the provider has cached. If the conversation no
+longer fits the window, it is read back in pieces, each with the summary so far.
+"""
 
-from reprise.actors.deciders import inbox
+import math
+
+import msgspec
+
+from reprise.actors.deciders import inbox, rendering
 from reprise.actors.deciders.halting import halt
-from reprise.events.base import Decision
+from reprise.actors.deciders.serving import Asked
+from reprise.events.base import Decision, digest_of
+from reprise.events.host_calls import Compact
 from reprise.events.model import Block, CallPlanned, ModelReplied
 from reprise.events.session import Cause, CompactionFailed, CompactionStarted, ContextOpened, Ending, Limit
 from reprise.events.text import shorten
 from reprise.projections.compaction import is_summary
+from reprise.projections.opening import surroundings
 from reprise.projections.session import Session
 
 UNKNOWN_WINDOW = 200_000
 MAX_ATTEMPTS = 4
+MAX_KEPT_MESSAGES = 12
+
+# Shares of the window.
+FULL = 0.8
+NO_ROOM_TO_ASK = 0.95
+
 # The service takes 32 MB and, on some models, 100 images in one request.
-MAX_BYTES, MAX_IMAGES = 20_000_000, 80
+MAX_BYTES = 20_000_000
+MAX_IMAGES = 80
 
 QUESTION = """\
 The conversation is about to be replaced by your summary of it. Call no tool. In at most {words} words, write what \
@@ -23,78 +39,145 @@ important variables and files hold, and the next steps. Keep exact names, paths,
 results. The kernel, `history` and the user's own messages are kept."""
 
 
+class _Speaker(msgspec.Struct):
+    """A message, less its content."""
+
+    role: str
+
+
 def window(state: Session) -> int:
-    return min(filter(None, (state.config.context_window, state.conversation.window)), default=UNKNOWN_WINDOW)
+    """The tokens that a request may have: the user's setting or the model's own window, whichever is less."""
+    known = [size for size in (state.config.context_window, state.conversation.window) if size]
+    return min(known, default=UNKNOWN_WINDOW)
+
+
+def serve_compact(state: Session, call: Compact, asked: Asked) -> list[Decision]:
+    """The fold has noted the wish, and `start` acts on it after the cell."""
+    return [asked.answer()]
 
 
 def start(state: Session) -> list[Decision]:
-    conversation, wanted = state.conversation, state.compaction.wanted
-    if not inbox.between_steps(state) or not (state.turn.open or state.inbox.orders or wanted is not None):
+    """Start a compaction that was asked for, or that the next request needs."""
+    wanted = state.compaction.wanted
+    if not inbox.between_steps(state):
         return []
-    filled = conversation.tokens(bytes_per_token=3) / window(state)
-    full = filled > 0.8 or conversation.size_bytes > MAX_BYTES or conversation.images > MAX_IMAGES
-    if wanted is None and not (full and len(conversation.messages) > 1 and not state.compaction.attempts):
+    if wanted is None and not _is_needed(state):
         return []
-    if conversation.empty:
+    if state.conversation.empty:
         return [CompactionFailed("there is nothing to compact yet")]
-    return _begin(state, wanted or "", piece_chars=window(state) * 3 // 2 if filled > 0.95 else 0)
+    piece_chars = 0
+    if _filled(state) > NO_ROOM_TO_ASK:
+        piece_chars = _largest_piece(state)
+    return _begin(state, wanted or "", piece_chars)
+
+
+def _is_needed(state: Session) -> bool:
+    conversation = state.conversation
+    if not _will_ask_model(state) or state.compaction.attempts or len(conversation.messages) <= 1:
+        return False
+    return _filled(state) > FULL or conversation.size_bytes > MAX_BYTES or conversation.images > MAX_IMAGES
+
+
+def _will_ask_model(state: Session) -> bool:
+    return state.turn.open or bool(state.inbox.orders)
+
+
+def _filled(state: Session) -> float:
+    return state.conversation.tokens(bytes_per_token=3) / window(state)
+
+
+def _largest_piece(state: Session) -> int:
+    """In characters: about half of the window."""
+    return window(state) * 3 // 2
 
 
 def after_overflow(state: Session, plan: CallPlanned, reason: str) -> list[Decision]:
-    if state.compaction.attempts >= MAX_ATTEMPTS:
-        return fail(state, "failed", f"{reason}, even after {MAX_ATTEMPTS} attempts to compact")
+    """Compact in pieces, since the service has said that a request is too long."""
+    attempts = state.compaction.attempts
+    if attempts >= MAX_ATTEMPTS:
+        return fail(state, "failed", f"{reason}, even after {MAX_ATTEMPTS} attempts to compact", cause="compaction")
     running = state.compaction.running
+    instructions = running.instructions if running else ""
     # The window that was assumed may be wrong, so each attempt also reads less than the one before.
-    piece_chars = min(window(state) * 3 // 2, state.conversation.size_bytes * 3 // 4) >> state.compaction.attempts
-    return _begin(state, running.instructions if running else "", max(piece_chars, 1000))
+    first_piece = min(_largest_piece(state), state.conversation.size_bytes * 3 // 4)
+    return _begin(state, instructions, max(first_piece >> attempts, 1000))
 
 
 def after_reply(state: Session, reply: ModelReplied) -> list[Decision]:
+    """Ask about the next piece, or try again if the reply is no summary. `open_context` follows the last one."""
     running = state.compaction.running
     assert running
     if not is_summary(reply):
         if state.compaction.attempts >= MAX_ATTEMPTS:
-            return fail(state, "failed", "the model gave no summary to compact with")
-        return _begin(state, running.instructions, window(state) * 3 // 2)
-    return _ask(state, running, state.compaction.pieces) if running.piece_chars else []
+            return fail(state, "failed", "the model gave no summary to compact with", cause="compaction")
+        return _begin(state, running.instructions, _largest_piece(state))
+    if running.piece_chars:
+        return _ask_about_piece(state, running, state.compaction.pieces)
+    return []
 
 
 def fail(state: Session, status: Ending, reason: str, *, limit: Limit = "", cause: Cause = "") -> list[Decision]:
+    """Give the compaction up, and with it any turn that needs it."""
     decisions: list[Decision] = [CompactionFailed(reason)]
-    if state.turn.open or state.inbox.orders:
+    if _will_ask_model(state):
         decisions += halt(state, status, reason, limit=limit, cause=cause)
     return decisions
 
 
 def _begin(state: Session, instructions: str, piece_chars: int) -> list[Decision]:
     started = CompactionStarted(instructions, piece_chars)
-    return [started, *_ask(state, started, 0)]
+    if piece_chars:
+        return [started, *_ask_about_piece(state, started, 0)]
+    question = rendering.notice(_question(state, started))
+    return [started, CallPlanned("compact", state.config.model, question)]
 
 
-def _ask(state: Session, running: CompactionStarted, piece: int) -> list[Decision]:
-    question = f"{QUESTION.format(words=min(2000, window(state) // 20))} {running.instructions}".strip()
-    if not (size := running.piece_chars):
-        return [CallPlanned("compact", state.config.model, inbox.notice(question))]
-    messages = map(decode, state.conversation.whole())
-    transcript = "\n".join(f"[{message['role']}]\n{_plain(message['content'])}" for message in messages)
-    if not (part := transcript[piece * size : (piece + 1) * size]):
+def _question(state: Session, running: CompactionStarted) -> str:
+    words = min(2000, window(state) // 20)
+    return f"{QUESTION.format(words=words)} {running.instructions}".strip()
+
+
+def _ask_about_piece(state: Session, running: CompactionStarted, piece: int) -> list[Decision]:
+    """Plan the call for one piece, counted from 0. There is nothing after the last."""
+    size = running.piece_chars
+    transcript = _transcript(state)
+    part = transcript[piece * size : (piece + 1) * size]
+    if not part:
         return []
-    so_far = f"<summary-so-far>\n{_summary(state)}\n</summary-so-far>\n" if piece else ""
-    lead = (
-        f"This is part {piece + 1} of {-(-len(transcript) // size)} of your conversation. Summarise all of it so far."
-    )
-    question = f"{so_far}<conversation>\n{part}\n</conversation>\n{lead} {question}"
-    return [CallPlanned("compact", state.config.model, question, fresh=True)]
+    pieces = math.ceil(len(transcript) / size)
+    lead = f"This is part {piece + 1} of {pieces} of your conversation. Summarise all of it so far."
+    question = f"<conversation>\n{part}\n</conversation>\n{lead} {_question(state, running)}"
+    quoted = [part]
+    if piece:
+        question = f"<summary-so-far>\n{_summary(state)}\n</summary-so-far>\n{question}"
+        quoted.append(state.compaction.summary)
+    return [CallPlanned("compact", state.config.model, question, fresh=True, quotes=digest_of(*quoted))]
+
+
+def _transcript(state: Session) -> str:
+    """The conversation as text. Its length decides the pieces, so its form is part of the rules, and is no wording."""
+    lines = []
+    for encoded in state.conversation.whole():
+        message = msgspec.json.decode(encoded)
+        lines.append(f"[{message['role']}]\n{_plain(message['content'])}")
+    return "\n".join(lines)
 
 
 def _plain(blocks: list[Block]) -> str:
-    parts = (b.get("text") or str(b.get("input", {}).get("code", "")) or _plain(b.get("content", [])) for b in blocks)
-    return "\n".join(filter(None, parts))
+    """The text, the code and the results in some blocks."""
+    texts = []
+    for block in blocks:
+        code = block.get("input", {}).get("code", "")
+        text = block.get("text") or str(code) or _plain(block.get("content", []))
+        if text:
+            texts.append(text)
+    return "\n".join(texts)
 
 
 def _room(state: Session) -> int:
     """The characters that each part of a new context may take. It halves whenever a compaction was not enough."""
-    return min(window(state) * 2 // 5, 60_000) >> max(0, state.compaction.attempts - 1)
+    first_room = min(window(state) * 2 // 5, 60_000)
+    return first_room >> max(0, state.compaction.attempts - 1)
 
 
 def _summary(state: Session) -> str:
@@ -102,24 +185,39 @@ def _summary(state: Session) -> str:
 
 
 def open_context(state: Session) -> list[Decision]:
-    if not state.compaction.running or state.calls.main or state.kernel.results or state.briefing.whole is None:
+    """Open the new context, once there are a summary, a briefing and the names of the variables."""
+    briefing = state.briefing.whole
+    if not state.compaction.running or state.calls.main or state.kernel.results or briefing is None:
         return []
     room = _room(state)
-    children = [f"{name} ({'working' if name in state.family.working else 'idle'})" for name in state.family.children]
-    facts = [
+    facts = surroundings(state.setup)
+    parts = rendering.context_head(facts, briefing)
+    parts += _instructions(state, room)
+    parts.append(rendering.notice(_standing(state, room)))
+    # Children, jobs and instructions are quoted too, but earlier decisions have pinned those down.
+    quotes = digest_of(facts, briefing, state.compaction.summary, state.goal.text, state.kernel.names())
+    return [ContextOpened("\n\n".join(parts), _kept_messages(state, room), quotes)]
+
+
+def _standing(state: Session, room: int) -> str:
+    """Where the work stands: the variables, the children, the goal, the jobs and the summary."""
+    variables = ", ".join(state.kernel.names()) or "none"
+    lines = [
         "The conversation was compacted. `history` still has all of it, and the kernel was not touched.",
-        "Variables: " + shorten(", ".join(state.kernel.names()) or "none", room // 4),
-        *(["Children: " + shorten(", ".join(children), room // 4)] if children else []),
-        *(
-            [f"Your goal, until goal.complete() or goal.blocked(): {shorten(state.goal.text, room // 2)}"]
-            if state.goal.text
-            else []
-        ),
-        *(f"Job {id} is running: {shorten(job.command, 200)}" for id, job in state.jobs.running.items()),
-        f"Your summary:\n{_summary(state)}",
+        f"Variables: {shorten(variables, room // 4)}",
     ]
-    parts = [*inbox.context_head(state), *_instructions(state, room), inbox.notice("\n".join(facts))]
-    return [ContextOpened("\n\n".join(parts), _recent(state, room))]
+    children = []
+    for name in state.family.children:
+        doing = "working" if name in state.family.working else "idle"
+        children.append(f"{name} ({doing})")
+    if children:
+        lines.append(f"Children: {shorten(', '.join(children), room // 4)}")
+    if state.goal.text:
+        lines.append(f"Your goal, until goal.complete() or goal.blocked(): {shorten(state.goal.text, room // 2)}")
+    for id, job in state.jobs.running.items():
+        lines.append(f"Job {id} is running: {shorten(job.command, 200)}")
+    lines.append(f"Your summary:\n{_summary(state)}")
+    return "\n".join(lines)
 
 
 def _instructions(state: Session, room: int) -> list[str]:
@@ -127,24 +225,35 @@ def _instructions(state: Session, room: int) -> list[str]:
     said = list(state.inbox.instructions.items())
     most = max(2, room // inbox.MIN_SHOWN_CHARS)
     left_out = len(said) - most
-    said = said if left_out <= 0 else [said[0], *said[1 - most :]]
-    limit = room
-    for count, size in enumerate(sorted(len(message.text) for _, message in said)):
-        if size > (limit := room // (len(said) - count)):
-            break
-        room -= size
-    parts = [inbox.render(id, message, limit) for id, message in said]
     if left_out > 0:
-        parts.insert(1, inbox.notice(f"{left_out} more messages came here. They are in `history`."))
+        del said[1 : 1 + left_out]
+    limit = _fair_share([len(message.text) for _, message in said], room)
+    parts = [rendering.render(id, message, limit) for id, message in said]
+    if left_out > 0:
+        parts.insert(1, rendering.notice(f"{left_out} more messages came here. They are in `history`."))
     return parts
 
 
-def _recent(state: Session, room: int) -> int:
-    """How many messages to keep: whole exchanges, which start with a reply."""
+def _fair_share(sizes: list[int], room: int) -> int | None:
+    """The size to which the longest texts must be cut for all to fit the room, or None if they fit as they are."""
+    left = len(sizes)
+    for size in sorted(sizes):
+        share = room // left
+        if size > share:
+            return share
+        room -= size
+        left -= 1
+    return None
+
+
+def _kept_messages(state: Session, room: int) -> int:
+    """How many of the last messages to keep: whole exchanges, which start with a reply. The first is never kept."""
+    candidates = state.conversation.whole()[2:][-MAX_KEPT_MESSAGES:]
     kept = 0
-    for count, message in enumerate(reversed(state.conversation.whole()[2:]), 1):
-        if (room := room - len(message)) < 0 or count > 12:
+    for count, message in enumerate(reversed(candidates), 1):
+        room -= len(message)
+        if room < 0:
             break
-        if message.startswith(b'{"role":"assistant"'):
+        if msgspec.json.decode(message, type=_Speaker).role == "assistant":
             kept = count
     return kept

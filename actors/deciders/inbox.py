@@ -1,93 +1,112 @@
-"""When waiting messages reach the model, and how each is marked with its sender."""
+"""When waiting messages reach the model, and how much of each."""
 
-import re
-
-from reprise.events.base import Decision
-from reprise.events.session import ChildAnswered, MessageReceived, TextAppended
-from reprise.events.text import shorten
-from reprise.projections.opening import opening
+from reprise.actors.deciders import rendering
+from reprise.actors.deciders.rendering import Item
+from reprise.actors.deciders.rendering import notice as notice
+from reprise.events.base import Decision, digest_of
+from reprise.events.session import MessageReceived, TextAppended
+from reprise.projections.inbox import INSTRUCTORS, Notice
+from reprise.projections.opening import surroundings
 from reprise.projections.session import Session
 
-_OUR_TAGS = re.compile(r"<(?=\s*/?\s*(?:agent-message|notice|environment)\b)", re.IGNORECASE)
-MIN_SHOWN_CHARS, MAX_SHOWN = 300, 100
+MIN_SHOWN_CHARS = 300
+MAX_SHOWN = 100
 
 
 def between_steps(state: Session) -> bool:
     """Whether the conversation can take more text now."""
-    asking = state.calls.main or state.compaction.running or state.briefing.asking
-    return not (state.conversation.owed or state.kernel.cell or asking or state.gates.running)
-
-
-def notice(text: str) -> str:
-    return f"<notice>{_OUR_TAGS.sub('&lt;', text)}</notice>"
-
-
-def framed(attributes: str, text: str) -> str:
-    """Only the user's words stand outside a frame, and no text can close the frame that it is in."""
-    return f"<agent-message {attributes}>\n{_OUR_TAGS.sub('&lt;', text)}\n</agent-message>"
-
-
-def render(id: int, item: MessageReceived | ChildAnswered, limit: int) -> str:
-    text = shorten(item.text, limit, f"; history.get({id}).text has all of it")
-    if isinstance(item, ChildAnswered):
-        outcome = "its answer" if item.status == "done" else f"{item.status} without an answer; send() starts it again"
-        return framed(f'from="{item.name}" relation="child" about="{outcome}"', text)
-    if item.sender == "user":
-        return text
-    if item.sender in ("parent", "agent"):
-        return framed(f'from="{item.name}"' + ' relation="parent"' * (item.sender == "parent"), text)
-    return notice(text)
+    if state.conversation.owed or state.kernel.cell or state.gates.running:
+        return False
+    return not (state.calls.main or state.compaction.running or state.briefing.asking)
 
 
 def wakes(state: Session) -> bool:
     """Whether what is waiting starts a turn."""
-    if not (state.inbox.waiting or state.family.unheard or state.jobs.unheard):
+    if not _anything_waits(state):
         return False
-    return bool(state.inbox.orders) or (not state.turn.halted and _has_news(state, follow_ups=True))
+    if state.inbox.orders:
+        return True
+    return not state.turn.halted and _has_news(state, follow_ups=True)
 
 
 def deliver(state: Session) -> list[Decision]:
-    anything = state.inbox.waiting or state.family.unheard or state.jobs.unheard or state.briefing.news
-    if not anything or not between_steps(state):
+    """Give the model all that waits, in an open turn or to start one. A follow-up waits for the end of the turn."""
+    if not (_anything_waits(state) or state.briefing.news):
         return []
-    return _append(state, follow_ups=not state.turn.open) if state.turn.open or wakes(state) else []
-
-
-def context_head(state: Session) -> list[str]:
-    environment = f"<environment>\n{_OUR_TAGS.sub('&lt;', opening(state.setup))}\n</environment>"
-    return [environment, *([notice(state.briefing.whole)] if state.briefing.whole else [])]
+    if not between_steps(state):
+        return []
+    if state.turn.open:
+        return _append(state, follow_ups=False)
+    if wakes(state):
+        return _append(state, follow_ups=True)
+    return []
 
 
 def deliver_steering(state: Session) -> list[Decision]:
-    """What arrived while the model was writing its answer, if it calls for another."""
-    return _append(state, follow_ups=False) if _has_news(state, follow_ups=False) else []
+    """Give the model what arrived while it was writing its answer, if that calls for another."""
+    if _has_news(state, follow_ups=False):
+        return _append(state, follow_ups=False)
+    return []
+
+
+def _anything_waits(state: Session) -> bool:
+    return bool(state.inbox.waiting or state.family.unheard or state.jobs.unheard)
 
 
 def _has_news(state: Session, follow_ups: bool) -> bool:
-    waking = (m for m in state.inbox.waiting.values() if m.sender != "harness" and (follow_ups or not m.follow_up))
-    return bool(state.family.unheard) or any(waking) or any(job.wait for job in state.jobs.unheard.values())
+    """Whether something waits that the model has to act on. Reprise's own notices only go along with such news."""
+    if state.family.unheard or state.jobs.has_news:
+        return True
+    messages = [message for message in state.inbox.waiting.values() if message.sender != "harness"]
+    return any(follow_ups or not message.follow_up for message in messages)
+
+
+def _items(state: Session, follow_ups: bool) -> dict[int, Item]:
+    """All that is to be delivered, by id, oldest first."""
+    items: dict[int, Item] = dict(state.family.unheard)
+    for id, message in state.inbox.waiting.items():
+        if follow_ups or not message.follow_up:
+            items[id] = message
+    for job, started in state.jobs.unheard.items():
+        ended = state.jobs.ended[job]
+        items[ended.event] = Notice(ended.result, started.command, job in state.jobs.left_behind)
+    return {id: items[id] for id in sorted(items)}
 
 
 def _append(state: Session, follow_ups: bool) -> list[Decision]:
-    items: dict[int, MessageReceived | ChildAnswered] = {**state.family.unheard}
-    items |= {id: message for id, message in state.inbox.waiting.items() if follow_ups or not message.follow_up}
-    for job, started in state.jobs.unheard.items():
-        id, result = state.jobs.ended[job]
-        how = "ended" if result.code is None else f"exited with {result.code}"
-        items[id] = MessageReceived("event", f"Job {job} (`{shorten(started.command, 200)}`) {how}.\n{result.output}")
-    if not (items or state.briefing.news):
+    items = _items(state, follow_ups)
+    briefing = state.briefing
+    if not (items or briefing.news):
         return []
-    # However many arrive together, they share the room of two cell outputs. Instructions are never shortened.
-    limit = max(MIN_SHOWN_CHARS, state.config.output_chars * 2 // max(2, len(items)))
-    ids = sorted(items)
-    whole = {id for id in ids if getattr(items[id], "sender", "") in ("user", "parent")}
-    unshown = [id for id in ids if id not in whole][MAX_SHOWN:]
-    parts = [render(id, items[id], len(items[id].text) if id in whole else limit) for id in sorted({*ids} - {*unshown})]
+    parts = []
+    quoted: list[object] = list(items.values())
+    if state.conversation.empty:
+        facts = surroundings(state.setup)
+        parts += rendering.context_head(facts, briefing.whole)
+        quoted += [facts, briefing.whole]
+    elif briefing.news:
+        parts.append(notice(briefing.news))
+        quoted.append(briefing.news)
+    parts += _paragraphs(items, state.config.output_chars)
+    return [TextAppended("\n\n".join(parts), tuple(items), quotes=digest_of(*quoted))]
+
+
+def _paragraphs(items: dict[int, Item], output_chars: int) -> list[str]:
+    """However many arrive together, they share the room of two cell outputs. Instructions are never shortened."""
+    share = output_chars * 2 // max(2, len(items))
+    limit = max(MIN_SHOWN_CHARS, share)
+    parts = []
+    shown = 0
+    unshown = []
+    for id, item in items.items():
+        if isinstance(item, MessageReceived) and item.sender in INSTRUCTORS:
+            parts.append(rendering.render(id, item, None))
+        elif shown < MAX_SHOWN:
+            parts.append(rendering.render(id, item, limit))
+            shown += 1
+        else:
+            unshown.append(id)
     if unshown:
-        parts.append(
-            notice(f"{len(unshown):,} more came, from #{unshown[0]} to #{unshown[-1]}. They are in `history`.")
-        )
-    head = (
-        context_head(state) if state.conversation.empty else [notice(state.briefing.news)] * bool(state.briefing.news)
-    )
-    return [TextAppended("\n\n".join(head + parts), tuple(ids))]
+        text = f"{len(unshown):,} more came, from #{unshown[0]} to #{unshown[-1]}. They are in `history`."
+        parts.append(notice(text))
+    return parts

@@ -1,101 +1,133 @@
-"""The deciders, composed. Live runs, recovery, replay and the property tests all go through `advance`."""
+"""The deciders, composed. Live runs, recovery, replay and the property tests all go through `advance`.
+
+Theory of operation
+-------------------
+A session changes only when an input arrives. `advance` applies the input to the state, and applies the decisions of
+the one reaction to it, if there is one. Then it asks the rules in order. The first rule that has decisions wins: they
+are applied, and the asking starts again from the top. It ends when no rule has anything to add.
+
+A rule looks only at the state, never at the input. So it does not matter which input made it true, and any prefix of
+the log can be carried on. A rule must be false once its own decisions are applied, or the loop would never end.
+
+While a turn is being halted, only `halting.wind_up` is asked, so that nothing new starts. When all is settled, a change
+of status is logged last. The status is the first of these that holds:
+
+    parked      a failed model call waits more than a minute for its retry
+    running     a turn is open or halting; or a model call, a cell, the saving of variables, an MCP call, or work of
+                the refiner is under way
+    waiting     a child or an awaited job is at work, or an open goal waits for a timer
+    scheduled   a timer is live
+    an ending   how the last turn ended: done, failed, stopped, limit or blocked
+    idle        there has been no turn
+
+`projections/turn.py` has the states of a turn.
+
+The order of the rules
+----------------------
+Most rules need the conversation to be "between steps": no reply is awaited, and no tool call lacks its result. A rule
+that starts a cell or a model call ends that, and so shuts out all rules that need it until the step is over. Hence the
+general order: first what stops work, then what is owed to a step under way, then whatever the next request should
+hold, and last the request itself. Each rule's own reason stands beside it below.
+
+A change to what these functions make of the same events, other than to their wording, raises `RULES`.
+"""
 
 from collections.abc import Callable, Iterator
 
-from reprise.actors.deciders import (
-    autonomous,
-    calls,
-    children,
-    compaction,
-    goals,
-    halting,
-    host,
-    inbox,
-    learning,
-    timers,
-    turn,
-)
-from reprise.events.autonomy import JobFinished
-from reprise.events.base import Decision, Event, Input, handlers
-from reprise.events.kernel import CellFinished, HostCallCancelled, McpAnswered, VariablesSaved
-from reprise.events.learning import ErrandFinished
-from reprise.events.model import ModelFailed
+from reprise.actors.deciders import children, compaction, dispatch, goals, halting, inbox, jobs, learning, timers, turn
+from reprise.actors.deciders.recovery import recovery as recovery
+from reprise.events.base import Decision, Event
 from reprise.events.record import Record
-from reprise.events.session import RulesChanged, SessionResumed, Status, StatusChanged
+from reprise.events.session import RulesChanged, Status, StatusChanged
 from reprise.events.version import RULES
 from reprise.projections.session import Session, apply
 
 MAX_ROUNDS = 100_000  # rules that never settle are a bug
 
-REACTIONS = (
-    handlers(calls)
-    | handlers(turn)
-    | handlers(halting)
-    | handlers(children)
-    | handlers(host)
-    | handlers(learning)
-    | handlers(timers)
-)
 ORDERED_RULES: tuple[Callable[[Session], list[Decision]], ...] = (
+    # 1. Nothing new may start once the time is up.
     halting.enforce_time_limit,
+    # 2. What is owed to the step under way. A queued cell of the user's goes before the model's next step.
     turn.run_next_cell,
     children.start_queued,
-    children.answer_waiters,
-    autonomous.name_new,
-    autonomous.answer_waiters,
+    children.answer_waiters,  # before `finish` and `deliver`, which would also give the model what a cell has collected
+    jobs.name_new,
+    jobs.answer_waiters,  # likewise
+    # 3. Judge the last step. What follows must know whether the turn goes on.
     turn.finish,
-    goals.guard,
-    timers.fire,
-    children.report_to_parent,
-    learning.refine,
-    learning.review,
-    learning.brief,
-    compaction.open_context,
-    compaction.start,
+    goals.guard,  # before a timer or a message can draw a loop out
+    # 4. What follows from that.
+    timers.fire,  # before `deliver`, so that the beat is in the next request
+    children.report_to_parent,  # before `deliver` can open the next turn and hide this one's answer
+    learning.refine,  # before compaction takes away the conversation that it studies
+    learning.review,  # before `deliver`, since it is due between turns
+    # 5. Prepare the next request.
+    learning.brief,  # a context opens with H, so this goes before both rules that open one
+    compaction.open_context,  # one compaction ends before the need for another is judged
+    compaction.start,  # before `deliver`, so that a new prompt is not summarised away
     inbox.deliver,
-    goals.stop_waiting,
+    goals.stop_waiting,  # only if no message has woken the session
+    # 6. Nothing can be added to a request once it is planned.
     turn.ask_model,
 )
 
 
+def advance(
+    state: Session, record: Record, next_id: Callable[[], int], adopt: Callable[[Record], Record] | None = None
+) -> Iterator[Record]:
+    """Apply an input and all that follows from it. Each record is yielded just after it has been applied.
+
+    `adopt` is given each decision, and returns the one to apply in its place. Replay returns the recorded one, whose
+    wording may differ.
+    """
+    apply(state, record)
+    yield record
+    decisions = dispatch.react(state, record)
+    for _ in range(MAX_ROUNDS):
+        for decision in decisions:
+            decided = Record(next_id(), record.session, record.time, record.id, decision)
+            if adopt:
+                decided = adopt(decided)
+            apply(state, decided)
+            yield decided
+        decisions = decide(state)
+        if not decisions:
+            return
+    raise AssertionError(f"the rules do not settle: {decisions}")
+
+
 def decide(state: Session) -> list[Decision]:
-    if state.turn.halting:
-        if decisions := halting.wind_up(state):
+    """The decisions of the first rule that has any, or else a change of status."""
+    rules = (halting.wind_up,) if state.turn.halting else ORDERED_RULES
+    for rule in rules:
+        if decisions := rule(state):
             return decisions
-    else:
-        for rule in ORDERED_RULES:
-            if decisions := rule(state):
-                return decisions
-    return [] if (now := status(state)) == state.turn.status else [StatusChanged(now)]
+    present = status(state)
+    if present == state.turn.status:
+        return []
+    return [StatusChanged(present)]
 
 
 def status(state: Session) -> Status:
     if state.calls.parked:
         return "parked"
-    working = state.turn.open or state.turn.halting or state.calls.open or state.kernel.cell or state.kernel.results
-    if working or state.briefing.asking or state.learning.errands or state.kernel.mcp_calls:
+    if _is_working(state):
         return "running"
     if state.family.busy or state.jobs.busy or goals.waits_for_timer(state):
         return "waiting"
     if timers.live(state):
         return "scheduled"
-    return state.turn.ended.status if state.turn.ended else "idle"
+    if state.turn.ended:
+        return state.turn.ended.status
+    return "idle"
 
 
-def advance(state: Session, record: Record, next_id: Callable[[], int]) -> Iterator[Record]:
-    """Apply an input and all that follows from it. Each record is yielded just after it has been applied."""
-    apply(state, record)
-    yield record
-    react = REACTIONS.get(type(record.event))
-    decisions = react(state, record.event, record) if react else []
-    for _ in range(MAX_ROUNDS):
-        for decision in decisions:
-            decided = Record(next_id(), record.session, record.time, record.id, decision)
-            apply(state, decided)
-            yield decided
-        if not (decisions := decide(state)):
-            return
-    raise AssertionError(f"the rules do not settle: {decisions}")
+def _is_working(state: Session) -> bool:
+    if state.turn.open or state.turn.halting or state.calls.open:
+        return True
+    if state.kernel.cell or state.kernel.results or state.kernel.mcp_calls:
+        return True
+    return bool(state.briefing.asking or state.learning.errands)
 
 
 def upgrade(state: Session) -> list[Event]:
@@ -107,39 +139,5 @@ def upgrade(state: Session) -> list[Event]:
 
 def wake_at(state: Session) -> float | None:
     """When the passing of time alone will give a rule something to do."""
-    return min(filter(None, (halting.deadline(state), timers.due_at(state))), default=None)
-
-
-def recovery(state: Session) -> list[Input]:
-    """The outcome of each effect that an earlier actor started and never saw end."""
-    if not (state.turn.busy or state.jobs.running):
-        return []
-    inputs: list[Input] = [SessionResumed()]
-    inputs += [HostCallCancelled(ticket) for tickets in state.family.awaited.values() for ticket in tickets]
-    inputs += [HostCallCancelled(call.plan.asker) for call in state.calls.open.values() if call.plan.purpose == "llm"]
-    inputs += [
-        ModelFailed(id, "lost", "Reprise was restarted during the call", call.reserved)
-        for id, call in state.calls.open.items()
-        if call.request
-    ]
-    inputs += [HostCallCancelled(ticket) for ticket in state.jobs.awaited]
-    inputs += [
-        JobFinished(id, None, "Outcome unknown: Reprise was restarted, which ended it.") for id in state.jobs.running
-    ]
-    inputs += [
-        McpAnswered(t, error="Outcome unknown: Reprise was restarted during the call.") for t in state.kernel.mcp_calls
-    ]
-    if state.turn.stopped:  # otherwise the refiner starts them again
-        inputs += [ErrandFinished(id, "the session was stopped", failed=True) for id in state.learning.errands]
-    if state.kernel.results:
-        inputs.append(VariablesSaved(max(state.kernel.results), error="Reprise was restarted first"))
-    if state.kernel.cell:
-        note = (
-            "Outcome unknown: Reprise was restarted during this cell, and will not run it again. It may have done "
-            "none, some or all of its work, so check before you repeat it. Whatever it assigned is lost; "
-            "earlier variables come back as they were last saved."
-        )
-        if state.kernel.lost:
-            note += f" These variables were lost: {', '.join(state.kernel.lost)}."
-        inputs.append(CellFinished(state.kernel.cell, "unknown", "", note))
-    return inputs
+    times = [at for at in (halting.deadline(state), timers.due_at(state)) if at]
+    return min(times, default=None)

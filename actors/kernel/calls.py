@@ -2,11 +2,10 @@
 
 import itertools
 from collections.abc import Callable
-from typing import cast
 
 import msgspec
 
-from reprise.events.host_calls import AnyCall, AwaitChild, Llm
+from reprise.events.host_calls import AnyCall
 from reprise.events.kernel import HostCallCancelled
 from reprise.events.messages.base import Message
 from reprise.events.messages.kernel import Answer
@@ -15,9 +14,9 @@ from reprise.kernel_bridge.kernel import HostCall, Kernel
 
 
 def checked(kernel: Kernel, call: HostCall) -> AnyCall | None:
-    """None if its arguments are bad, which the kernel has then been told."""
+    """The call as its struct, or None if its arguments are bad, which the kernel has then been told."""
     try:
-        return cast(AnyCall, msgspec.convert({**call.arguments, "type": call.name}, AnyCall))
+        return msgspec.convert({**call.arguments, "type": call.name}, AnyCall)
     except msgspec.ValidationError as error:
         reason = str(error).replace("matching regex '\\\\S'", "that is not blank")
         kernel.answer(call.id, error=f"bad argument: {reason}")
@@ -27,7 +26,8 @@ def checked(kernel: Kernel, call: HostCall) -> AnyCall | None:
 class Calls:
     def __init__(self, tell: Callable[[Message], None]) -> None:
         self.kernel: Kernel | None = None
-        self._tell, self._tickets = tell, itertools.count(1)
+        self._tell = tell
+        self._tickets = itertools.count(1)
         self._tickets_by_id: dict[int, int] = {}
         self._ids: dict[int, int] = {}  # by ticket
         self._waits: set[int] = set()  # the tickets on which the running cell's timeout stands still
@@ -35,12 +35,15 @@ class Calls:
     def hear(self, call: HostCall) -> None:
         assert self.kernel
         if call.name == "cancel":
-            return self._cancel(self._tickets_by_id.get(call.id, 0))
-        if not (request := checked(self.kernel, call)):
+            self._cancel(self._tickets_by_id.get(call.id, 0))
             return
-        ticket = self._tickets_by_id[call.id] = next(self._tickets)
+        request = checked(self.kernel, call)
+        if request is None:
+            return
+        ticket = next(self._tickets)
+        self._tickets_by_id[call.id] = ticket
         self._ids[ticket] = call.id
-        if isinstance(request, AwaitChild | Llm):
+        if request.holds_timeout:
             self._waits.add(ticket)
             self._hold_clock()
         self._tell(KernelCalled(ticket, request))
@@ -50,7 +53,7 @@ class Calls:
             self.kernel.answer(self._close(message.ticket), message.value, message.error)
 
     def begin_cell(self) -> None:
-        """What an earlier cell left waiting does not hold this one's clock."""
+        """Let the timeout run: what an earlier cell left waiting does not hold this one's."""
         self._waits.clear()
         self._hold_clock()
 

@@ -1,19 +1,33 @@
-"""Replay: the deciders run again on the recorded inputs, with no model, kernel or side effect."""
+"""Replay: the deciders run again on the recorded inputs, with no model, kernel or side effect.
+
+A session's log says which version of the rules made each stretch of it. A stretch made by today's rules is decided
+again, and each decision must be the recorded one, its wording aside. It is then the recorded decision that is applied,
+so that the conversation is the one that the model saw.
+
+No decider of another version is kept. Such a stretch is only folded, and each reply in it must follow a request that
+has its recorded digest.
+"""
 
 import difflib
+import functools
 import json
+import typing
 from dataclasses import dataclass, replace
+from typing import Any
 
 import msgspec
 
 from reprise.actors.deciders.session import advance
-from reprise.events.base import Decision, Event, Input
+from reprise.events.base import Decision, Event, Input, Wording
+from reprise.events.model import ModelReplied, ModelRequested
 from reprise.events.record import Record
 from reprise.events.session import SessionCreated, SessionRewound
 from reprise.events.storage.lineage import lineage
 from reprise.events.storage.log import END, Log
-from reprise.events.version import VERSION
-from reprise.projections.session import apply, begin, fold
+from reprise.events.version import RULES, VERSION
+from reprise.projections.session import Session, apply, begin, fold
+
+SOME_WORDING = "(some wording)"
 
 
 @dataclass(frozen=True)
@@ -32,64 +46,168 @@ class Replay:
     events: int
     divergence: Divergence | None
     recorded_by: str  # the other versions that recorded it, if any
+    folded_only: int = 0  # events recorded under other rules, and so checked only by their fold and their requests
 
     @property
     def ok(self) -> bool:
         return self.divergence is None
 
 
-def _diverged(record: Record, recorded: Event | None, replayed: Event | None) -> Divergence:
-    def lines(event: Event | None) -> list[str]:
-        text = json.dumps(msgspec.to_builtins(event), indent=1, ensure_ascii=False) if event else "(no decision)"
-        return text.replace("\\n", "\\n\n").splitlines()
-
-    diff = difflib.unified_diff(lines(recorded), lines(replayed), "recorded", "replayed", lineterm="")
-    return Divergence(record.id, record.session, "\n".join(diff))
-
-
-def check(log: Log, records: list[Record]) -> Divergence | None:
-    """One session's stream. Its decisions must be exactly those that its inputs lead to."""
-    if not isinstance(created := records[0].event, SessionCreated):
-        return Divergence(records[0].id, records[0].session, "the session does not start with session_created")
-    origin = created.origin
-    past = origin and fold(lineage(log.archive(origin.archive), origin.session, upto=origin.at))
-    state, position = past or begin(records[0]), 0
-
-    def next_id() -> int:
-        return records[position].id if position < len(records) else END
-
-    while position < len(records):
-        record = records[position]
-        if isinstance(record.event, Decision):
-            return _diverged(record, record.event, None)
-        try:
-            if isinstance(record.event, SessionRewound):
-                state = fold(lineage(log, record.session, upto=record.id)) or state
-            if not isinstance(record.event, Input) or (past and position == 0):
-                apply(state, record)
-                position += 1
-                continue
-            for replayed in advance(state, record, next_id):
-                recorded = records[position] if position < len(records) else None
-                if replayed is not recorded and replayed != recorded:
-                    decided = recorded if recorded and isinstance(recorded.event, Decision) else None
-                    return _diverged(decided or record, decided.event if decided else None, replayed.event)
-                position += 1
-        except (LookupError, AssertionError) as error:
-            return Divergence(record.id, record.session, f"{record.event.tag()} cannot happen here ({error!r})")
-    return None
-
-
 def replay_tree(log: Log, tree: str, upto: int = END) -> Replay:
-    """Divergences carry the ids that `log` shows. One after `upto` is not reported."""
+    """Replay each session of a tree, and report the earliest divergence, unless that is after `upto`.
+
+    A divergence carries the id that `log` shows, also in an imported tree.
+    """
     log = log.archive(tree)
-    rows, events, found, versions = log.sessions(tree=tree), 0, [], set()
+    rows = log.sessions(tree=tree)
+    events = 0
+    folded_only = 0
+    divergences = []
+    versions = set()
     for row in rows:
         records = list(log.stream(row.id))
+        replayer = SessionReplayer(log, records)
+        divergence = replayer.run()
+        if divergence and divergence.event + log.offset <= upto:
+            divergences.append(replace(divergence, event=divergence.event + log.offset))
         events += len(records)
-        if (divergence := check(log, records)) and divergence.event + log.offset <= upto:
-            found.append(replace(divergence, event=divergence.event + log.offset))
-        if isinstance(created := records[0].event, SessionCreated):
-            versions.add(created.version)
-    first = min(found, key=lambda divergence: divergence.event, default=None)
-    return Replay(len(rows), events, first, ", ".join(sorted(versions - {VERSION})))
+        folded_only += replayer.folded_only
+        if isinstance(records[0].event, SessionCreated):
+            versions.add(records[0].event.version)
+    earliest = min(divergences, key=lambda divergence: divergence.event, default=None)
+    recorded_by = ", ".join(sorted(versions - {VERSION}))
+    return Replay(len(rows), events, earliest, recorded_by, folded_only)
+
+
+class _Diverged(Exception):
+    def __init__(self, record: Record, diff: str) -> None:
+        self.divergence = Divergence(record.id, record.session, diff)
+
+
+class SessionReplayer:
+    """Checks one session's stream."""
+
+    def __init__(self, log: Log, records: list[Record]) -> None:
+        self.log = log
+        self.records = records
+        self.position = 0  # of the first record that has not been applied
+        self.folded_only = 0
+
+    def run(self) -> Divergence | None:
+        record = self.records[0]
+        try:
+            state = self._begin(record)
+            while self.position < len(self.records):
+                record = self.records[self.position]
+                state = self._check(state, record)
+        except _Diverged as diverged:
+            return diverged.divergence
+        except (LookupError, AssertionError) as error:
+            return Divergence(record.id, record.session, f"{record.event.tag()} cannot happen here ({error!r})")
+        return None
+
+    def _begin(self, first: Record) -> Session:
+        """The state after the first event. Nothing is decided on it, since a fork's `BranchStarted` is yet to come."""
+        created = first.event
+        if not isinstance(created, SessionCreated):
+            raise _Diverged(first, "the session does not start with session_created")
+        past = None
+        if origin := created.origin:
+            past = fold(lineage(self.log.archive(origin.archive), origin.session, upto=origin.at))
+        state = past or begin(first)
+        self._fold(state, first)
+        return state
+
+    def _check(self, state: Session, record: Record) -> Session:
+        """Check the next record, and any decisions that follow from it. Return the state after them."""
+        event = record.event
+        if isinstance(event, SessionRewound):
+            state = fold(lineage(self.log, record.session, upto=record.id)) or state
+        if state.rules != RULES:
+            if isinstance(event, ModelRequested):
+                _check_digest(state, record, event)
+            elif isinstance(event, ModelReplied) and not state.calls.open[event.call].request:
+                raise _Diverged(record, "this is the reply to no request")
+            self._fold(state, record)
+        elif isinstance(event, Input):
+            adopt = functools.partial(self._recorded, record)
+            for _ in advance(state, record, self._next_id, adopt):
+                self.position += 1
+        elif isinstance(event, Decision):
+            raise _Diverged(record, _diff(event, None))
+        else:
+            self._fold(state, record)
+        return state
+
+    def _fold(self, state: Session, record: Record) -> None:
+        apply(state, record)
+        self.position += 1
+        if state.rules != RULES:
+            self.folded_only += 1
+
+    def _next_record(self) -> Record | None:
+        if self.position == len(self.records):
+            return None
+        return self.records[self.position]
+
+    def _next_id(self) -> int:
+        following = self._next_record()
+        return following.id if following else END
+
+    def _recorded(self, cause: Record, replayed: Record) -> Record:
+        """The next record, if that is the replayed decision but for its wording."""
+        recorded = self._next_record()
+        if recorded is None or not isinstance(recorded.event, Decision):
+            raise _Diverged(cause, _diff(None, replayed.event))
+        if recorded != replayed and without_wording(recorded) != without_wording(replayed):
+            raise _Diverged(recorded, _diff(recorded.event, replayed.event))
+        return recorded
+
+
+def _check_digest(state: Session, record: Record, request: ModelRequested) -> None:
+    plan = state.calls.open[request.call].plan
+    digest = state.conversation.digest(request.options, plan.question, plan.fresh)
+    if digest != request.digest:
+        raise _Diverged(record, _diff(request, msgspec.structs.replace(request, digest=digest)))
+
+
+def without_wording(value: Any) -> Any:
+    """A copy in which each `Wording` that is not empty, at any depth, is the same text."""
+    if isinstance(value, list | tuple):
+        return type(value)(map(without_wording, value))
+    if isinstance(value, dict):
+        return {key: without_wording(item) for key, item in value.items()}
+    if not isinstance(value, msgspec.Struct):
+        return value
+    worded = _wording_fields(type(value))
+    if isinstance(value, Event):
+        worded += value.worded_fields()
+    changes = {}
+    for name, item in msgspec.structs.asdict(value).items():
+        if name in worded and item:
+            changes[name] = SOME_WORDING
+        else:
+            changes[name] = without_wording(item)
+    return msgspec.structs.replace(value, **changes)
+
+
+@functools.cache
+def _wording_fields(kind: type) -> tuple[str, ...]:
+    return tuple(field.name for field in msgspec.structs.fields(kind) if _is_wording(field.type))
+
+
+def _is_wording(annotation: object) -> bool:
+    """Whether a type is `Wording`, or an optional one, or a collection of it."""
+    return annotation == Wording or any(map(_is_wording, typing.get_args(annotation)))
+
+
+def _diff(recorded: Event | None, replayed: Event | None) -> str:
+    lines = difflib.unified_diff(_lines(recorded), _lines(replayed), "recorded", "replayed", lineterm="")
+    return "\n".join(lines)
+
+
+def _lines(event: Event | None) -> list[str]:
+    if event is None:
+        return ["(no decision)"]
+    text = json.dumps(msgspec.to_builtins(event), indent=1, ensure_ascii=False)
+    return text.replace("\\n", "\\n\n").splitlines()

@@ -9,6 +9,7 @@ from reprise.actors import ledger, session
 from reprise.actors.deciders import children, harness_checks, turn
 from reprise.actors.deciders import session as deciders
 from reprise.actors.runtime import Runtime
+from reprise.actors.travel.fork import Fork
 from reprise.events.errors import RepriseError
 from reprise.events.kernel import CellStarted
 from reprise.events.messages.session import Deliver
@@ -18,7 +19,6 @@ from reprise.events.storage.writer import Writer
 from reprise.projections import conversation, harness
 from reprise.projections.ledger import Ledger
 from reprise.testing import World
-from reprise.tools.travel import fork
 from support.story import tell_story
 
 
@@ -28,9 +28,8 @@ def wrap(patch, owner, name, change):
 
 
 def without_rule(patch, rule, instead=None):
-    patch.setattr(
-        deciders, "RULES", tuple(filter(None, (instead if each is rule else each for each in deciders.RULES)))
-    )
+    rules = [instead if each is rule else each for each in deciders.ORDERED_RULES]
+    patch.setattr(deciders, "ORDERED_RULES", tuple(filter(None, rules)))
 
 
 def the_cache_misses_replies(patch):
@@ -53,7 +52,7 @@ def an_actor_keeps_state_of_its_own(patch):
 def old_messages_are_trimmed(patch):
     def request(original, *arguments):
         made = original(*arguments)
-        return replace(made, messages=made.messages[2:], count=made.count - 2) if made.count > 6 else made
+        return replace(made, messages=made.messages[2:]) if len(made.messages) > 6 else made
 
     wrap(patch, conversation.Conversation, "request", request)
 
@@ -100,9 +99,9 @@ def proposals_leak_to_every_tree(patch):
     wrap(patch, harness.Harness, "_overlays", overlays)
 
 
-def a_rollback_is_one_event_off(patch):
+def a_rollback_is_one_change_off(patch):
     handler = harness.Harness.on_harness_rolled_back
-    patch.setitem(harness._HANDLERS, harness.HarnessRolledBack, lambda h, e, r: handler(h, replace(e, to=e.to + 1), r))
+    patch.setitem(harness._HANDLERS, harness.HarnessRolledBack, lambda h, e, r: handler(h, replace(e, to=e.to + 2), r))
 
 
 def the_ledger_forgets_what_was_spent(patch):
@@ -120,12 +119,7 @@ def a_child_gets_more_rights(patch):
 
 
 def a_fork_shares_its_origins_folder(patch):
-    wrap(
-        patch,
-        fork,
-        "_furnish",
-        lambda furnish, client, moment, state, *rest: furnish(client, moment, state, *rest) and state.config,
-    )
+    wrap(patch, Fork, "_config", lambda original, fork, log: fork.root.config)
 
 
 def the_model_is_never_asked(patch):
@@ -141,7 +135,7 @@ BUGS = {
     letters_are_not_recognised_again: "messages_arrive_once",
     pins_are_not_checked: "agents_stay_behind_the_gate",
     proposals_leak_to_every_tree: "agents_stay_behind_the_gate",
-    a_rollback_is_one_event_off: "rollbacks_are_exact",
+    a_rollback_is_one_change_off: "rollbacks_are_exact",
     the_ledger_forgets_what_was_spent: "spend_stays_within_limits",
     a_child_gets_more_rights: "spend_stays_within_limits",
     a_fork_shares_its_origins_folder: "trees_come_to_rest",

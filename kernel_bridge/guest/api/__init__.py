@@ -1,28 +1,12 @@
-"""The names that every kernel starts with. Each is a thin client of the session, through `host`."""
+"""The names that every kernel starts with. Each is a thin client of the session, through `host`.
 
-import asyncio
+Every module here is imported, and adds its own names with `preload`.
+"""
 
-from reprise.kernel_bridge.guest.api.agents import agents, llm, rlm
-from reprise.kernel_bridge.guest.api.autonomy import background, goal, heartbeat
-from reprise.kernel_bridge.guest.api.env import env
-from reprise.kernel_bridge.guest.api.harness import harness, refine, skills
-from reprise.kernel_bridge.guest.api.history import compact, history
-from reprise.kernel_bridge.guest.api.mcp import mcp
+import importlib
+import pkgutil
 
-NAMES: dict[str, object] = {
-    "agents": agents,
-    "asyncio": asyncio,
-    "background": background,
-    "compact": compact,
-    "context": None,
-    "env": env,
-    "goal": goal,
-    "harness": harness,
-    "heartbeat": heartbeat,
-    "history": history,
-    "llm": llm,
-    "mcp": mcp,
-    "refine": refine,
-    "rlm": rlm,
-    "skills": skills,
-}
+from reprise.kernel_bridge.guest.api.preloaded import NAMES as NAMES
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

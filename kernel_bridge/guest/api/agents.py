@@ -12,10 +12,24 @@ from reprise.events.text.preview import MAX_CONTEXT_BYTES, describe
 from reprise.events.text.specs import parse_spec
 from reprise.kernel_bridge.guest import host
 from reprise.kernel_bridge.guest.api.harness import harness
+from reprise.kernel_bridge.guest.api.preloaded import preload
 
 
 async def _later(name: str, /, **arguments: Any) -> Any:
     return await asyncio.wrap_future(host.start(name, **arguments))
+
+
+def _stored(context: Any) -> dict[str, str]:
+    """Put a child's context in the store, and return the fields that describe it."""
+    if isinstance(context, str):
+        format = "text"
+        data = context.encode(errors="replace")
+    else:
+        format = "pickle"
+        data = cloudpickle.dumps(context)
+    if len(data) > MAX_CONTEXT_BYTES:
+        raise ValueError(f"context has {len(data):,} bytes, and the limit is {MAX_CONTEXT_BYTES:,}")
+    return {"digest": host.put(data), "format": format, "preview": describe(context)}
 
 
 class Child:
@@ -68,18 +82,13 @@ class Rlm:
             raise NotADirectoryError(f"cwd={cwd!r} is not a folder")
         if agent is not None:
             defaults, instructions = parse_spec(harness.agents.get(agent).content)
-            task, options = f"{instructions}\n\nYour task:\n{task}", defaults | options
+            task = f"{instructions}\n\nYour task:\n{task}"
+            options = defaults | options
         if context is not None:
-            text = isinstance(context, str)
-            data = context.encode(errors="replace") if text else cloudpickle.dumps(context)
-            if len(data) > MAX_CONTEXT_BYTES:
-                raise ValueError(f"context has {len(data):,} bytes, and the limit is {MAX_CONTEXT_BYTES:,}")
-            options["context"] = {
-                "digest": host.put(data),
-                "format": "text" if text else "pickle",
-                "preview": describe(context),
-            }
-        return Child(host.call("spawn", task=task, cwd=cwd and os.path.realpath(cwd), **options))
+            options["context"] = _stored(context)
+        if cwd is not None:
+            cwd = os.path.realpath(cwd)
+        return Child(host.call("spawn", task=task, cwd=cwd, **options))
 
     def children(self) -> list[Child]:
         return [Child(name) for name in host.call("list_children")]
@@ -107,8 +116,11 @@ class Agents:
     def send(self, to: str | Child, text: str, follow_up: bool = False) -> None:
         """Write to "parent" or to an agent by name. It reads this at its next step, or with follow_up=True, after its
         turn. A reply arrives as a message: end your turn to wait for it."""
-        if remark := host.call("send", to=getattr(to, "name", to), text=text, follow_up=follow_up):
-            print(remark)
+        asleep = host.call("send", to=getattr(to, "name", to), text=text, follow_up=follow_up)
+        if asleep:
+            print("That session is not running. It will get this when the user resumes it.")
 
 
-rlm, agents = Rlm(), Agents()
+rlm = Rlm()
+agents = Agents()
+preload(agents=agents, llm=llm, rlm=rlm)

@@ -11,6 +11,7 @@ from reprise.events.errors import UsageError
 from reprise.events.text import encodable
 from reprise.events.text.units import parse_duration
 from reprise.kernel_bridge.guest import host
+from reprise.kernel_bridge.guest.api.preloaded import preload
 
 
 class Goal:
@@ -60,8 +61,13 @@ class Job:
         self.id = id
 
     async def _result(self) -> Result:
-        code, output, whole = await asyncio.wrap_future(host.start("await_job", job=self.id))
-        return Result(code, host.path(whole).read_text("utf-8") if whole else output)
+        ended = await asyncio.wrap_future(host.start("await_job", job=self.id))
+        if ended is None:
+            return Result(None, "It does not run on in a fork or after a rewind.")
+        code, output, whole = ended
+        if whole:
+            output = host.path(whole).read_text("utf-8")
+        return Result(code, output)
 
     def __await__(self) -> Generator[Any, None, Result]:
         return self._result().__await__()
@@ -77,9 +83,13 @@ def background(command: str, wait: bool = True) -> Job:
     """Start a shell command that may run for hours, in the present folder and environment. Either `await` the job, or
     end your turn: you are woken with its output when it ends, and waiting costs nothing. For a server, pass wait=False:
     the session then finishes without it. Output comes only at the end, so send a server's to a file."""
-    changed = host.changed_environ()
-    environ = host.put(encodable(json.dumps(changed, ensure_ascii=False)).encode()) if changed else ""
+    environ = ""
+    if changed := host.changed_environ():
+        text = encodable(json.dumps(changed, ensure_ascii=False))
+        environ = host.put(text.encode())
     return Job(host.call("start_job", command=command, cwd=os.getcwd(), wait=wait, environ=environ))
 
 
-goal, heartbeat = Goal(), Heartbeat()
+goal = Goal()
+heartbeat = Heartbeat()
+preload(background=background, goal=goal, heartbeat=heartbeat)

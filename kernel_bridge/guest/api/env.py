@@ -7,10 +7,11 @@ import msgspec
 
 from reprise.events.mcp import ENVIRONMENT
 from reprise.kernel_bridge.guest import host
+from reprise.kernel_bridge.guest.api.preloaded import preload
 
 
 def plain(value: Any) -> Any:
-    """NumPy's numbers and arrays are what code that reads a grid has in hand."""
+    """A NumPy number or array as JSON values, since those are what code that reads a grid has in hand."""
     if not hasattr(value, "tolist"):
         raise TypeError(f"a {type(value).__name__} is not a JSON value")
     return value.tolist()
@@ -39,3 +40,4 @@ class Env:
 
 
 env = Env()
+preload(env=env)

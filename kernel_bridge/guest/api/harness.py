@@ -9,6 +9,7 @@ from typing import Any
 from IPython.core.interactiveshell import InteractiveShell
 
 from reprise.kernel_bridge.guest import host
+from reprise.kernel_bridge.guest.api.preloaded import NAMES, preload
 from reprise.kernel_bridge.guest.files import edit, view
 
 _versions_read: dict[tuple[str, str], int] = {}
@@ -20,8 +21,13 @@ class Entry:
     def __init__(
         self, kind: str, name: str, content: str, description: str, pinned: bool, scope: str, version: int
     ) -> None:
-        self.kind, self.name, self.description, self._content = kind, name, description, content
-        self.pinned, self.scope, self.version = pinned, scope, version
+        self.kind = kind
+        self.name = name
+        self.description = description
+        self.pinned = pinned
+        self.scope = scope
+        self.version = version
+        self._content = content  # if it is left out, it is fetched on first use
 
     @property
     def content(self) -> str:
@@ -29,7 +35,11 @@ class Entry:
         return self._content
 
     def __repr__(self) -> str:
-        return f"<{self.kind} {self.name!r}{' pinned' * self.pinned}: {(self._content or self.description)[:300]!r}>"
+        label = f"{self.kind} {self.name!r}"
+        if self.pinned:
+            label += " pinned"
+        text = self._content or self.description
+        return f"<{label}: {text[:300]!r}>"
 
 
 def _read(**query: Any) -> list[Entry]:
@@ -54,7 +64,8 @@ class Entries:
 
     def update(self, name: str, content: str, description: str | None = None, version: int | None = None) -> str:
         """Replace the content, unless the entry has changed since you last got it, or since `version`."""
-        version = _versions_read.get((self.kind, name)) if version is None else version
+        if version is None:
+            version = _versions_read.get((self.kind, name))
         return self._edit("update", name, content=content, description=description, version=version)
 
     def delete(self, name: str) -> str:
@@ -80,7 +91,10 @@ class Harness:
     harness.skills   Python source, used as skills.NAME. Its doctests must pass, with the workspace read-only
     """
 
-    memory, prompts, agents, skills = Entries("memory"), Entries("prompt"), Entries("agent"), Entries("skill")
+    memory = Entries("memory")
+    prompts = Entries("prompt")
+    agents = Entries("agent")
+    skills = Entries("skill")
 
     def search(self, query: str, limit: int = 10) -> list[Entry]:
         """The entries of any kind that best match these words."""
@@ -89,10 +103,11 @@ class Harness:
 
 class Skill(types.ModuleType):
     def __call__(self, *arguments: Any, **options: Any) -> Any:
-        function = next(filter(callable, map(vars(self).get, (self.__name__, "main", "run"))), None)
-        if function is None:
-            raise TypeError(f"skills.{self.__name__} is a module: call one of its functions")
-        return function(*arguments, **options)
+        for name in (self.__name__, "main", "run"):
+            function = vars(self).get(name)
+            if callable(function):
+                return function(*arguments, **options)
+        raise TypeError(f"skills.{self.__name__} is a module: call one of its functions")
 
 
 class Skills:
@@ -107,13 +122,20 @@ class Skills:
         if name.startswith("_"):
             raise AttributeError(name)
         if self._fresh.get(name) != _cells_run():
-            found = _read(kind="skill", name=name)
-            if not found:
-                raise AttributeError(f"there is no skill {name!r}: see harness.skills.list()")
-            if self._loaded.get(name, ("",))[0] != found[0].content:
-                self._loaded[name] = found[0].content, _load(name, found[0].content)
-            self._fresh[name] = _cells_run()
-        return self._loaded[name][1]
+            self._refresh(name)
+        _, module = self._loaded[name]
+        return module
+
+    def _refresh(self, name: str) -> None:
+        """Load a skill, unless the one that is loaded has the source that H now has."""
+        found = _read(kind="skill", name=name)
+        if not found:
+            raise AttributeError(f"there is no skill {name!r}: see harness.skills.list()")
+        source = found[0].content
+        loaded_source, _ = self._loaded.get(name, (None, None))
+        if loaded_source != source:
+            self._loaded[name] = (source, _load(name, source))
+        self._fresh[name] = _cells_run()
 
     def __dir__(self) -> list[str]:
         return [entry.name for entry in harness.skills.list()]
@@ -121,7 +143,8 @@ class Skills:
     def _test(self, name: str) -> None:
         import doctest
 
-        module, runner = getattr(self, name), doctest.DocTestRunner(optionflags=doctest.ELLIPSIS, verbose=False)
+        module = getattr(self, name)
+        runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS, verbose=False)
         for test in doctest.DocTestFinder().find(module, name, module=module):
             runner.run(test, out=sys.stdout.write)
         if runner.failures:
@@ -133,10 +156,10 @@ def _cells_run() -> int:
 
 
 def _load(name: str, source: str) -> Skill:
-    from reprise.kernel_bridge.guest.api import NAMES
-
-    module, file = Skill(name), f"<skill {name}>"
-    vars(module).update({key: value for key, value in NAMES.items() if key != "context"}, edit=edit, view=view)
+    module = Skill(name)
+    file = f"<skill {name}>"
+    vars(module).update(NAMES, edit=edit, view=view)
+    del vars(module)["context"]
     linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)  # for tracebacks
     exec(compile(source, file, "exec", dont_inherit=True), vars(module))
     return module
@@ -148,4 +171,6 @@ def refine(instructions: str = "") -> None:
     host.call("refine", instructions=instructions)
 
 
-harness, skills = Harness(), Skills()
+harness = Harness()
+skills = Skills()
+preload(harness=harness, refine=refine, skills=skills)

@@ -1,10 +1,11 @@
 """The session's past, as data. Searches run here, so that no pattern can hold up the daemon."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from reprise.kernel_bridge.guest import host
+from reprise.kernel_bridge.guest.api.preloaded import preload
 
 SHOWN_CHARS = 200
 
@@ -13,32 +14,68 @@ class Entry:
     """`.id`, `.session`, `.text`, and `.kind`: user, message, answer, assistant, cell, output, job or summary."""
 
     def __init__(self, id: int, session: str, kind: str, text: str, whole: str = "") -> None:
-        self.id, self.session, self.kind, self._text, self._whole = id, session, kind, text, whole
+        self.id = id
+        self.session = session
+        self.kind = kind
+        self._text = text
+        self._whole = whole
         self._shown_from = 0
 
     @property
     def text(self) -> str:
-        return host.path(self._whole).read_text("utf-8") if self._whole else self._text
+        if self._whole:
+            return host.path(self._whole).read_text("utf-8")
+        return self._text
 
     def __repr__(self) -> str:
-        text, start = self.text, self._shown_from
-        excerpt = "..." * bool(start) + text[start : start + SHOWN_CHARS] + "..." * (len(text) > start + SHOWN_CHARS)
+        text = self.text
+        start = self._shown_from
+        end = start + SHOWN_CHARS
+        excerpt = text[start:end]
+        if start:
+            excerpt = "..." + excerpt
+        if len(text) > end:
+            excerpt += "..."
         return f"<#{self.id} {self.kind} {excerpt!r}>"
 
 
 def _needle(pattern: re.Pattern[str]) -> str:
     """Plain ASCII that every match holds, in one case or the other. It spares the daemon most of a large log."""
-    parts = re._parser.parse(pattern.pattern, pattern.flags)  # type: ignore[attr-defined]
+    parser = getattr(re, "_parser", None)  # no public API shows a pattern's parts
+    if parser is None:
+        return ""  # the search is then only slower
+    parts = parser.parse(pattern.pattern, pattern.flags)
     text = "".join(chr(value) if kind.name == "LITERAL" else "\n" for kind, value in parts)
     if pattern.flags & re.IGNORECASE:
         text = re.sub("(?i)[iks]", "\n", text)  # these then also match letters beyond ASCII
-    return max(re.split(r"(?a)[^\w .,:=/()-]", text), key=len)[:100]
+    runs = re.split(r"(?a)[^\w .,:=/()-]", text)
+    return max(runs, key=len)[:100]
 
 
 def _pages(after: int, **query: Any) -> Iterator[Entry]:
     while page := host.call("read_history", after=after, **query):
         yield from (Entry(**item) for item in page)
         after = page[-1]["id"]
+
+
+def _running_cell(entries: list[Entry]) -> Entry | None:
+    """The last cell, if it has no output yet."""
+    for entry in reversed(entries):
+        if entry.kind == "cell":
+            return entry
+        if entry.kind == "output":
+            break
+    return None
+
+
+def _matching(pattern: re.Pattern[str], entries: Iterable[Entry]) -> list[Entry]:
+    """The entries that match, each set to show the place."""
+    found = []
+    for entry in entries:
+        if match := pattern.search(entry.text):
+            entry._shown_from = max(0, match.start() - SHOWN_CHARS // 3)
+            found.append(entry)
+    return found
 
 
 class History:
@@ -53,7 +90,8 @@ class History:
         self._entries: list[Entry] = []
 
     def _all(self) -> list[Entry]:
-        self._entries += list(_pages(self._entries[-1].id if self._entries else 0))
+        after = self._entries[-1].id if self._entries else 0
+        self._entries += list(_pages(after))
         return self._entries
 
     def __len__(self) -> int:
@@ -77,15 +115,12 @@ class History:
 
     def search(self, regex: str | re.Pattern[str], everywhere: bool = False) -> list[Entry]:
         """Oldest first. The cell that is searching is left out, since it holds the pattern."""
-        pattern, own = re.compile(regex), self._all()
-        running = next((entry for entry in reversed(own) if entry.kind in ("cell", "output")), None)
-        own = [entry for entry in own if entry is not running or entry.kind == "output"]
-        found = []
-        for entries in (own, _pages(0, elsewhere=True, holding=_needle(pattern)) if everywhere else ()):
-            for entry in entries:
-                if match := pattern.search(entry.text):
-                    entry._shown_from = max(0, match.start() - SHOWN_CHARS // 3)
-                    found.append(entry)
+        pattern = re.compile(regex)
+        own = self._all()
+        running = _running_cell(own)
+        found = _matching(pattern, (entry for entry in own if entry is not running))
+        if everywhere:
+            found += _matching(pattern, _pages(0, elsewhere=True, holding=_needle(pattern)))
         return sorted(found, key=lambda entry: entry.id)
 
 
@@ -96,3 +131,4 @@ def compact(instructions: str = "") -> None:
 
 
 history = History()
+preload(compact=compact, history=history)

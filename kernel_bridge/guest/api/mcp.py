@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from reprise.kernel_bridge.guest import host
+from reprise.kernel_bridge.guest.api.preloaded import preload
 
 
 def _python_name(name: str) -> str:
@@ -19,16 +20,28 @@ def _value(result: dict[str, Any]) -> Any:
     text = "\n".join(block["text"] for block in blocks if block["type"] == "text")
     if result.get("is_error"):
         raise host.HostError(text or "the tool failed")
-    if (data := result.get("structured_content")) is not None:
-        return data["result"] if isinstance(data, dict) and list(data) == ["result"] else data
+    data = result.get("structured_content")
+    if isinstance(data, dict) and list(data) == ["result"]:  # how servers wrap a value that is no object
+        return data["result"]
+    if data is not None:
+        return data
     if all(block["type"] == "text" for block in blocks):
         return text
-    return [b["text"] if b["type"] == "text" else base64.b64decode(b["data"]) if "data" in b else b for b in blocks]
+    return [_part(block) for block in blocks]
+
+
+def _part(block: dict[str, Any]) -> Any:
+    if block["type"] == "text":
+        return block["text"]
+    if "data" in block:
+        return base64.b64decode(block["data"])
+    return block
 
 
 class Server:
     def __init__(self, name: str) -> None:
-        self._name, self._known = name, list[dict[str, Any]]()
+        self._name = name
+        self._known: list[dict[str, Any]] = []
 
     def _tools(self, wanted: str = "") -> dict[str, dict[str, Any]]:
         if not any(_python_name(tool["name"]) == wanted for tool in self._known):
@@ -36,26 +49,29 @@ class Server:
         return {_python_name(tool["name"]): tool for tool in self._known}
 
     def __getattr__(self, name: str) -> Callable[..., Awaitable[Any]]:
-        if name.startswith("_") or not (tool := self._tools(_python_name(name)).get(_python_name(name))):
+        wanted = _python_name(name)
+        tool = None
+        if not name.startswith("_"):
+            tool = self._tools(wanted).get(wanted)
+        if tool is None:
             raise AttributeError(f"this MCP server has no tool {name!r}: print it to see its tools")
 
         async def call(**arguments: Any) -> Any:
-            return _value(
-                await asyncio.wrap_future(
-                    host.start("call_mcp", server=self._name, tool=tool["name"], arguments=arguments)
-                )
-            )
+            started = host.start("call_mcp", server=self._name, tool=tool["name"], arguments=arguments)
+            return _value(await asyncio.wrap_future(started))
 
-        call.__name__, call.__doc__ = name, f"{tool['description']}\n\nArguments: {json.dumps(tool['schema'])}"
+        call.__name__ = name
+        call.__doc__ = f"{tool['description']}\n\nArguments: {json.dumps(tool['schema'])}"
         return call
 
     __getitem__ = __getattr__
 
     def __repr__(self) -> str:
-        lines = (
-            f"{name}({', '.join(tool['schema'].get('properties', {}))}): {' '.join(tool['description'].split())[:200]}"
-            for name, tool in self._tools().items()
-        )
+        lines = []
+        for name, tool in self._tools().items():
+            parameters = ", ".join(tool["schema"].get("properties", {}))
+            description = " ".join(tool["description"].split())
+            lines.append(f"{name}({parameters}): {description[:200]}")
         return "\n".join(lines)
 
 
@@ -76,3 +92,4 @@ class Mcp:
 
 
 mcp = Mcp()
+preload(mcp=mcp)

@@ -1,0 +1,114 @@
+"""Takes each call of a session's kernel to whoever answers it: a decider, the refiner, or a read of the log."""
+
+from collections.abc import Callable
+
+import trio
+
+from reprise.actors import reads
+from reprise.actors.addresses import REFINER
+from reprise.actors.effects import Effects
+from reprise.actors.schemas.checking import check_schema
+from reprise.events.base import Event, digest_of
+from reprise.events.config import Schema
+from reprise.events.errors import RepriseError
+from reprise.events.host_calls import Call, DecidedCall, EditHarness, ReadHarness, ReadHistory, Send
+from reprise.events.kernel import HostCalled, HostRead
+from reprise.events.messages.kernel import Answer
+from reprise.events.messages.refiner import HarnessCalled
+
+MAX_KNOWN_SCHEMAS = 1000
+
+
+class HostCallRouter:
+    """Calls go on in the order in which they came. While the schema of one is being checked, later ones wait.
+
+    Nothing of a waiting call is in the log yet. A crash ends the kernel that made it, so there is nothing to recover.
+    """
+
+    def __init__(self, effects: Effects, feed: Callable[[list[Event], int | None], None]) -> None:
+        self.effects = effects
+        self.runtime = effects.runtime
+        self.state = effects.state
+        self.feed = feed
+        self.waiting: dict[int, Call] = {}  # by ticket
+        self.checking = False
+        self.good_schemas: set[str] = set()  # digests
+
+    def take(self, ticket: int, call: Call) -> None:
+        if not self.checking and self._unknown_schema(call) is None:
+            self._route(ticket, call)
+            return
+        self.waiting[ticket] = call
+        if not self.checking:
+            self.checking = True
+            self.effects.tasks.start_soon(self._check_waiting)
+
+    def cancel(self, ticket: int) -> None:
+        self.waiting.pop(ticket, None)
+
+    def _unknown_schema(self, call: Call) -> Schema | None:
+        """The call's schema, unless it has none or that is known to be good."""
+        schema: Schema | None = getattr(call, "schema", None)
+        if schema is None or digest_of(schema) in self.good_schemas:
+            return None
+        return schema
+
+    async def _check_waiting(self) -> None:
+        faults: dict[str, str] = {}  # so that a thousand calls with one bad schema wait for one check
+        while self.waiting:
+            ticket, call = next(iter(self.waiting.items()))
+            fault = await self._schema_fault(call, faults)
+            if self.waiting.pop(ticket, None):  # unless it was cancelled meanwhile
+                self._route(ticket, call, fault)
+            await trio.lowlevel.checkpoint()
+        self.checking = False
+
+    async def _schema_fault(self, call: Call, faults: dict[str, str]) -> str:
+        schema = self._unknown_schema(call)
+        if schema is None:
+            return ""
+        digest = digest_of(schema)
+        if digest not in faults:
+            faults[digest] = await check_schema(self.runtime, self.state.setup.tree, schema)
+        if not faults[digest] and len(self.good_schemas) < MAX_KNOWN_SCHEMAS:
+            self.good_schemas.add(digest)
+        return faults[digest]
+
+    def _route(self, ticket: int, call: Call, schema_fault: str = "") -> None:
+        kernel = self.state.kernel
+        if isinstance(call, Send):
+            self._send(ticket, call)
+        elif isinstance(call, DecidedCall):
+            self.feed([HostCalled(ticket, call, schema_fault)], kernel.cell)
+        elif isinstance(call, ReadHarness | EditHarness):
+            cell = kernel.cell or kernel.latest
+            message = HarnessCalled(self.effects.caller(), ticket, call, cell, self.state.learning.draft)
+            self.runtime.post.send(REFINER, message)
+        else:
+            self.effects.tasks.start_soon(self._read, ticket, call)
+
+    def _send(self, ticket: int, call: Send) -> None:
+        try:
+            addressed = reads.addressed(self.runtime, self.state, call)
+        except RepriseError as error:
+            self.effects.tasks.start_soon(self._refuse, ticket, call, error)
+        else:
+            self.feed([HostCalled(ticket, addressed)], self.state.kernel.cell)
+
+    async def _read(self, ticket: int, call: Call) -> None:
+        try:
+            value = await reads.read(self.runtime, self.effects.caller(), self.state, call)
+        except RepriseError as error:
+            await self._refuse(ticket, call, error)
+        else:
+            self._answer(call, HostRead(ticket, call.tag(), value))
+
+    async def _refuse(self, ticket: int, call: Call, error: RepriseError) -> None:
+        reason = await reads.explain(self.runtime.log, self.state, error)
+        self._answer(call, HostRead(ticket, call.tag(), error=reason))
+
+    def _answer(self, call: Call, result: HostRead) -> None:
+        if isinstance(call, ReadHistory):  # a function of the log, so not worth logging
+            self.runtime.post.offer(self.effects.kernel, Answer(result.ticket, result.value, result.error))
+        else:
+            self.effects.deliver(result, self.state.kernel.cell)
