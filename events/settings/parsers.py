@@ -1,6 +1,5 @@
 """One setting's value, as a flag, a TOML file or a Python call gives it. Each parser returns it checked, or refuses it."""
 
-import math
 import re
 from collections.abc import Callable
 from typing import Any
@@ -10,25 +9,36 @@ import msgspec
 from reprise.events.config import ENDPOINT_NAME, Endpoint
 from reprise.events.errors import UsageError
 
+MAX_NUMBER = 1e15
+_BASE_URL = r"https?://[^\s/@?#]+(/[^\s?#]*)?"
+_OPENAI_URL = r"https://([\w-]+\.)?api\.openai\.com(:443)?(/|$)"
+
 
 def number(kind: type[int] | type[float], least: float) -> Callable[[Any], Any]:
+    """Return a parser of numbers of that kind. It also takes them as text, with or without a dollar sign."""
+    what = "a whole number" if kind is int else "a number"
+
     def parse(raw: Any) -> Any:
+        refusal = UsageError(f"{raw!r} is not {what} of at least {least:g}")
         try:
             value = kind(str(raw).removeprefix("$"))
         except ValueError:
-            value = math.nan
-        if not least <= value < 1e15:
-            raise UsageError(f"{raw!r} is not {'a whole number' if kind is int else 'a number'} of at least {least:g}")
+            raise refusal from None
+        if not least <= value < MAX_NUMBER:  # NaN fails this too
+            raise refusal
         return value
 
     return parse
 
 
 def choice(*options: str) -> Callable[[Any], str]:
+    """Return a parser that takes one of these words, in any case."""
+
     def parse(raw: Any) -> str:
-        if str(raw).lower() not in options:
+        word = str(raw).lower()
+        if word not in options:
             raise UsageError(f"{raw!r} is not one of {', '.join(filter(None, options))}")
-        return str(raw).lower()
+        return word
 
     return parse
 
@@ -44,16 +54,24 @@ def text(raw: Any) -> str:
 
 
 def texts(raw: Any) -> tuple[str, ...]:
-    """An unset shell variable gives an empty one, which as a gate would always pass, and as a path would allow all of `.`."""
-    if not all(found := tuple(map(text, raw if isinstance(raw, list | tuple) else [raw]))):
+    """Parse one text or a list of them. None may be empty.
+
+    An unset shell variable gives an empty one, which as a gate would always pass, and as a path would allow all of `.`.
+    """
+    if not isinstance(raw, list | tuple):
+        raw = [raw]
+    found = tuple(map(text, raw))
+    if not all(found):
         raise UsageError("it is empty")
     return found
 
 
 def names(raw: Any) -> tuple[str, ...]:
-    if not all(name.isidentifier() for name in texts(raw)):
+    """Parse the names of environment variables."""
+    found = texts(raw)
+    if not all(name.isidentifier() for name in found):
         raise UsageError("give only the variable's name; its value comes from your environment")
-    return texts(raw)
+    return found
 
 
 def patterns(raw: Any) -> tuple[str, ...]:
@@ -72,13 +90,16 @@ def model(raw: Any) -> str:
 
 
 def base_url(owner: str, url: str) -> str:
-    if not re.fullmatch(r"https?://[^\s/@?#]+(/[^\s?#]*)?", url):
+    if not re.fullmatch(_BASE_URL, url):
         raise UsageError(f"{owner} needs a url such as http://localhost:8000/v1, with no password or query in it")
     return url
 
 
 def default_api(url: str) -> str:
-    return "responses" if re.match(r"https://([\w-]+\.)?api\.openai\.com(:443)?(/|$)", url.lower()) else "chat"
+    """Return the API to speak to a server: the newer one to OpenAI's own, and to others the one that all have."""
+    if re.match(_OPENAI_URL, url.lower()):
+        return "responses"
+    return "chat"
 
 
 def _endpoint(name: str, raw: Any) -> Endpoint:
@@ -86,8 +107,10 @@ def _endpoint(name: str, raw: Any) -> Endpoint:
         raise UsageError(f"{name!r} cannot name an endpoint: use letters, digits and dashes")
     if not isinstance(raw, dict) or raw.keys() - set(Endpoint.__struct_fields__):
         raise UsageError(f"[endpoints.{name}] is a table that takes only url, key_env and api")
-    found = msgspec.convert({"api": default_api(str(raw.get("url")))} | raw, Endpoint)
-    if found.url or name != "openai" or "api" not in raw:
+    defaults = {"api": default_api(str(raw.get("url")))}
+    found = msgspec.convert(defaults | raw, Endpoint)
+    only_sets_api = name == "openai" and "api" in raw and not found.url  # its url then comes from the environment
+    if not only_sets_api:
         base_url(name, found.url)
     names(found.key_env or [])
     return found

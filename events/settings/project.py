@@ -4,10 +4,10 @@ import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from reprise.events import settings
 from reprise.events.errors import UsageError
 from reprise.events.home import STREAM, Home, ProjectTrusted
-from reprise.events.settings import Values
+from reprise.events.settings.sources import from_toml, home_settings, layered
+from reprise.events.settings.table import DAEMON_DEFAULTS, SETTINGS, Values
 from reprise.events.storage import queries
 from reprise.events.storage.log import Log
 from reprise.events.text import read_text
@@ -20,16 +20,13 @@ class Project:
 
     @classmethod
     def at(cls, folder: Path, log: Log) -> "Project":
-        folder = folder.resolve()
-        refused = (Path.home().resolve(), Path("/"))
-        # A home that is itself a repository, for dotfiles, does not make every folder below it part of one workspace.
-        roots = (path for path in (folder, *folder.parents) if (path / ".git").exists() and path not in refused)
-        workspace = next(roots, folder)
-        if workspace in refused or refused[0].is_relative_to(workspace):
-            raise UsageError(f"{workspace} is too wide to be a workspace: change to a project's folder first")
-        main = str(_main_checkout(workspace))
-        known = queries.project_of(log, main)
-        return cls(known or hashlib.sha256(main.encode(errors="replace")).hexdigest()[:12], workspace)
+        """Return the project of a folder. All the worktrees of a repository, and all forks, are one project."""
+        workspace = _workspace_of(folder.resolve())
+        checkout = str(_main_checkout(workspace))
+        id = queries.project_of(log, checkout)
+        if not id:
+            id = hashlib.sha256(checkout.encode(errors="replace")).hexdigest()[:12]
+        return cls(id, workspace)
 
     @property
     def config(self) -> Path:
@@ -40,23 +37,33 @@ class Project:
         return self.workspace / ".mcp.json"
 
     def trust(self, content: str) -> ProjectTrusted:
+        """Return the event that trusts a file of this project with this content."""
         return ProjectTrusted(self.id, hashlib.sha256(content.encode()).hexdigest())
 
     def trusts(self, content: str, log: Log) -> bool:
-        return self.trust(content) in (record.event for record in log.stream(STREAM, types=[ProjectTrusted]))
+        wanted = self.trust(content)
+        return any(record.event == wanted for record in log.stream(STREAM, types=[ProjectTrusted]))
 
     def settings(self, home: Home, log: Log) -> tuple[Values, Values]:
-        """The settings that count here, and those of the project's file that wait for `reprise trust`."""
-        values = settings.home_settings(home)
+        """Return the settings that count here, and those of the project's file that wait for `reprise trust`."""
+        values = home_settings(home)
         if not self.config.exists():
             return values, {}
         content = read_text(self.config)
-        own = settings.from_toml(content, self.config, self.workspace)
-        if stray := sorted(own.keys() & settings.DAEMON_DEFAULTS.keys()):
+        own = from_toml(content, self.config, self.workspace)
+        stray = sorted(own.keys() & DAEMON_DEFAULTS.keys())
+        if stray:
             raise UsageError(f"{self.config}: {stray[0]} holds for all projects, so move it to {home.config}")
-        held = {name: value for name, value in own.items() if settings.SETTINGS[name].widens(values[name], value)}
-        held = {} if self.trusts(content, log) else held
-        return settings.layered(values, {name: value for name, value in own.items() if name not in held}), held
+        if self.trusts(content, log):
+            return layered(values, own), {}
+        allowed: Values = {}
+        untrusted: Values = {}
+        for name, value in own.items():
+            if SETTINGS[name].widens(values[name], value):
+                untrusted[name] = value
+            else:
+                allowed[name] = value
+        return layered(values, allowed), untrusted
 
 
 def settings_here(home: Home, log: Log) -> tuple[Values, Values]:
@@ -64,16 +71,34 @@ def settings_here(home: Home, log: Log) -> tuple[Values, Values]:
     try:
         project = Project.at(Path.cwd(), log)
     except UsageError:
-        return settings.home_settings(home), {}
+        return home_settings(home), {}
     return project.settings(home, log)
 
 
-def _main_checkout(workspace: Path) -> Path:
-    """A linked worktree's `.git` is a file that points into the repository that it shares."""
-    link = workspace / ".git"
-    if link.is_file():
-        own = workspace / link.read_text(errors="replace").removeprefix("gitdir:").strip()
-        if (own / "commondir").is_file():
-            common = (own / (own / "commondir").read_text().strip()).resolve()
-            return common.parent if common.name == ".git" else common
+def _workspace_of(folder: Path) -> Path:
+    """Return the root of the repository that a folder is in, or else the folder."""
+    users_home = Path.home().resolve()
+    workspace = folder
+    for path in (folder, *folder.parents):
+        # A home that is itself a repository, for dotfiles, does not make every folder below it part of one workspace.
+        if (path / ".git").exists() and path not in (users_home, Path("/")):
+            workspace = path
+            break
+    if users_home.is_relative_to(workspace):
+        raise UsageError(f"{workspace} is too wide to be a workspace: change to a project's folder first")
     return workspace
+
+
+def _main_checkout(workspace: Path) -> Path:
+    """Return the checkout that a linked worktree belongs to, or else the workspace itself."""
+    link = workspace / ".git"  # in a linked worktree, a file that points into the repository that it shares
+    if not link.is_file():
+        return workspace
+    git_folder = workspace / link.read_text(errors="replace").removeprefix("gitdir:").strip()
+    pointer = git_folder / "commondir"
+    if not pointer.is_file():
+        return workspace
+    common = (git_folder / pointer.read_text().strip()).resolve()
+    if common.name == ".git":
+        return common.parent
+    return common  # a bare repository

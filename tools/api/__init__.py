@@ -1,12 +1,12 @@
 """The Python API. The package `reprise` hands out these names on first use."""
 
-from reprise.actors.travel.replay import Replay
 from reprise.events.errors import RepriseError, UsageError
 from reprise.events.record import Record
-from reprise.tools.api.connection import call, in_process
 from reprise.tools.api.harness import Harness
 from reprise.tools.api.runs import arun, replay, run, sessions, start
 from reprise.tools.api.session import Result, Session
+from reprise.tools.client.calling import call, in_process
+from reprise.tools.client.replays import Replay
 
 __all__ = [
     "Harness", "Record", "Replay", "RepriseError", "Result", "Session", "UsageError",

@@ -7,17 +7,23 @@ from typing import get_args
 from reprise.events.errors import UsageError
 from reprise.events.harness import Edit, Kind, Scope
 from reprise.events.home import Home
-from reprise.projections.harness import Change, Entry
-from reprise.tools.api.connection import connect
-from reprise.tools.api.orders import StrPath, folder
-from reprise.tools.client.harness import ProjectHarness
+from reprise.tools.api.arguments import StrPath
+from reprise.tools.client.calling import connect
+from reprise.tools.client.harness import Change, Entry, ProjectHarness
+from reprise.tools.client.surroundings import existing_folder
+
+
+def _check_choice(value: str, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise UsageError(f"{value!r} is not one of {', '.join(choices)}")
 
 
 class Harness:
     """The harness of the project at `cwd`. Changes are the user's, so they apply at once. Each returns its event id."""
 
     def __init__(self, cwd: StrPath = ".") -> None:
-        self._home, self._folder = Home.find(), folder(cwd)
+        self._home = Home.find()
+        self._folder = existing_folder(cwd)
 
     @contextlib.contextmanager
     def _open(self) -> Iterator[ProjectHarness]:
@@ -25,7 +31,7 @@ class Harness:
             yield ProjectHarness(client, self._folder)
 
     def entries(self, at: int | None = None) -> list[Entry]:
-        """The accepted entries of the project and the user, now or just after that event."""
+        """Return the accepted entries of the project and the user, now or just after that event."""
         with self._open() as project:
             return project.entries(at)
 
@@ -40,9 +46,9 @@ class Harness:
     def add(
         self, kind: Kind, name: str, content: str, *, description: str = "", pin: bool = False, scope: Scope = "project"
     ) -> int:
-        for value, choices in ((kind, get_args(Kind)), (scope, get_args(Scope))):
-            if value not in choices:
-                raise UsageError(f"{value!r} is not one of {', '.join(choices)}")
+        """Make a new entry, for this project or for all of the user's."""
+        _check_choice(kind, get_args(Kind))
+        _check_choice(scope, get_args(Scope))
         with self._open() as project:
             return project.add(Edit(kind, name, content, description, pin, scope)).id
 

@@ -1,28 +1,28 @@
 """Starting work, and checking a recording of it."""
 
+import warnings
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
-from reprise.actors.travel.replay import Replay, replay_tree
 from reprise.events.errors import UsageError
 from reprise.events.home import Home
 from reprise.events.record import Record
-from reprise.events.storage.log import END
-from reprise.events.views import SessionRow
-from reprise.tools.api.connection import call, connect
-from reprise.tools.api.orders import StrPath, folder, order
+from reprise.events.views import Accepted, SessionRow
+from reprise.tools.api.arguments import StrPath, session_request
 from reprise.tools.api.session import Result, Session
-from reprise.tools.client import following
-from reprise.tools.client import sessions as steering
+from reprise.tools.client import following, housekeeping, replays
+from reprise.tools.client.calling import call, connect
 from reprise.tools.client.connection import Client
-from reprise.tools.client.recordings import located
+from reprise.tools.client.sessions import SessionRequest, begin, halted_on_error, report_spend
+from reprise.tools.client.surroundings import existing_folder
 
 
-def _begin(client: Client, cwd: StrPath, resume: str | Session | None, asked: steering.SessionRequest) -> SessionRow:
-    if resume is None and asked.prompt is None:
+def _begin(client: Client, cwd: StrPath, resume: str | Session | None, request: SessionRequest) -> Accepted:
+    if resume is None and request.prompt is None:
         raise UsageError("give a prompt, or a session to resume")
-    return steering.begin(client, folder(cwd), resume.id if isinstance(resume, Session) else resume, asked)
+    if isinstance(resume, Session):
+        resume = resume.id
+    return begin(client, existing_folder(cwd), resume, request)
 
 
 def run(
@@ -39,14 +39,19 @@ def run(
     `options` are `name`, `context`, `schema`, `goal`, `heartbeat`, `mcp` and every setting, such as `max_cost=2`.
     With `daemon=False` the work is done in this process. A run that fails or hits a limit says so in `status`.
     """
-    asked = replace(order(prompt, **options), detached=False)
+    request = session_request(prompt, **options)
+    request.detached = False
     with connect(Home.find(), daemon) as client:
-        after = client.log.last_id()
-        with steering.halted_on_error(client, row := _begin(client, cwd, resume, asked)):
-            for record in following.follow(client, row.tree, after, read=on_event is not None):
-                assert on_event
-                on_event(record)
-        steering.report_spend(client.log.sessions(tree=row.tree))
+        accepted = _begin(client, cwd, resume, request)
+        row = client.log.find(accepted.session)
+        with halted_on_error(client, row):
+            if on_event is None:
+                following.wait(client, row.tree)
+            else:
+                for record in following.follow(client, row.tree, accepted.after):
+                    on_event(record)
+        report_spend(client.log.sessions(tree=row.tree))
+        housekeeping.warn_of_waiting_schedules(client, warnings.warn)
         return Result.of(client, row)
 
 
@@ -59,19 +64,23 @@ def start(
     prompt: str | None = None, *, cwd: StrPath = ".", resume: str | Session | None = None, **options: Any
 ) -> Session:
     """Begin as `run` does, and return at once. In the daemon, the work goes on after this program has ended."""
-    asked = replace(order(prompt, **options), detached=True)
+    request = session_request(prompt, **options)
+    request.detached = True
     with connect(Home.find()) as client:
-        return Session(_begin(client, cwd, resume, asked).id)
+        accepted = _begin(client, cwd, resume, request)
+        housekeeping.warn_of_waiting_schedules(client, warnings.warn)
+        return Session(accepted.session)
 
 
 def sessions() -> list[SessionRow]:
-    """Every session of the home, sub-agents included, oldest first."""
+    """Return every session of the home, sub-agents included, oldest first."""
     with connect(Home.find()) as client:
+        housekeeping.warn_of_waiting_schedules(client, warnings.warn)
         return client.listing()
 
 
-def replay(source: StrPath | Session, *, to: int = END) -> Replay:
+def replay(source: StrPath | Session, *, to: int | None = None) -> replays.Replay:
     """Check that a session's tree, or a bundle's, decides the same again from its recorded inputs. Nothing runs."""
     name = source.id if isinstance(source, Session) else str(source)
-    with connect(Home.find()) as client, located(client, name) as (_, log, row):
-        return replay_tree(log, row.tree, to)
+    with connect(Home.find()) as client, replays.opened(client, name) as recording:
+        return replays.replay(recording, to)

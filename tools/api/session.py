@@ -13,9 +13,9 @@ from reprise.events.record import Record
 from reprise.events.session import Ending
 from reprise.events.text.units import parse_duration
 from reprise.events.views import SessionRow
-from reprise.tools.api import orders
-from reprise.tools.api.connection import call, connect
-from reprise.tools.client import following, sessions, steering
+from reprise.tools.api.arguments import StrPath, given_settings
+from reprise.tools.client import following, sessions, steering, travel
+from reprise.tools.client.calling import call, connect
 from reprise.tools.client.connection import Client
 
 BATCH = 1000
@@ -34,8 +34,10 @@ class Result:
 
     @classmethod
     def of(cls, client: Client, row: SessionRow) -> "Result":
-        ended, rows = sessions.outcome(client.log, row.id), client.log.sessions(tree=row.tree)
-        tokens, cost = sum(each.tokens for each in rows), sum(each.cost for each in rows)
+        ended = sessions.outcome(client.log, row.id)
+        members = client.log.sessions(tree=row.tree)
+        tokens = sum(member.tokens for member in members)
+        cost = sum(member.cost for member in members)
         return cls(ended.text, row.id, tokens, cost, ended.data, ended.status)
 
 
@@ -52,9 +54,10 @@ class Session:
         return f"Session({self.id!r})"
 
     def info(self) -> SessionRow:
-        """Its present name, parent, status, workspace, tokens and cost."""
+        """Return its present name, parent, status, workspace, tokens and cost."""
         with connect(self._home) as client:
-            return client.listing(id=client.log.find(self.id).id)[0]
+            row = client.log.find(self.id)  # it refuses one that was removed
+            return client.listing(id=row.id)[0]
 
     def send(self, text: str, *, follow_up: bool = False) -> None:
         """Steer it at its next step, or with `follow_up` after its turn, or wake it. Returns once that is logged."""
@@ -65,8 +68,8 @@ class Session:
         """Wait until its tree is quiet. A suspended session goes on. A timeout or an interrupt leaves it running."""
         timeout_s = None if timeout is None else parse_duration(timeout)
         with connect(self._home) as client:
-            sessions.wake(client, row := client.log.find(self.id))
-            list(following.follow(client, row.tree, client.log.last_id(), read=False, timeout_s=timeout_s))
+            row = client.log.find(self.id)
+            sessions.wait(client, row, timeout_s)
             return Result.of(client, row)
 
     def stop(self) -> None:
@@ -75,7 +78,7 @@ class Session:
             sessions.halt(client, self._row)
 
     def events(self, after: int = 0, *, follow: bool = True) -> Iterator[Record]:
-        """Its tree's events after that id: those in the log, and with `follow` new ones until the tree is quiet."""
+        """Yield its tree's events after that id, and with `follow` new ones until the tree is quiet."""
         while batch := self._batch(after, follow):
             yield from batch
             after = batch[-1].id
@@ -88,30 +91,30 @@ class Session:
             after = batch[-1].id
 
     def _batch(self, after: int, follow: bool) -> list[Record]:
+        """Return the next events. No connection stays open between batches, since the caller may never ask for more."""
+        tree = self._row.tree
         with connect(self._home) as client:
-            batch = list(itertools.islice(client.log.tree(self._row.tree, after), BATCH))
-            return batch or list(itertools.islice(following.follow(client, self._row.tree, after), int(follow)))
+            batch = list(itertools.islice(client.log.tree(tree, after), BATCH))
+            if batch or not follow:
+                return batch
+            return list(itertools.islice(following.follow(client, tree, after), 1))
 
-    def fork(
-        self, into: orders.StrPath, *, at: int | None = None, name: str | None = None, **settings: Any
-    ) -> "Session":
-        """A new session as of that event (default: the latest), with its files in the new folder `into`."""
-        from reprise.tools.client import travel
-
-        folder, flags = Path(into).expanduser(), orders.flags(settings)
+    def fork(self, into: StrPath, *, at: int | None = None, name: str | None = None, **settings: Any) -> "Session":
+        """Make a new session as of that event (default: the latest), with its files in the new folder `into`."""
+        folder = Path(into).expanduser()
+        flags = given_settings(settings)
         with connect(self._home) as client:
             result = travel.fork(client, client.log.find(self.id), at, folder, name, flags)
             row = client.log.find(result.session)
         for note in travel.fork_notes(result):
             warnings.warn(note, stacklevel=2)
         forked = copy.copy(self)
-        forked._row, forked.id = row, row.id
+        forked._row = row
+        forked.id = row.id
         return forked
 
     def rewind(self, to: int) -> int:
         """Take its whole tree back to that event, files included. Rewinding to the id returned undoes this."""
-        from reprise.tools.client import travel
-
         with connect(self._home) as client:
             result = travel.rewind(client, client.log.find(self.id), to)
         for line in travel.overtaken_lines(result):

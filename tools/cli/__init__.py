@@ -8,7 +8,7 @@ import sys
 
 import click
 
-from reprise.events.errors import RepriseError
+from reprise.events.errors import RepriseError, UsageError
 from reprise.events.text import clean
 from reprise.events.version import VERSION
 
@@ -28,7 +28,11 @@ MODULES = {
     "eval": ("eval",),
 }
 COMMANDS = {name: module for module, names in MODULES.items() for name in names}
+FUNCTION_NAMES = {"import": "import_", "eval": "eval_"}  # of the commands whose own names Python has taken
 FLAG_WORDS = ("--help", "--version", "--resume", "--continue")  # which people also try as commands
+DASHED_TEXT = re.compile(r"-[^=]*\s")
+WITHOUT_RECOVERY = ("status", "shutdown", "doctor")  # recovery starts the daemon, which these never do
+WITHOUT_REMINDER = ("shutdown", "completion", "acp", "demo")  # of schedules that wait
 
 
 class Commands(click.Group):
@@ -39,58 +43,92 @@ class Commands(click.Group):
         if cmd_name not in COMMANDS:
             return None
         module = importlib.import_module(f"reprise.tools.cli.{COMMANDS[cmd_name]}")
-        command = getattr(module, cmd_name + "_" * (cmd_name in ("import", "eval")))
+        command = getattr(module, FUNCTION_NAMES.get(cmd_name, cmd_name))
         assert isinstance(command, click.Command)
-        if ctx.resilient_parsing:
+        if ctx.resilient_parsing:  # a shell is asking for completions
             importlib.import_module("reprise.tools.cli.ui").complete_sessions(command)
         return command
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """Whatever names no command is for the chat, unless it looks like a slip."""
-        if not args:
-            return super().parse_args(ctx, [] if ctx.resilient_parsing else ["chat"])
-        if (word := args[0]) in (*COMMANDS, "-h", "--help", "--version"):
-            return super().parse_args(ctx, args)
-        if not word.startswith("-") and len(word.split()) == 1 and not ctx.resilient_parsing:
-            import difflib
+        if _is_for_the_chat(ctx, args):
+            args = ["chat", *args]
+        return super().parse_args(ctx, args)
 
-            for close in difflib.get_close_matches(word.lower(), [*COMMANDS, *FLAG_WORDS], 1, 0.6):
-                raise click.UsageError(f"there is no command {word!r}. Did you mean `reprise {close}`?", ctx)
-        return super().parse_args(ctx, ["chat", *args])
+
+def _is_for_the_chat(ctx: click.Context, args: list[str]) -> bool:
+    """Whatever names no command is for the chat. A single word that looks like a mistyped command is refused."""
+    if not args:
+        return not ctx.resilient_parsing
+    word = args[0]
+    if word in COMMANDS or word in ("-h", "--help", "--version"):
+        return False
+    if word.startswith("-") or len(word.split()) != 1 or ctx.resilient_parsing:
+        return True
+    import difflib
+
+    close = difflib.get_close_matches(word.lower(), [*COMMANDS, *FLAG_WORDS], n=1, cutoff=0.6)
+    if close:
+        raise click.UsageError(f"there is no command {word!r}. Did you mean `reprise {close[0]}`?", ctx)
+    return True
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(VERSION, prog_name="reprise")
-def reprise() -> None:
+@click.pass_context
+def reprise(ctx: click.Context) -> None:
     """An agent harness for long coding and research work. `reprise [PROMPT]` opens the chat. Try `reprise demo`."""
+    from reprise.tools.cli.terminal import connect, note
+    from reprise.tools.client import housekeeping
+
+    ctx.obj = connect()  # the subcommand gets the same client, so the log is opened once
+    if ctx.invoked_subcommand not in WITHOUT_RECOVERY:
+        housekeeping.recover(ctx.obj, note)
+
+
+@reprise.result_callback()
+@click.pass_context
+def _after_command(ctx: click.Context, exit_code: int | None) -> int:
+    from reprise.tools.cli.terminal import note
+    from reprise.tools.client import housekeeping
+
+    if ctx.invoked_subcommand not in WITHOUT_REMINDER:
+        housekeeping.warn_of_waiting_schedules(ctx.obj, note)
+    return exit_code or 0
 
 
 def _run() -> int:
-    import sqlite3
-
+    """Run the command line, and return its exit code. An error ends in one line, not in a traceback."""
     try:
-        return int(reprise.main(prog_name="reprise", standalone_mode=False) or 0)
+        return int(reprise.main(prog_name="reprise", standalone_mode=False))
     except click.ClickException as error:
-        if isinstance(error, click.NoSuchOption) and any(re.match(r"-[^=]*\s", word) for word in sys.argv):
+        if isinstance(error, click.NoSuchOption) and any(map(DASHED_TEXT.match, sys.argv)):
             error = click.UsageError("text that starts with a dash goes last, after `--`", error.ctx)
         error.show()
         return error.exit_code
     except (click.Abort, KeyboardInterrupt):
         return 130
-    except RepriseError as error:
-        message, code = str(error), error.exit_code
-    except sqlite3.Error as error:
-        message, code = f"cannot read the log: {error}. It was left as it is; `reprise doctor` checks it", 1
-    except OSError as error:
-        message, code = f"{error.strerror or error}" + f": {error.filename}" * bool(error.filename), 1
-    except UnicodeEncodeError as error:
-        message, code = f"{error.object[:80]!a} is not {error.encoding} text: check the arguments and the locale", 2
     except Exception as error:
-        if os.environ.get("REPRISE_DEBUG"):
-            raise
-        message, code = f"internal error: {error!r} (REPRISE_DEBUG=1 shows where)", 1
-    click.echo(f"reprise: {clean(message)}", err=True)
-    return code
+        failure = _explained(error)
+        click.echo(f"reprise: {clean(str(failure))}", err=True)
+        return failure.exit_code
+
+
+def _explained(error: Exception) -> RepriseError:
+    from reprise.tools.client.reading import is_log_error
+
+    if isinstance(error, RepriseError):
+        return error
+    if is_log_error(error):
+        return RepriseError(f"cannot read the log: {error}. It was left as it is; `reprise doctor` checks it")
+    if isinstance(error, OSError) and error.filename:
+        return RepriseError(f"{error.strerror or error}: {error.filename}")
+    if isinstance(error, OSError):
+        return RepriseError(error.strerror or str(error))
+    if isinstance(error, UnicodeEncodeError):
+        return UsageError(f"{error.object[:80]!a} is not {error.encoding} text: check the arguments and the locale")
+    if os.environ.get("REPRISE_DEBUG"):
+        raise error
+    return RepriseError(f"internal error: {error!r} (REPRISE_DEBUG=1 shows where)")
 
 
 def main() -> None:

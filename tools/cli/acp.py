@@ -16,6 +16,6 @@ def acp(**flags: Any) -> None:
 
     from acp import run_agent
 
-    from reprise.tools.acp.agent import Agent
+    from reprise.tools.acp.agent import EditorAgent
 
-    asyncio.run(run_agent(Agent(values)))  # type: ignore[arg-type]  # the SDK refuses the methods that it lacks
+    asyncio.run(run_agent(EditorAgent(values)))  # type: ignore[arg-type]  # the SDK refuses the methods that it lacks

@@ -1,20 +1,13 @@
 """Commands for sessions that run with nobody attached."""
 
-import time
-from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 import click
 
 from reprise.events.errors import UsageError
-from reprise.events.storage import queries
 from reprise.tools.cli.terminal import connect, emit, json_option, note, say, table
-from reprise.tools.client import sessions, steering
-from reprise.tools.client.when import describe, parse_timer
-
-
-def _local(at: float) -> str:
-    return datetime.fromtimestamp(at).astimezone().isoformat(" ", "seconds")
+from reprise.tools.client import schedules, sessions, steering
+from reprise.tools.client.when import describe
 
 
 @click.group()
@@ -28,9 +21,9 @@ def schedule() -> None:
 @click.argument("text")
 def add(session: str, when: str, text: str) -> None:
     """WHEN is "in 30m", "every 2h", a time, or cron, in your time zone. Prints the schedule's id."""
-    client, timer = connect(), parse_timer(when, text, time.time())
-    say(str(steering.add_timer(client, client.log.find(session).id, timer)))
-    note(f"it first fires at {_local(timer.at)}")
+    added = schedules.add(connect(), session, when, text)
+    say(str(added.id))
+    note(f"it first fires at {schedules.local_time(added.timer.at)}")
 
 
 @schedule.command("list")
@@ -38,18 +31,26 @@ def add(session: str, when: str, text: str) -> None:
 @json_option
 def list_(session: str | None, as_json: bool) -> None:
     """List schedules and heartbeats."""
-    client = connect()
-    found, rows = [], []
-    for row in [client.log.find(session)] if session else queries.sessions_with_timers(client.log):
-        paused = not ((row.busy or row.status == "scheduled") and client.held())
-        for id, timer in sessions.timers_of(client.log, row.id).items():
-            when, due, text = describe(timer), _local(timer.at), " ".join(timer.text.split())[:60]
-            fields = {"id": id, "session": row.id, "name": row.name, "when": when, "next": due}
-            found.append(fields | {"owner": timer.owner, "paused": paused, "text": timer.text})
-            rows.append([str(id), row.name, when, "paused until resumed" if paused else due, timer.owner, text])
+    found = schedules.listing(connect(), session)
     if as_json:
-        return emit(*found)
-    table([["ID", "SESSION", "WHEN", "NEXT", "BY", "TEXT"], *rows]) if rows else note("nothing is scheduled")
+        emit(*map(_as_json, found))
+    elif found:
+        table(schedules.table(found))
+    else:
+        note("nothing is scheduled")
+
+
+def _as_json(found: schedules.Schedule) -> dict[str, Any]:
+    return {
+        "id": found.id,
+        "session": found.session.id,
+        "name": found.session.name,
+        "when": describe(found.timer),
+        "next": schedules.local_time(found.timer.at),
+        "owner": found.timer.owner,
+        "paused": found.paused,
+        "text": found.timer.text,
+    }
 
 
 @schedule.command()
@@ -57,11 +58,7 @@ def list_(session: str | None, as_json: bool) -> None:
 @click.argument("session", required=False)
 def cancel(id: int, session: str | None) -> None:
     """Cancel a schedule or a heartbeat. SESSION is needed only for one that a fork has inherited."""
-    client = connect()
-    owner = client.log.find(session).id if session else client.log.get(id).session
-    if not client.log.session(owner):
-        raise UsageError(f"there is no schedule {id}: `reprise schedule list` shows them")
-    steering.cancel_timer(client, owner, id)
+    schedules.cancel(connect(), id, session)
 
 
 @click.command()
@@ -81,7 +78,4 @@ def goal(session: str, text: str | None, action: Literal["pause", "resume", "dro
     elif action:
         steering.change_goal(client, row.id, action)
     else:
-        present = sessions.goal_of(client.log, row.id)
-        if not present.text:
-            raise UsageError(f"{row.name} has no open goal")
-        say(present.text + "\n(paused)" * present.paused)
+        say(sessions.goal_text(client, row.id))

@@ -11,15 +11,25 @@ from reprise.tools.cli.terminal import connect, emit, json_option, note, say
 def status(as_json: bool) -> None:
     """Say whether the daemon runs. This never starts it."""
     client = connect()
-    card, last = client.daemon_info(), client.log.last_id()
-    busy = len(client.log.sessions(statuses=BUSY)) if card else 0
+    daemon = client.daemon_info()
+    last = client.log.last_id()
+    pid = None
+    busy = 0
+    state = "no daemon runs"
+    if daemon:
+        pid = daemon.pid
+        busy = len(client.log.sessions(statuses=BUSY))
+        state = f"the daemon runs (pid {pid}, version {daemon.version}), {busy} agents busy"
     if as_json:
-        return emit({"pid": card and card.pid, "last_event": last, "busy": busy, "home": str(client.home.folder)})
-    runs = f"the daemon runs (pid {card.pid}, version {card.version}), {busy} agents busy" if card else "no daemon runs"
-    say(f"{runs}; the last event is {last} in {client.home.log}")
+        emit({"pid": pid, "last_event": last, "busy": busy, "home": str(client.home.folder)})
+    else:
+        say(f"{state}; the last event is {last} in {client.home.log}")
 
 
 @click.command()
 def shutdown() -> None:
     """Stop the daemon and every kernel. Busy sessions are suspended until you resume them."""
-    note("the daemon has stopped" if connect().shut_down() else "no daemon was running")
+    if connect().shut_down():
+        note("the daemon has stopped")
+    else:
+        note("no daemon was running")

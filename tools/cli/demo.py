@@ -39,13 +39,14 @@ class Median(unittest.TestCase):
 
 
 def stops(client: Client) -> Iterator[tuple[str, str]]:
-    """Each is run before the next is asked for."""
+    """Yield each explanation with its command. A command is run before the next is asked for."""
     yield "A test fails. The agent works in a sandboxed IPython kernel.", "run 'Fix the failing test' --name fix"
     yield "Every step is in the log, with what it used.", "ls"
     yield "What it learned was reviewed, and is now part of this project's harness.", "harness blame memory run-tests"
     yield "Anything learned can be taken back: here, to before the run.", "harness rollback 0"
     yield "The run replays from the log alone, with no model and no kernel.", "replay fix"
-    at = next(client.log.stream(client.log.find("fix").id, types=[CellFinished])).id
+    session = client.log.find("fix").id
+    at = next(client.log.stream(session, types=[CellFinished])).id
     yield "Any event can be forked: here, to before the fix.", f"fork fix --at {at} --into ../before --name before"
     yield "And any two can be compared.", "diff before fix"
 
@@ -62,7 +63,8 @@ def tour(client: Client, workspace: Path) -> None:
         click.secho(f"\n# {explanation}", fg="cyan")
         click.secho(f"$ reprise {line}", bold=True)
         command = [sys.executable, "-P", "-m", "reprise", *shlex.split(line)]
-        if code := subprocess.call(command, cwd=workspace, env=environ, stdin=subprocess.DEVNULL):
+        code = subprocess.call(command, cwd=workspace, env=environ, stdin=subprocess.DEVNULL)
+        if code:
             raise RepriseError(f"the tour ends here, because that command exited with {code}")
 
 
@@ -71,7 +73,8 @@ def demo() -> None:
     """Take a tour on a scripted model. It needs no key, and leaves nothing behind."""
     click.echo("The model in this tour is SCRIPTED. The daemon, kernel, sandbox and log are the real ones.")
     with tempfile.TemporaryDirectory(prefix="reprise-demo-") as name:
-        client = Client(Home((folder := Path(name).resolve()) / "home"))
+        folder = Path(name).resolve()
+        client = Client(Home(folder / "home"))
         try:
             tour(client, folder / "project")
         finally:

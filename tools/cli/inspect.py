@@ -2,18 +2,18 @@
 
 import json
 import time
+from collections.abc import Iterator
 
 import click
 
-from reprise.events.errors import UsageError
 from reprise.events.kernel import CellFinished
 from reprise.events.model import ModelRequested
 from reprise.events.record import Record
 from reprise.events.session import SessionRewound
 from reprise.events.text.units import format_duration
-from reprise.events.views import nested
+from reprise.events.views import SessionRow, nested
 from reprise.tools.cli.terminal import connect, emit, event_id, json_option, note, say, table
-from reprise.tools.client import following
+from reprise.tools.client.connection import Client
 
 RECENT_TREES = 30
 
@@ -25,21 +25,39 @@ RECENT_TREES = 30
 def ls(session: str | None, everything: bool, as_json: bool) -> None:
     """List sessions as trees, with what each agent has spent."""
     client = connect()
-    rows = client.listing(tree=client.log.find(session).tree) if session else client.listing()
+    if session:
+        rows = client.listing(tree=client.log.find(session).tree)
+    else:
+        rows = client.listing()
     if as_json:
-        return emit(*(row for _, row in nested(rows)))
+        emit(*(row for _, row in nested(rows)))
+        return
     if not rows:
-        return note('no sessions yet: start one with reprise run "..."')
-    roots = sorted((row for row in rows if not row.parent), key=lambda row: row.updated)
-    shown = {row.id for row in roots[-RECENT_TREES:]} | {row.tree for row in rows if row.busy or everything}
-    lines = [("ID", "NAME", "STATUS", "STEPS", "TOKENS", "COST", "ACTIVE")]
-    for depth, row in nested([row for row in rows if row.tree in shown]):
-        ago = f"{format_duration(round(max(0, time.time() - row.updated)))} ago"
-        used = f"{row.steps:,}", f"{row.tokens:,}", f"${row.cost:.4f}"
-        lines.append((row.id, "  " * depth + row.name, row.status, *used, ago))
-    table(lines)
-    if len(shown) < len(roots):
-        note(f"{len(roots) - len(shown):,} older sessions are left out: add --all")
+        note('no sessions yet: start one with reprise run "..."')
+        return
+    hidden = set() if everything else _older_trees(rows)
+    table(session_table([row for row in rows if row.tree not in hidden]))
+    if hidden:
+        note(f"{len(hidden):,} older sessions are left out: add --all")
+
+
+def _older_trees(rows: list[SessionRow]) -> set[str]:
+    """Return the trees that are neither among the latest nor at work."""
+    roots = [row for row in rows if not row.parent]
+    roots.sort(key=lambda row: row.updated)
+    older = {row.id for row in roots[:-RECENT_TREES]}
+    return older - {row.tree for row in rows if row.busy}
+
+
+def session_table(rows: list[SessionRow]) -> list[list[str]]:
+    """Return a header, and a line for each session below that of its parent."""
+    lines = [["ID", "NAME", "STATUS", "STEPS", "TOKENS", "COST", "ACTIVE"]]
+    for depth, row in nested(rows):
+        name = "  " * depth + row.name
+        used = [f"{row.steps:,}", f"{row.tokens:,}", f"${row.cost:.4f}"]
+        idle_s = round(max(0, time.time() - row.updated))
+        lines.append([row.id, name, row.status, *used, f"{format_duration(idle_s)} ago"])
+    return lines
 
 
 @click.command()
@@ -54,25 +72,42 @@ def log(session: str, follow: bool, tree: bool, as_json: bool) -> None:
     client = connect()
     row = client.log.find(session)
     narrator = Narrator(client.log, row.id)
-    records = client.log.tree(row.tree) if tree else client.log.stream(row.id)
-    for record in following.follow(client, row.tree, 0) if follow and client.held() else records:
-        if not tree and record.session != row.id:
-            continue
+    for record in _records(client, row, follow, tree):
         if as_json:
             emit(record.as_json())
-        elif text := narrator.line(record, None) or _bookmark(record):
-            head = f"{record.id:>6} {time.strftime('%m-%d %H:%M:%S', time.localtime(record.time))}  "
-            click.echo(head + text.replace("\n", "\n" + " " * len(head)))
+            continue
+        text = narrator.line(record, None) or _bookmark(record)
+        if text:
+            click.echo(_stamped(record, text))
+
+
+def _records(client: Client, row: SessionRow, follow: bool, whole_tree: bool) -> Iterator[Record]:
+    if follow and client.held():
+        from reprise.tools.client import following
+
+        records = following.follow(client, row.tree, 0)
+        return (record for record in records if whole_tree or record.session == row.id)
+    if whole_tree:
+        return client.log.tree(row.tree)
+    return client.log.stream(row.id)
+
+
+def _stamped(record: Record, text: str) -> str:
+    """Return the text with the event's id and time before it, and its further lines indented to match."""
+    clock = time.strftime("%m-%d %H:%M:%S", time.localtime(record.time))
+    head = f"{record.id:>6} {clock}  "
+    return head + text.replace("\n", "\n" + " " * len(head))
 
 
 def _bookmark(record: Record) -> str:
-    match event := record.event:
-        case ModelRequested():
-            return f"({event.purpose} request)"
+    """Return a line for an event that has no text of its own, but that people look for in order to go back to it."""
+    match record.event:
+        case ModelRequested(purpose=purpose):
+            return f"({purpose} request)"
         case CellFinished():
             return "    (no output)"
-        case SessionRewound():
-            return f"--- rewound to event {event.to}: what lies between is an abandoned branch ---"
+        case SessionRewound(to=to):
+            return f"--- rewound to event {to}: what lies between is an abandoned branch ---"
     return ""
 
 
@@ -82,14 +117,14 @@ def _bookmark(record: Record) -> str:
 @json_option
 def show(event: int, request: bool, as_json: bool) -> None:
     """Print one event in full."""
-    log = connect().log
-    record = log.get(event)
-    if not request:
-        return emit(record.as_json()) if as_json else say(json.dumps(record.as_json(), indent=2, ensure_ascii=False))
-    if not isinstance(record.event, ModelRequested):
-        nearest = log.last(record.session, ModelRequested, upto=event)
-        advice = f": the request before it is {nearest.id}" if nearest else ""
-        raise UsageError(f"event {event} is {record.event.tag()}, not model_requested{advice}")
-    from reprise.actors.travel.moments import Moment
+    client = connect()
+    if request:
+        from reprise.tools.client import reading
 
-    click.echo(Moment.of(log, event).state().request(record.event).body())
+        click.echo(reading.request_body(client, event))
+        return
+    data = client.log.get(event).as_json()
+    if as_json:
+        emit(data)
+    else:
+        say(json.dumps(data, indent=2, ensure_ascii=False))

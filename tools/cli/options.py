@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 import msgspec
@@ -15,34 +15,44 @@ import msgspec
 from reprise.events import settings
 from reprise.events.config import Context, Schema
 from reprise.events.errors import UsageError
-from reprise.events.storage.store import Store
 from reprise.events.text import read_text
 from reprise.tools.cli.terminal import note
+from reprise.tools.client import sessions
 from reprise.tools.client.connection import Client
-from reprise.tools.client.sessions import SessionRequest, latest
 
-Command = TypeVar("Command", bound=Callable[..., Any])
+if TYPE_CHECKING:  # only a run with a context loads it
+    from reprise.tools.client.context import ContextStore
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+SILENT_PIPE_S = 1.0  # after this long, the user is told that the run waits for piped input
 
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def setting_options(command: Command) -> Command:
+def setting_options(command: Function) -> Function:
+    """Give a command the flag of every setting that has one."""
     for setting in reversed(settings.TABLE):
-        name, default = flag(setting.name), f" [default: {setting.default}]" * bool(setting.default)
-        if setting.metavar:
-            many = setting.default == ()
-            option = click.option(name, metavar=setting.metavar, multiple=many, help=setting.help + default)
-        elif setting.metavar is not None:
-            option = click.option(f"{name}/--no-{name[2:]}", default=None, help=setting.help)
-        else:
-            continue
-        command = option(command)
+        if setting.metavar is not None:
+            command = _option(setting)(command)
     return command
 
 
-def session_options(command: Command) -> Command:
+def _option(setting: settings.Setting) -> Callable[[Function], Function]:
+    name = flag(setting.name)
+    if not setting.metavar:
+        negation = flag(f"no_{setting.name}")
+        return click.option(f"{name}/{negation}", default=None, help=setting.help)
+    default = settings.DEFAULTS[setting.name]
+    text = setting.help
+    if default:
+        text += f" [default: {default}]"
+    return click.option(name, metavar=setting.metavar, multiple=default == (), help=text)
+
+
+def session_options(command: Function) -> Function:
+    """Give a command the flags that start or resume a session."""
     options = (
         click.option("--name", metavar="N", help="Name the new session."),
         click.option("--resume", metavar="SESSION", help="Go on with a session. Flags change its limits and rights."),
@@ -59,41 +69,54 @@ def session_options(command: Command) -> Command:
 
 
 def given(flags: dict[str, Any]) -> settings.Values:
-    return settings.parse({name: value for name, value in flags.items() if value not in (None, ())}, Path.cwd(), flag)
+    """Return the settings that the user gave, checked, from the values of `setting_options`."""
+    raw = {name: value for name, value in flags.items() if value not in (None, ())}
+    return settings.parse(raw, Path.cwd(), flag)
 
 
-def order(prompt: str | None, flags: dict[str, Any]) -> SessionRequest:
-    """From the values of `session_options`, except those that choose a session."""
-    values = given({name: value for name, value in flags.items() if name in settings.SETTINGS})
-    schema, context = flags["schema"] and read_schema(flags["schema"]), partial(take_context, flags["context"])
-    made = SessionRequest(prompt, flags["name"], values, schema, context, flags["goal"], warn=note)
+def session_request(prompt: str | None, flags: dict[str, Any]) -> sessions.SessionRequest:
+    """Return what the values of `session_options` ask for. `resumed` reads those that choose a session."""
+    request = sessions.SessionRequest(
+        prompt,
+        name=flags["name"],
+        flags=given({name: value for name, value in flags.items() if name in settings.SETTINGS}),
+        context=partial(_take_context, flags["context"]),
+        goal=flags["goal"],
+        warn=note,
+    )
+    if flags["schema"]:
+        request.schema = read_schema(flags["schema"])
     if flags["heartbeat"]:
         from reprise.tools.client.when import heartbeat
 
-        made.timers = tuple(heartbeat(*pair) for pair in flags["heartbeat"])
-    return made
+        request.timers = tuple(heartbeat(every, text) for every, text in flags["heartbeat"])
+    return request
+
+
+order = session_request  # Shim
 
 
 def resumed(client: Client, flags: dict[str, Any]) -> str | None:
-    if flags["latest"] and flags["resume"] is not None:
+    """Return the session that --resume or -c chooses, if either was given."""
+    named: str | None = flags["resume"]
+    if not flags["latest"]:
+        return named
+    if named is not None:
         raise UsageError("--resume and -c each choose a session: give one of them")
-    return latest(client.log, Path.cwd()).id if flags["latest"] else flags["resume"]
+    return sessions.latest(client.log, Path.cwd()).id
 
 
 def read_schema(path: Path) -> Schema:
-    from reprise.actors.deciders.schemas import schema_fault
-
     try:
         schema = msgspec.json.decode(read_text(path), type=Schema)
     except msgspec.DecodeError as error:
         raise UsageError(f"{path} is not a JSON object: {error}") from None
-    if fault := schema_fault(schema):
-        raise UsageError(f"{path}: {fault}")
+    sessions.check_schema(schema, label=path)
     return schema
 
 
-def take_context(source: str | None, store: Store) -> Context | None:
-    if source is None and not _piped():
+def _take_context(source: str | None, store: "ContextStore") -> Context | None:
+    if source is None and not _has_piped_input():
         return None
     from reprise.tools.client import context
 
@@ -102,9 +125,13 @@ def take_context(source: str | None, store: Store) -> Context | None:
     return context.from_path(Path(source), store)
 
 
-def _piped() -> bool:
-    if sys.stdin is None or stat.S_IFMT(os.fstat(0).st_mode) not in (stat.S_IFIFO, stat.S_IFREG):
+def _has_piped_input() -> bool:
+    if sys.stdin is None:
         return False
-    if not select.select([0], [], [], 1.0)[0]:
+    mode = os.fstat(0).st_mode
+    if not (stat.S_ISFIFO(mode) or stat.S_ISREG(mode)):
+        return False
+    readable, _, _ = select.select([0], [], [], SILENT_PIPE_S)
+    if not readable:
         note("waiting for piped input; if none is coming, add </dev/null")
     return bool(sys.stdin.buffer.peek(1))  # type: ignore[union-attr]

@@ -2,48 +2,72 @@
 
 import contextlib
 import signal
-from dataclasses import replace
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import click
 
-from reprise.events import learning
-from reprise.events.errors import RepriseError, UsageError
-from reprise.events.session import CompactionFailed, ContextOpened, TurnHalted
+from reprise.events.errors import UsageError
+from reprise.events.record import Record
+from reprise.events.session import Ending, Limit, TurnEnded
 from reprise.events.text import clean
 from reprise.events.text.units import parse_duration
-from reprise.events.views import SessionRow
+from reprise.events.views import Accepted, SessionRow
 from reprise.tools.cli import options
 from reprise.tools.cli.terminal import connect, emit, note, say, typed
-from reprise.tools.client import following, sessions, steering
+from reprise.tools.client import awaiting, following, sessions, steering
 from reprise.tools.client.connection import Client
 from reprise.tools.progress import Narrator, spend
 
-EXIT_CODES = {"done": 0, "failed": 1, "stopped": 1, "blocked": 1, "limit": 3}
+EXIT_CODES: dict[Ending, int] = {"done": 0, "failed": 1, "stopped": 1, "blocked": 1, "limit": 3}
+INTERRUPTED = 130
+LIMITS_WITH_FLAGS: tuple[Limit, ...] = ("cost", "daily_cost", "tokens", "steps", "time")
 
 
-def watch(client: Client, row: SessionRow, after: int, as_json: bool = False, timeout_s: float | None = None) -> None:
+def _watch(client: Client, row: SessionRow, after: int, as_json: bool = False, timeout_s: float | None = None) -> None:
+    """Show the tree's events until it is quiet."""
     narrator = Narrator(client.log, row.id)
     for batch in following.batches(client, row.tree, after, timeout_s=timeout_s):
         if as_json:
             emit(*(record.as_json() for record in batch))
-        elif lines := list(filter(None, map(narrator.line, batch))):
-            click.echo("\n".join(click.style(clean(line), dim=not line.startswith(">>>")) for line in lines), err=True)
+        else:
+            _narrate(narrator, batch)
 
 
-def conclude(client: Client, row: SessionRow, as_json: bool = False, daemon: bool = True) -> int:
+def _narrate(narrator: Narrator, batch: list[Record]) -> None:
+    lines = []
+    for record in batch:
+        if line := narrator.line(record):
+            is_code = line.startswith(">>>")
+            lines.append(click.style(clean(line), dim=not is_code))
+    if lines:
+        click.echo("\n".join(lines), err=True)
+
+
+def _conclude(client: Client, row: SessionRow, as_json: bool = False, daemon: bool = True) -> int:
+    """Print the answer, or why there is none, and what was spent. Returns the exit code."""
     ended = sessions.outcome(client.log, row.id)
     if ended.status == "done" and not as_json:
-        emit(ended.data) if client.log.config(row.id).schema is not None else say(ended.text)
+        if client.log.config(row.id).schema is None:
+            say(ended.text)
+        else:
+            emit(ended.data)
     note(f"{row.name}: {spend(client.log.sessions(tree=row.tree))}", dim=True)
     if client.log.find(row.id).status == "scheduled":
-        fate = "go on until `reprise stop" if daemon else "are suspended until `reprise wait"
-        note(f"its heartbeats and schedules {fate} {row.name}`")
+        if daemon:
+            note(f"its heartbeats and schedules go on until `reprise stop {row.name}`")
+        else:
+            note(f"its heartbeats and schedules are suspended until `reprise wait {row.name}`")
     if ended.status != "done":
-        higher = " and a higher limit" * (ended.status == "limit" and "(--" in ended.text)
-        note(f"reprise: {ended.text}. Go on with `reprise run --resume {row.name}`{higher}.")
+        note(f"reprise: {ended.text}. {how_to_go_on(row.name, ended)}")
     return EXIT_CODES[ended.status]
+
+
+def how_to_go_on(name: str, ended: TurnEnded) -> str:
+    if ended.limit in LIMITS_WITH_FLAGS:
+        return f"Go on with `reprise run --resume {name}` and a higher limit."
+    return f"Go on with `reprise run --resume {name}`."
 
 
 @click.command()
@@ -57,38 +81,54 @@ def run(words: tuple[str, ...], as_json: bool, detach: bool, no_daemon: bool, **
     if len(words) > 1:
         raise UsageError(f'put the prompt in quotes: reprise run "{" ".join(words)[:60]}"')
     client = connect()
-    if (resumed := options.resumed(client, flags)) is None and not words:
+    resumed = options.resumed(client, flags)
+    if resumed is None and not words:
         raise UsageError('give a prompt, as in: reprise run "fix the failing test"')
     if detach and no_daemon:
         raise UsageError("--detach needs the daemon: drop it, or --no-daemon")
-    order = replace(options.order(typed(words[0]) if words else None, flags), detached=detach)
+    prompt = typed(words[0]) if words else None
+    request = options.session_request(prompt, flags)
+    request.detached = detach
     with contextlib.ExitStack() as stack:
         if no_daemon:
-            from reprise.tools.client.embedded import Embedded
-
-            for number in (signal.SIGTERM, signal.SIGHUP):
-                if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-                    signal.signal(number, signal.default_int_handler)
-            client = stack.enter_context(Embedded(client.home))
-        after, row = client.log.last_id(), sessions.begin(client, Path.cwd(), resumed, order)
+            client = stack.enter_context(_in_this_process(client))
+        accepted = sessions.begin(client, Path.cwd(), resumed, request)
         if not detach:
-            return attend(client, row, after, as_json, daemon=not no_daemon)
-    emit({"id": row.id, "name": row.name}) if as_json else say(row.id)
+            return _attend(client, accepted, as_json, daemon=not no_daemon)
+    row = client.log.find(accepted.session)
+    if as_json:
+        emit({"id": row.id, "name": row.name})
+    else:
+        say(row.id)
     note(f"{row.name} is running: `reprise wait {row.name}` gives its answer")
     return 0
 
 
-def attend(client: Client, row: SessionRow, after: int, as_json: bool, daemon: bool) -> int:
+@contextlib.contextmanager
+def _in_this_process(client: Client) -> Iterator[Client]:
+    """Yield a client whose actors run here. A signal that would end the process acts as Ctrl-C, so they stop first."""
+    from reprise.tools.client.embedded import Embedded
+
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, signal.default_int_handler)
+    with Embedded(client.home) as embedded:
+        yield embedded
+
+
+def _attend(client: Client, accepted: Accepted, as_json: bool, daemon: bool) -> int:
+    """Show a run to its end, or stop it on Ctrl-C. Returns the exit code."""
+    row = client.log.find(accepted.session)
     try:
-        watch(client, row, after, as_json)
+        _watch(client, row, accepted.after, as_json)
     except KeyboardInterrupt:
         with contextlib.suppress(KeyboardInterrupt):
             note("\nstopping...")
             sessions.halt(client, row)
         note(f"reprise: interrupted. Go on with `reprise run --resume {row.name}`.")
-        return 130
+        return INTERRUPTED
     sessions.report_spend(client.log.sessions(tree=row.tree))
-    return conclude(client, row, as_json, daemon)
+    return _conclude(client, row, as_json, daemon)
 
 
 @click.command()
@@ -97,10 +137,12 @@ def attend(client: Client, row: SessionRow, after: int, as_json: bool, daemon: b
 def wait(session: str, timeout: float | None) -> int:
     """Wait until a session's tree is quiet, and print its answer. A suspended session goes on."""
     client = connect()
-    row, after = client.log.find(session), client.log.last_id()
-    sessions.wake(client, row, note)
-    watch(client, row, after, timeout_s=timeout)
-    return conclude(client, row)
+    row = client.log.find(session)
+    after = client.log.last_id()
+    with client.within(timeout):
+        sessions.wake(client, row, note)
+        _watch(client, row, after, timeout_s=timeout)
+    return _conclude(client, row)
 
 
 @click.command()
@@ -108,7 +150,8 @@ def wait(session: str, timeout: float | None) -> int:
 def stop(session: str) -> None:
     """Stop a session and everything below it. It can be resumed."""
     client = connect()
-    sessions.halt(client, row := client.log.find(session))
+    row = client.log.find(session)
+    sessions.halt(client, row)
     note(f"{row.name} is {client.log.find(row.id).status}")
 
 
@@ -119,7 +162,8 @@ def stop(session: str) -> None:
 def send(session: str, text: str, follow_up: bool) -> None:
     """Steer a running session, or wake an idle one. Returns once the message is in the log."""
     client = connect()
-    steering.send(client, client.log.find(session).id, text, follow_up, warn=note)
+    row = client.log.find(session)
+    steering.send(client, row.id, text, follow_up, warn=note)
 
 
 @click.command()
@@ -128,14 +172,9 @@ def send(session: str, text: str, follow_up: bool) -> None:
 def compact(session: str, text: str) -> None:
     """Replace a session's conversation with a summary. TEXT says what to keep."""
     client = connect()
-    row, after = client.log.find(session), client.log.last_id()
-    steering.compact(client, row.id, text)
-    for record in following.follow(client, row.tree, after):
-        if record.session == row.id and isinstance(record.event, ContextOpened):
-            return say(f"compacted {row.name} (event {record.id})")
-        if record.session == row.id and isinstance(record.event, CompactionFailed | TurnHalted):
-            raise RepriseError(f"could not compact: {record.event.reason}")
-    raise RepriseError("the session stopped before it was compacted")
+    row = client.log.find(session)
+    event = awaiting.compact(client, row.id, text)
+    say(f"compacted {row.name} (event {event})")
 
 
 @click.command()
@@ -145,26 +184,13 @@ def compact(session: str, text: str) -> None:
 def refine(session: str, text: str, dry_run: bool) -> int:
     """Learn from a session. The refiner proposes changes to the harness, and TEXT says what to look for."""
     client = connect()
-    row, after = client.log.find(session), client.log.last_id()
-    steering.refine(client, row.id, text, dry_run)
-    errands, awaited, failed = dict[int, int](), set[int](), False  # errand: its change, or 0 for the refinement
-    for record in following.follow(client, row.tree, after):
-        match record.event if record.session == row.id else None:
-            case learning.RefinementStarted() as started if not errands and started == learning.RefinementStarted(
-                text, dry_run
-            ):
-                errands[record.id] = 0
-                awaited.add(0)
-            case learning.ChangeReported(source="refiner") as news if errands:
-                say(news.report)
-                awaited.add(news.change)
-            case learning.ReviewStarted(change=change) if change in awaited:
-                errands[record.id] = change
-            case learning.ErrandFinished() as finished if finished.errand in errands:
-                failed |= finished.failed
-                if finished.report:
-                    (note if finished.failed else say)(finished.report)
-                awaited.discard(errands[finished.errand])
-                if not awaited:
-                    break
-    return int(failed or not errands)
+    row = client.log.find(session)
+    exit_code = 0
+    for report in awaiting.refine(client, row.id, text, dry_run):
+        if report.failed:
+            exit_code = 1
+        if report.text and report.failed:
+            note(report.text)
+        elif report.text:
+            say(report.text)
+    return exit_code

@@ -3,15 +3,21 @@
 import json
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from reprise.events.errors import UsageError
-from reprise.events.storage.log import END
 from reprise.events.version import VERSION
 from reprise.tools.cli import options
 from reprise.tools.cli.terminal import connect, emit, event_id, json_option, note, say
+from reprise.tools.client import travel
+from reprise.tools.client.connection import Client
+
+if TYPE_CHECKING:  # it brings in the deciders, which a fork and a rewind do not need
+    from reprise.tools.client.replays import Recording
+
+DIVERGED = 4
 
 
 @click.command()
@@ -21,36 +27,43 @@ from reprise.tools.cli.terminal import connect, emit, event_id, json_option, not
 @click.option("--keep-going", is_flag=True, help="With --execute, list every cell that differs.")
 def replay(source: str, to: int | None, execute: bool, keep_going: bool) -> int:
     """Check that a recorded run decides the same again. No model is called."""
-    from reprise.actors.travel.replay import replay_tree
-    from reprise.tools.client.recordings import located
+    from reprise.tools.client import replays
 
     if keep_going and not execute:
         raise UsageError("--keep-going needs --execute")
     client = connect()
-    with located(client, source, stores=execute) as (home, log, row):
-        result = replay_tree(log, row.tree, to or END)
+    with replays.opened(client, source, stores=execute) as recording:
+        result = replays.replay(recording, to)
         if other := result.recorded_by:
             note(f"this run was recorded by Reprise {other}, and this is {VERSION}, whose decisions may differ")
         if result.divergence:
             say(str(result.divergence))
-            return 4
-        if execute:
-            from reprise.tools.travel.execute import execute_tree
-
-            rerun = execute_tree(client.home, home, log, row.tree, to or END, keep_going)
-            for line in rerun.notes:
-                note(line)
-            if rerun.divergences:
-                say("\n\n".join(map(str, rerun.divergences)))
-                return 4
-            (note if to else say)(f"ok: {rerun.cells:,} cell(s) ran again with the same output and files")
+            return DIVERGED
+        if execute and not _cells_agree(client, recording, to, keep_going):
+            return DIVERGED
         if to:
-            from reprise.tools.travel.compare import summary
-
-            say(json.dumps(summary(log, to, row), indent=2, ensure_ascii=False))
+            say(json.dumps(replays.state_at(recording, to), indent=2, ensure_ascii=False))
         else:
             say(f"ok: {result.events:,} events of {result.sessions:,} session(s) replayed exactly")
     return 0
+
+
+def _cells_agree(client: Client, recording: "Recording", to: int | None, keep_going: bool) -> bool:
+    """Run the cells again and print the result. Returns whether they did as they had done."""
+    from reprise.tools.client import replays
+
+    rerun = replays.execute(client, recording, to, keep_going)
+    for line in rerun.notes:
+        note(line)
+    if rerun.divergences:
+        say("\n\n".join(map(str, rerun.divergences)))
+        return False
+    verdict = f"ok: {rerun.cells:,} cell(s) ran again with the same output and files"
+    if to:
+        note(verdict)  # standard output is for the state, as JSON
+    else:
+        say(verdict)
+    return True
 
 
 @click.command()
@@ -62,14 +75,17 @@ def replay(source: str, to: int | None, execute: bool, keep_going: bool) -> int:
 @options.setting_options
 def fork(session: str, at: int | None, into: Path, name: str | None, as_json: bool, **flags: Any) -> None:
     """Make a new session from an earlier event. It gets that moment's conversation, files, variables, children and H."""
-    from reprise.tools.client import travel
-
     client = connect()
-    result = travel.fork(client, client.log.find(session), at, into, name, options.given(flags))
+    origin = client.log.find(session)
+    result = travel.fork(client, origin, at, into, name, options.given(flags))
     row = client.log.find(result.session)
-    notes = travel.fork_notes(result)
-    emit(row) if as_json else say(row.id)
-    note("\n".join([*notes, f'{row.name} waits in {row.workspace}: reprise run --resume {row.name} "..."']))
+    if as_json:
+        emit(row)
+    else:
+        say(row.id)
+    for line in travel.fork_notes(result):
+        note(line)
+    note(f'{row.name} waits in {row.workspace}: reprise run --resume {row.name} "..."')
 
 
 @click.command()
@@ -79,27 +95,31 @@ def fork(session: str, at: int | None, into: Path, name: str | None, as_json: bo
 @click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 def rewind(session: str, to: int, dry_run: bool, yes: bool) -> None:
     """Take a whole tree back in place. Edits made between its cells stay, and the rewind can be undone."""
-    from reprise.tools.client import travel
-
     client = connect()
     row = client.log.find(session)
-    preview = None
-    if dry_run or not yes:
-        preview = travel.preview_rewind(client, row, to)
+    preview = travel.preview_rewind(client, row, to)
+    if dry_run or not yes or preview.conflicts:
         say("\n".join(travel.preview_lines(preview)))
-        preview.check()
-        if dry_run:
-            return
-        if not sys.stdin.isatty():
-            raise UsageError("there is no terminal to ask on: add --yes to rewind")
-        if not click.confirm("Rewind?", err=True):
-            return note("nothing was changed")
+    preview.check()
+    if dry_run:
+        return
+    if not yes and not _confirmed():
+        note("nothing was changed")
+        return
     result = travel.rewind(client, row, to)
-    lines = travel.overtaken_lines(result)
-    if result.done != preview:
-        lines = travel.preview_lines(result.done) + lines
-    lines += [f"rewound to event {result.done.to}", f"undo with: reprise rewind {row.name} --to {result.undo}"]
+    lines = []
+    if yes or result.done != preview:  # the user has not seen this yet
+        lines += travel.preview_lines(result.done)
+    lines += travel.overtaken_lines(result)
+    lines.append(f"rewound to event {result.done.to}")
+    lines.append(f"undo with: reprise rewind {row.name} --to {result.undo}")
     say("\n".join(lines))
+
+
+def _confirmed() -> bool:
+    if not sys.stdin.isatty():
+        raise UsageError("there is no terminal to ask on: add --yes to rewind")
+    return click.confirm("Rewind?", err=True)
 
 
 @click.command()
@@ -108,9 +128,11 @@ def rewind(session: str, to: int, dry_run: bool, yes: bool) -> None:
 @json_option
 def diff(a: str, b: str, as_json: bool) -> None:
     """Compare two sessions or two events. It shows their conversation, files, variables and H."""
-    from reprise.tools.travel.compare import differences
+    from reprise.tools.client import replays
 
-    parts = differences(connect(), a, b)
+    parts = replays.differences(connect(), a, b)
     if as_json:
-        return emit(parts)
-    say("\n\n".join(f"== {title} ==\n{text or 'the same'}" for title, text in parts.items()))
+        emit(parts)
+        return
+    sections = [f"== {title} ==\n{text or 'the same'}" for title, text in parts.items()]
+    say("\n\n".join(sections))

@@ -6,7 +6,7 @@ import os
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeAlias
 
 import msgspec
 
@@ -16,33 +16,66 @@ from reprise.events.storage.store import Store
 from reprise.events.text import encodable, read_text
 from reprise.events.text.preview import HEAD_CHARS, MAX_CONTEXT_BYTES, describe, describe_text
 
+ContextStore: TypeAlias = Store  # a front end only hands it on to the functions here
+CHUNK_CHARS = 1 << 20
+GIT_LISTING = ("git", "-c", "core.fsmonitor=false", "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+
 
 def _check_size(name: object, size: int) -> None:
     if size > MAX_CONTEXT_BYTES:
         raise UsageError(f"{name} is over the limit of {MAX_CONTEXT_BYTES >> 30} GB for a context: pass a part of it")
 
 
-def from_stream(name: object, stream: BinaryIO, store: Store) -> Context:
-    head, chars, breaks, unended = "", 0, 0, False
+class _TextReader:
+    """Reads text a chunk at a time, since it may be large, and counts what its preview needs."""
 
-    def chunks() -> Iterator[bytes]:
-        nonlocal head, chars, breaks, unended
-        reader, size = io.TextIOWrapper(stream, "utf-8-sig", newline=""), 0
-        while chunk := reader.read(1 << 20):
-            chunk = (chunk + reader.read(chunk.endswith("\r"))).replace("\r\n", "\n")
-            head, chars, breaks = head or chunk[:HEAD_CHARS], chars + len(chunk), breaks + chunk.count("\n")
-            unended = not chunk.endswith("\n")
-            _check_size(name, size := size + len(data := chunk.encode()))
+    def __init__(self, name: object, stream: BinaryIO) -> None:
+        self.name = name
+        self.stream = stream
+        self.head = ""
+        self.chars = 0
+        self.line_breaks = 0
+        self.last_line_open = False
+
+    def chunks(self) -> Iterator[bytes]:
+        """Yield the text as UTF-8, with Unix line endings."""
+        text = io.TextIOWrapper(self.stream, "utf-8-sig", newline="")
+        size = 0
+        while chunk := text.read(CHUNK_CHARS):
+            if chunk.endswith("\r"):
+                chunk += text.read(1)  # its "\n" may follow
+            chunk = chunk.replace("\r\n", "\n")
+            self._count(chunk)
+            data = chunk.encode()
+            size += len(data)
+            _check_size(self.name, size)
             yield data
 
+    def _count(self, chunk: str) -> None:
+        self.head = self.head or chunk[:HEAD_CHARS]
+        self.chars += len(chunk)
+        self.line_breaks += chunk.count("\n")
+        self.last_line_open = not chunk.endswith("\n")
+
+    def preview(self) -> str:
+        lines = self.line_breaks
+        if self.last_line_open:
+            lines += 1
+        return describe_text(self.head, self.chars, lines)
+
+
+def from_stream(name: object, stream: BinaryIO, store: Store) -> Context:
+    """Store the text of a stream. `name` is what errors call it."""
+    reader = _TextReader(name, stream)
     try:
-        digest = store.put(chunks())
+        digest = store.put(reader.chunks())
     except UnicodeDecodeError:
         raise UsageError(f"{name} is not UTF-8 text: convert it, or leave it for the agent to open") from None
-    return Context(digest, "text", describe_text(head, chars, breaks + unended))
+    return Context(digest, "text", reader.preview())
 
 
 def from_path(path: Path, store: Store) -> Context:
+    """Store a file's text, or a folder's text files by their names."""
     try:
         if path.is_dir():
             return _from_folder(path, store)
@@ -54,12 +87,14 @@ def from_path(path: Path, store: Store) -> Context:
 
 
 def from_value(value: object, store: Store) -> Context | None:
+    """Store what a Python caller gave: a path, the text itself, or JSON data."""
     if value is None:
         return None
     if isinstance(value, os.PathLike):
         return from_path(Path(value), store)
     if isinstance(value, str):
-        return from_stream("context", io.BytesIO(encodable(value).encode()), store)
+        stream = io.BytesIO(encodable(value).encode())
+        return from_stream("context", stream, store)
     try:
         data = json.dumps(value, allow_nan=False).encode()  # unlike msgspec, it refuses NaN and bytes
     except (TypeError, ValueError) as error:
@@ -68,9 +103,11 @@ def from_value(value: object, store: Store) -> Context | None:
 
 
 def _from_folder(folder: Path, store: Store) -> Context:
-    paths = [path for path in _listing(folder) if path.is_file() and path.resolve().is_relative_to(folder.resolve())]
+    root = folder.resolve()
+    paths = [path for path in _listing(folder) if path.is_file() and path.resolve().is_relative_to(root)]
     _check_size(folder, sum(path.stat().st_size for path in paths))
-    files, skipped = {}, []
+    files = {}
+    skipped = []
     for path in sorted(paths):
         name = encodable(path.relative_to(folder).as_posix())
         try:
@@ -79,15 +116,34 @@ def _from_folder(folder: Path, store: Store) -> Context:
             skipped.append(name)
     if not files:
         raise UsageError(f"{folder} holds no UTF-8 text file")
-    left_out = f"Left out as not UTF-8 text: {len(skipped):,} files, such as {skipped[:3]}. " if skipped else ""
-    return Context(store.put([msgspec.json.encode(files)]), "json", left_out + describe(files))
+    preview = describe(files)
+    if skipped:
+        preview = f"Left out as not UTF-8 text: {len(skipped):,} files, such as {skipped[:3]}. {preview}"
+    digest = store.put([msgspec.json.encode(files)])
+    return Context(digest, "json", preview)
 
 
 def _listing(folder: Path) -> list[Path]:
-    """In a repository, what git does not ignore. A folder that is itself ignored was still asked for."""
-    if any((parent / ".git").exists() for parent in (folder.resolve(), *folder.resolve().parents)):
-        command = ["git", "-c", "core.fsmonitor=false", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
-        if listed := subprocess.run(command, cwd=folder, capture_output=True).stdout:
-            paths = [folder / os.fsdecode(name) for name in listed.split(b"\0") if name]
-            return [file for path in paths for file in (_listing(path) if (path / ".git").exists() else [path])]
+    """Return the paths in a folder, less those that git ignores. A folder that is itself ignored was still asked for."""
+    if listed := _listed_by_git(folder):
+        return listed
     return [path for path in folder.rglob("*") if ".git" not in path.relative_to(folder).parts]
+
+
+def _listed_by_git(folder: Path) -> list[Path]:
+    root = folder.resolve()
+    if not any(_is_repository(parent) for parent in (root, *root.parents)):
+        return []
+    output = subprocess.run(GIT_LISTING, cwd=folder, capture_output=True).stdout
+    paths = []
+    for name in filter(None, output.split(b"\0")):
+        path = folder / os.fsdecode(name)
+        if _is_repository(path):
+            paths += _listing(path)
+        else:
+            paths.append(path)
+    return paths
+
+
+def _is_repository(path: Path) -> bool:
+    return (path / ".git").exists()

@@ -1,18 +1,23 @@
-"""The commands that add trees to a home, take them out, and keep it in order."""
+"""The commands that add trees to a home, take them out, and keep it tidy."""
 
+import contextlib
+from collections.abc import Callable
 from pathlib import Path
 
 from reprise.events import commands
+from reprise.events.errors import RepriseError
 from reprise.events.receipts import StagingOpened
-from reprise.events.settings.project import Project
+from reprise.events.session import ALIVE
 from reprise.events.storage import queries
+from reprise.events.storage.log import DatabaseError
 from reprise.events.views import Freed, Imported
 from reprise.tools.client.connection import Client
 
 
 def import_bundle(client: Client, file: Path) -> str:
     """Add an exported tree to the home. Returns its id."""
-    return client.submit(commands.ImportBundle(str(file.resolve())), Imported, patient=True).tree
+    command = commands.ImportBundle(str(file.resolve()))
+    return client.submit(command, Imported, patient=True).tree
 
 
 def remove(client: Client, session: str) -> None:
@@ -21,21 +26,39 @@ def remove(client: Client, session: str) -> None:
 
 
 def collect_garbage(client: Client) -> int:
-    """Returns the bytes that were freed."""
+    """Delete the stored files and variables that are not needed. Returns the bytes that were freed."""
     return client.submit(commands.CollectGarbage(), Freed, patient=True).size_bytes
 
 
-def trust(client: Client, project: Project, content: str) -> None:
-    """Trust one of the project's settings files for as long as it has this content."""
-    trusted = project.trust(content)
-    client.submit(commands.TrustProject(trusted.project, trusted.digest), type(None))
+def recover(client: Client, warn: Callable[[str], None]) -> None:
+    """If a crash cut a fork or a rewind short and no daemon has run since, have one make it whole.
 
-
-def recover(client: Client) -> None:
-    """If a crash cut a fork or a rewind short and no daemon has run since, have one make it whole."""
-    stagings = [record.event for record in queries.open_stagings(client.log)]
-    if not stagings or client.held():
+    Front ends call this before they do anything else, so it costs one query, and a failure is only a warning.
+    """
+    try:
+        stagings = queries.open_stagings(client.log)
+    except (RepriseError, DatabaseError, OSError):
+        return  # whatever needs the log says what is wrong with it
+    if not stagings:
         return
-    for staging in stagings:
-        assert isinstance(staging, StagingOpened)
-        client.submit(commands.RecoverTree(staging.tree), type(None), patient=True)
+    try:
+        if client.held():
+            return
+        for record in stagings:
+            assert isinstance(record.event, StagingOpened)
+            client.submit(commands.RecoverTree(record.event.tree), type(None), patient=True)
+    except (RepriseError, OSError) as error:
+        warn(f"a fork or a rewind was cut short, and could not be finished yet: {error}")
+
+
+def warn_of_waiting_schedules(client: Client, warn: Callable[[str], None]) -> None:
+    """Say so if schedules cannot fire since the daemon last stopped. No fault in finding that out is the caller's."""
+    warning = ""
+    with contextlib.suppress(Exception):
+        rows = client.listing(statuses=[*ALIVE, "suspended"])
+        if any(row.status == "suspended" for row in rows):  # which is rare, so most commands import no more
+            from reprise.tools.client.waiting import waiting_schedules
+
+            warning = waiting_schedules(client)
+    if warning:
+        warn(warning)

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -31,11 +31,7 @@ from reprise.tools.client import following, steering, surroundings
 from reprise.tools.client.connection import Client, new_request_id
 from reprise.tools.client.surroundings import Warn, quietly
 
-if TYPE_CHECKING:
-    from reprise.projections.goals import Goal
-
 HALT_S = 60.0
-environment = surroundings.environment  # Shim
 
 
 @dataclass
@@ -58,7 +54,7 @@ class SessionRequest:
     warn: Warn = quietly
 
     def assignment(self, store: Store) -> commands.Assignment:
-        """What the session is to do. The context, which may be large, goes through the tree's store."""
+        """Return what the session is to do. The context, which may be large, goes through the tree's store."""
         prompt = self.prompt
         if prompt is not None:
             commands.check_prompt(prompt)  # before the context is read
@@ -66,8 +62,17 @@ class SessionRequest:
         return commands.Assignment(prompt, self.goal, self.timers, self.context(store))
 
 
+class GoalView(NamedTuple):
+    text: str  # "" if the session has no goal
+    paused: bool
+
+
 def start(client: Client, folder: Path, request: SessionRequest) -> str:
     """Start a session in this folder. Returns its id."""
+    return _start(client, folder, request).session
+
+
+def _start(client: Client, folder: Path, request: SessionRequest) -> Accepted:
     home = client.home
     tree = os.urandom(6).hex()
     project = Project.at(folder, client.log)
@@ -78,13 +83,17 @@ def start(client: Client, folder: Path, request: SessionRequest) -> str:
     store = home.store(tree)
     frozen = request.harness or os.environ.get("REPRISE_HARNESS")
     if frozen:
-        from reprise.events.text.harness_folder import read_folder
-
-        config = replace(config, frozen_harness=store.put([msgspec.json.encode(read_folder(Path(frozen)))]))
+        config = replace(config, frozen_harness=_store_harness(Path(frozen), store))
     name = request.name and encodable(request.name)
-    command = commands.StartSession(tree, name, project.id, config, request.assignment(store), credentials.environ)
-    _set_going(client, tree, command, request.warn)
-    return tree
+    assignment = request.assignment(store)
+    command = commands.StartSession(tree, name, project.id, config, assignment, credentials.environ)
+    return _set_going(client, tree, command, request.warn)
+
+
+def _store_harness(folder: Path, store: Store) -> str:
+    from reprise.events.text.harness_folder import read_folder
+
+    return store.put([msgspec.json.encode(read_folder(folder))])
 
 
 def _new_config(
@@ -100,21 +109,52 @@ def _new_config(
     rights = Rights(str(project.workspace), hidden=request.hidden, mcp=servers)
     config = Config("", rights, str(folder.resolve()), schema=request.schema, detached=bool(request.detached))
     config = settings.configure(config, settings.layered(values, request.flags))
-    return settings.connected(settings.keeping(config, request.flags), credentials.environ)
+    config = settings.keeping(config, request.flags)
+    return settings.with_openai_api(config, credentials.environ)
+
+
+def preview_config(client: Client, folder: Path, flags: Values) -> Config:
+    """Return the settings that a new session in this folder would get, or refuse them."""
+    project = Project.at(folder, client.log)
+    no_credentials = surroundings.Credentials({}, ())
+    config = _new_config(client, project, folder, SessionRequest(flags=flags), no_credentials)
+    _check_models(config)
+    return config
+
+
+def check_settings(values: Values) -> None:
+    """Refuse settings with which no session could start, such as a model that nothing serves."""
+    _check_models(settings.configure(settings.DEFAULT_CONFIG, values))
+
+
+def _check_models(config: Config) -> None:
+    """Make the daemon's check early, for a caller that starts no session yet."""
+    from reprise.actors.models import registry
+
+    registry.check_models(config)
+
+
+def check_schema(schema: Schema, label: object) -> None:
+    """Refuse what is not a JSON Schema that an answer can be checked against. `label` says where it came from."""
+    from reprise.actors.deciders.schemas import schema_fault
+
+    if fault := schema_fault(schema):
+        raise UsageError(f"{label}: {fault}")
 
 
 def _install(home: Home, packages: tuple[str, ...], warn: Warn) -> None:
-    """Packages are installed here and not in the daemon, so that it can take its time and Ctrl-C ends it."""
+    """Install the kernel's packages. It is done here and not in the daemon, so that Ctrl-C ends it."""
     if packages:
         from reprise.kernel_bridge.packages import install
 
         install(home, packages, surroundings.environment(home), warn)
 
 
-def resume(client: Client, row: SessionRow, request: SessionRequest, go_on: bool = True) -> None:
+def resume(client: Client, row: SessionRow, request: SessionRequest, go_on: bool = True) -> Accepted:
     """Change a session's settings, or give it more to do. See `ResumeSession` for `go_on`."""
     if not row.parent and not row.imported:
-        packages = settings.merged(client.log.config(row.id).rights.packages, request.flags.get("with", ()))
+        present = client.log.config(row.id).rights.packages
+        packages = settings.merged(present, request.flags.get("with", ()))
         _install(client.home, packages, request.warn)
     command = commands.ResumeSession(
         settings.changes_of(request.flags, request.schema, request.detached),
@@ -123,10 +163,10 @@ def resume(client: Client, row: SessionRow, request: SessionRequest, go_on: bool
         request.steers,
         **steering.addressed(client, row.id, request.warn, request.mcp),
     )
-    _set_going(client, row.id, command, request.warn)
+    return _set_going(client, row.id, command, request.warn)
 
 
-def _set_going(client: Client, session: str, command: commands.Command, warn: Warn) -> None:
+def _set_going(client: Client, session: str, command: commands.Command, warn: Warn) -> Accepted:
     """Send the command. If Ctrl-C comes before its answer, work may have begun that nobody will hear of: stop it."""
     client.reach()
     request = new_request_id()
@@ -136,25 +176,29 @@ def _set_going(client: Client, session: str, command: commands.Command, warn: Wa
         client.submit(command, Accepted, request)
         steering.stop(client, session)
         raise
-    steering.warn_of_unset(accepted, warn)
+    return steering.warn_of_unset(accepted, warn)
 
 
-def begin(client: Client, folder: Path, session: str | None, request: SessionRequest, go_on: bool = True) -> SessionRow:
+def begin(client: Client, folder: Path, session: str | None, request: SessionRequest, go_on: bool = True) -> Accepted:
     """Resume that session, or with none start one in `folder`."""
     if session is None:
-        id = start(client, folder, request)
-        return client.log.find(id)
+        return _start(client, folder, request)
     if request.name:
         raise UsageError("a name is for a new session, and this one is resumed: `reprise rename` changes its name")
-    row = client.log.find(session)
-    resume(client, row, request, go_on)
-    return row
+    return resume(client, client.log.find(session), request, go_on)
 
 
 def wake(client: Client, row: SessionRow, warn: Warn = quietly) -> None:
-    """Before a wait: what a shutdown left unfinished goes on. A tree that is at rest needs no daemon."""
+    """Let what a shutdown left unfinished go on, before waiting for it. A tree that is at rest needs no daemon."""
     if row.status in ("suspended", "scheduled") or not client.log.quiet(row.tree):
         steering.wake(client, row.id, warn)
+
+
+def wait(client: Client, row: SessionRow, timeout_s: float | None) -> None:
+    """Wake a session if it is suspended, and wait until its tree is quiet. A timeout leaves it running."""
+    with client.within(timeout_s):
+        wake(client, row)
+        following.wait(client, row.tree, timeout_s)
 
 
 def halt(client: Client, row: SessionRow) -> None:
@@ -164,7 +208,7 @@ def halt(client: Client, row: SessionRow) -> None:
         return progress.has_stopped(client.log, row)
 
     steering.stop(client, row.id)
-    list(following.batches(client, row.tree, client.log.last_id(), read=False, timeout_s=HALT_S, until=stopped))
+    following.wait(client, row.tree, HALT_S, until=stopped)
 
 
 @contextlib.contextmanager
@@ -184,7 +228,7 @@ def settle(client: Client, session: str) -> None:
 
 
 def latest(log: Log, folder: Path) -> SessionRow:
-    """The root session that was last active in this folder's workspace."""
+    """Return the root session that was last active in this folder's workspace."""
     workspace = Project.at(folder, log).workspace
     rows = log.sessions(workspace=str(workspace), roots=True)
     if not rows:
@@ -193,11 +237,12 @@ def latest(log: Log, folder: Path) -> SessionRow:
 
 
 def outcome(log: Log, session: str) -> TurnEnded:
-    """How the session's latest turn ended."""
+    """Return how the session's latest turn ended."""
     return progress.outcome(log, session)
 
 
 def timers_of(log: Log, session: str) -> dict[int, Timer]:
+    """Return the session's schedules and heartbeats, by id."""
     from reprise.projections.session import fold_part
     from reprise.projections.timers import Timers
 
@@ -206,11 +251,23 @@ def timers_of(log: Log, session: str) -> dict[int, Timer]:
     return fold_part(Timers(), lambda types: lineage(log, session, types=types)).all
 
 
-def goal_of(log: Log, session: str) -> "Goal":
+def goal_of(log: Log, session: str) -> GoalView:
     from reprise.projections.goals import Goal
     from reprise.projections.session import fold_part
 
-    return fold_part(Goal(), lambda types: lineage(log, session, types=types))
+    goal = fold_part(Goal(), lambda types: lineage(log, session, types=types))
+    return GoalView(goal.text, goal.paused)
+
+
+def goal_text(client: Client, session: str) -> str:
+    """Return a session's goal as the user is shown it, or refuse if it has none."""
+    row = client.log.find(session)
+    goal = goal_of(client.log, row.id)
+    if not goal.text:
+        raise UsageError(f"{row.name} has no open goal")
+    if goal.paused:
+        return f"{goal.text}\n(paused)"
+    return goal.text
 
 
 def report_spend(rows: Iterable[SessionRow]) -> None:

@@ -20,7 +20,7 @@ def addressed(
     more_servers: dict[str, Any] | None = None,
     with_settings: bool = True,
 ) -> dict[str, Any]:
-    """The fields that every `SessionCommand` has."""
+    """Return the fields that every `SessionCommand` has."""
     row = client.log.session(session)
     if not row or not row.workspace:  # the daemon says why it cannot run
         return {"session": session, "environ": {}, "project": commands.ProjectSettings()}
@@ -48,11 +48,13 @@ def send(
 
 def run_cell(client: Client, session: str, code: str) -> Accepted:
     """Run the user's own Python in the agent's kernel, at its next pause. The model is told of it."""
-    return client.submit(commands.RunUserCell(encodable(code), **addressed(client, session)), Accepted)
+    command = commands.RunUserCell(encodable(code), **addressed(client, session))
+    return client.submit(command, Accepted)
 
 
 def compact(client: Client, session: str, instructions: str = "") -> Accepted:
-    return client.submit(commands.CompactSession(encodable(instructions), **addressed(client, session)), Accepted)
+    command = commands.CompactSession(encodable(instructions), **addressed(client, session))
+    return client.submit(command, Accepted)
 
 
 def refine(client: Client, session: str, instructions: str = "", dry_run: bool = False) -> Accepted:
@@ -61,24 +63,28 @@ def refine(client: Client, session: str, instructions: str = "", dry_run: bool =
 
 
 def change_goal(client: Client, session: str, action: Literal["pause", "resume", "drop"]) -> Accepted:
-    return client.submit(commands.ChangeGoal(action, **addressed(client, session)), Accepted)
+    command = commands.ChangeGoal(action, **addressed(client, session))
+    return client.submit(command, Accepted)
 
 
 def add_timer(client: Client, session: str, timer: Timer) -> int:
     """Give a session a schedule or a heartbeat. Returns its id."""
-    accepted = client.submit(commands.AddTimer(timer, **addressed(client, session)), Accepted)
+    command = commands.AddTimer(timer, **addressed(client, session))
+    accepted = client.submit(command, Accepted)
     records = list(client.log.stream(session, accepted.after, types=[TimerRequested, TimerSet]))
     asked = next(record.id for record in records if record.event == TimerRequested(timer, accepted.request))
     return next(record.id for record in records if record.cause == asked)
 
 
 def cancel_timer(client: Client, session: str, timer: int) -> Accepted:
-    return client.submit(commands.CancelTimer(timer, **addressed(client, session)), Accepted)
+    command = commands.CancelTimer(timer, **addressed(client, session))
+    return client.submit(command, Accepted)
 
 
-def wake(client: Client, session: str, warn: Warn = quietly) -> Accepted:
+def wake(client: Client, session: str, warn: Warn = quietly, more_servers: dict[str, Any] | None = None) -> Accepted:
     """Let what a shutdown or a crash left unfinished in the session's tree go on."""
-    command = commands.WakeSession(**addressed(client, session, with_settings=False))
+    fields = addressed(client, session, more_servers=more_servers, with_settings=False)
+    command = commands.WakeSession(**fields)
     return warn_of_unset(client.submit(command, Accepted), warn)
 
 

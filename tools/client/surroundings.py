@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
@@ -23,8 +24,16 @@ def quietly(warning: str) -> None:
     """A `Warn` that drops the warning."""
 
 
+def existing_folder(path: str | os.PathLike[str]) -> Path:
+    """Return the real path of the folder in which a program or an editor wants a session to work."""
+    folder = Path(path).expanduser().resolve()
+    if not folder.is_dir():
+        raise UsageError(f"cwd: {folder} is not a folder")
+    return folder
+
+
 def stored_keys(home: Home) -> dict[str, str]:
-    """What `reprise login` has stored."""
+    """Return what `reprise login` has stored."""
     if not home.keys.exists():
         return {}
     try:
@@ -34,7 +43,7 @@ def stored_keys(home: Home) -> dict[str, str]:
 
 
 def environment(home: Home) -> dict[str, str]:
-    """This process's environment, over the stored keys. An empty variable does not hide a stored key."""
+    """Return this process's environment, over the stored keys. An empty variable does not hide a stored key."""
     environ = stored_keys(home)
     for name, value in os.environ.items():
         if value or name not in environ:
@@ -50,6 +59,7 @@ class Credentials(NamedTuple):
 def credentials(
     home: Home, log: Log, project: Project, warn: Warn = quietly, more_servers: Mapping[str, Any] | None = None
 ) -> Credentials:
+    """Return the environment for a tree, with the project's trusted MCP servers and the caller's own."""
     servers: dict[str, Server] = mcp.trusted_servers(project, log, warn)
     servers |= mcp.servers(more_servers or {}, warn, expand=False)
     environ = environment(home)
@@ -59,7 +69,9 @@ def credentials(
 
 
 def project_settings(home: Home, log: Log, project: Project, given: Credentials) -> ProjectSettings:
+    """Return those of the project's settings that a session follows as they change."""
     values, _ = project.settings(home, log)
     present = {name: value for name, value in values.items() if name.startswith(("refine.", "endpoints"))}
-    config = settings.with_openai_api(settings.configure(settings.DEFAULT_CONFIG, present), given.environ)
+    config = settings.configure(settings.DEFAULT_CONFIG, present)
+    config = settings.with_openai_api(config, given.environ)
     return ProjectSettings(config.refine, config.endpoints, given.servers)

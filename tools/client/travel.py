@@ -47,12 +47,14 @@ def fork(client: Client, row: SessionRow, at: int | None, into: Path, name: str 
         commands.ProjectSettings(),
     )
     if row.imported:
-        config = settings.configure(Config("", Rights(str(into)), str(into)), settings.home_settings(home))
+        blank = Config("", Rights(str(into)), str(into))
+        config = settings.configure(blank, settings.home_settings(home))
         config = settings.with_openai_api(config, credentials.environ)
         command = replace(command, local_project=Project.at(into, client.log).id, local_config=config)
     else:
         project = Project(row.project, Path(row.workspace))
-        command = replace(command, project=surroundings.project_settings(home, client.log, project, credentials))
+        present = surroundings.project_settings(home, client.log, project, credentials)
+        command = replace(command, project=present)
     return client.submit(command, ForkResult, patient=True)
 
 
@@ -71,7 +73,7 @@ def rewind(client: Client, row: SessionRow, to: int) -> RewindResult:
 
 
 def fork_notes(result: ForkResult) -> list[str]:
-    """What the user should know about a new fork."""
+    """Return what the user should know about a new fork."""
     notes = []
     if result.at < result.asked:
         notes.append(f"event {result.asked} is in the middle of a cell, so the fork starts from event {result.at}")
@@ -86,7 +88,7 @@ def fork_notes(result: ForkResult) -> list[str]:
 
 
 def preview_lines(preview: RewindPreview) -> list[str]:
-    """What a rewind does and does not undo."""
+    """Return what a rewind does and does not undo."""
     lines = []
     if preview.to < preview.asked:
         lines.append(f"event {preview.asked} is in the middle of a cell, so the rewind goes to event {preview.to}")
@@ -116,7 +118,7 @@ def _harness_line(step: HarnessStep) -> str:
 
 
 def _reach(rights: Rights) -> str:
-    """Where the tree could have effects outside its workspace, in brackets."""
+    """Return where the tree could have effects outside its workspace, in brackets."""
     places = list(rights.allow_write)
     if rights.allow_net:
         places.append("the network")

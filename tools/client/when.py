@@ -12,60 +12,99 @@ from reprise.events.text import encodable
 from reprise.events.text.units import MAX_YEARS, format_duration, parse_duration
 
 MIN_HEARTBEAT_S = 0.1
-_CLOCK = re.compile(r"(\d{1,2})(?::(\d\d))?\s*(am|pm)|(\d{1,2}):(\d\d)(?::(\d\d))?")
+MAX_AHEAD_S = MAX_YEARS * 365 * 86400
+CRON_FIELDS = 5
+_TWELVE_HOUR = re.compile(r"(\d{1,2})(?::(\d\d))?\s*(am|pm)")
+_TWENTY_FOUR_HOUR = re.compile(r"(\d{1,2}):(\d\d)(?::(\d\d))?")
 _FORMS = '"in 30m", "every 2h", "17:30", "2027-03-01 09:00", or cron such as "0 9 * * 1-5"'
 
 
 def local_zone() -> str:
+    """Return the name of the user's time zone."""
     import tzlocal
 
     try:
         zone = ZoneInfo(tzlocal.get_localzone_name() or "UTC")
-        tz, offset = os.environ.get("TZ", zone.key), timedelta(seconds=time.localtime().tm_gmtoff)
-        if not tz.endswith(zone.key) and datetime.now(zone).utcoffset() != offset:  # tzlocal ignores a rule like JST-9
-            raise ValueError(f"TZ is {tz!r}")
+        # tzlocal ignores a TZ that is a rule, such as JST-9, and names the system's zone instead.
+        variable = os.environ.get("TZ", zone.key)
+        offset = timedelta(seconds=time.localtime().tm_gmtoff)
+        if not variable.endswith(zone.key) and datetime.now(zone).utcoffset() != offset:
+            raise ValueError(f"TZ is {variable!r}")
         return zone.key
     except (LookupError, ValueError) as error:
         raise UsageError(f"cannot tell your time zone ({error}): set TZ to a name such as Europe/Paris") from None
 
 
 def parse_timer(when: str, text: str, now: float, zone: str | None = None) -> Timer:
-    if not (text := encodable(text)).strip():
+    """Return the timer that sends `text` after a delay, at each period, by cron, or at a time in that zone."""
+    text = encodable(text)
+    if not text.strip():
         raise UsageError("the message is empty")
-    word, _, rest = (when := " ".join(when.lower().split())).partition(" ")
-    if word in ("in", "every"):
+    words = when.lower().split()
+    when = " ".join(words)
+    first, _, rest = when.partition(" ")
+    if first in ("in", "every"):
         seconds = max(MIN_HEARTBEAT_S, parse_duration(rest))
-        return Timer(text, "user", now + seconds, seconds * (word == "every"))
+        if first == "every":
+            return Timer(text, "user", now + seconds, every_s=seconds)
+        return Timer(text, "user", now + seconds)
     zone = zone or local_zone()
-    if len(when.split()) >= 5:
-        from cronsim import CronSimError
+    if len(words) >= CRON_FIELDS:
+        return Timer(text, "user", _first_cron_time(when, now, zone), cron=when, zone=zone)
+    return Timer(text, "user", _future_time(when, now, zone), zone=zone)
 
-        from reprise.actors.deciders.timers import cron_times
 
-        try:
-            return Timer(text, "user", next(at for at in cron_times(when, zone, now) if at > now), cron=when, zone=zone)
-        except (CronSimError, StopIteration, ValueError) as error:
-            raise UsageError(f"{when!r} is not a cron expression that ever fires: {error}") from None
+def _first_cron_time(cron: str, now: float, zone: str) -> float:
+    from cronsim import CronSimError
+
+    from reprise.actors.deciders.timers import cron_times
+
     try:
-        at = _time(rest if word == "at" else when, datetime.fromtimestamp(now, ZoneInfo(zone))).timestamp()
+        return next(at for at in cron_times(cron, zone, now) if at > now)
+    except (CronSimError, StopIteration, ValueError) as error:
+        raise UsageError(f"{cron!r} is not a cron expression that ever fires: {error}") from None
+
+
+def _future_time(when: str, now: float, zone: str) -> float:
+    try:
+        local_now = datetime.fromtimestamp(now, ZoneInfo(zone))
+        at = _moment(when.removeprefix("at "), local_now).timestamp()
     except (ValueError, OverflowError):
         raise UsageError(f"{when!r} is not a time: use {_FORMS}") from None
     if at <= now:
         raise UsageError(f"{when!r} is in the past, in {zone}")
-    if at > now + MAX_YEARS * 365 * 86400:
+    if at > now + MAX_AHEAD_S:
         raise UsageError(f"{when!r} is over {MAX_YEARS} years away")
-    return Timer(text, "user", at, zone=zone)
+    return at
 
 
-def _time(when: str, now: datetime) -> datetime:
-    if not (clock := _CLOCK.fullmatch(when)):
-        moment = datetime.fromisoformat(when.upper())
-        return moment if moment.tzinfo else moment.replace(tzinfo=now.tzinfo)
-    if clock[3] and not 1 <= int(clock[1]) <= 12:
+def _moment(when: str, now: datetime) -> datetime:
+    """Return the next time that the clock shows `when`, or else the ISO date and time that it is."""
+    if clock := _time_of_day(when):
+        hour, minute, second = clock
+        moment = now.replace(hour=hour, minute=minute, second=second, microsecond=0)
+        if moment <= now:
+            moment += timedelta(days=1)
+        return moment
+    moment = datetime.fromisoformat(when.upper())
+    return moment.replace(tzinfo=moment.tzinfo or now.tzinfo)
+
+
+def _time_of_day(when: str) -> tuple[int, int, int] | None:
+    """Return the hour, minute and second of a time such as "17:30" or "5pm"."""
+    if found := _TWENTY_FOUR_HOUR.fullmatch(when):
+        hour, minute, second = map(int, found.groups("0"))
+        return hour, minute, second
+    found = _TWELVE_HOUR.fullmatch(when)
+    if not found:
+        return None
+    hour = int(found[1])
+    if not 1 <= hour <= 12:
         raise ValueError(when)
-    hour = int(clock[1]) % 12 + 12 * (clock[3] == "pm") if clock[3] else int(clock[4])
-    moment = now.replace(hour=hour, minute=int(clock[2] or clock[5] or 0), second=int(clock[6] or 0), microsecond=0)
-    return moment if moment > now else moment + timedelta(days=1)
+    hour %= 12
+    if found[3] == "pm":
+        hour += 12
+    return hour, int(found[2] or 0), 0
 
 
 def heartbeat(every: str | float, text: str) -> Timer:
@@ -73,6 +112,9 @@ def heartbeat(every: str | float, text: str) -> Timer:
 
 
 def describe(timer: Timer) -> str:
+    """Return how often a timer fires."""
     if timer.every_s:
         return f"every {format_duration(timer.every_s)}"
-    return f"{timer.cron} ({timer.zone})" if timer.cron else "once"
+    if timer.cron:
+        return f"{timer.cron} ({timer.zone})"
+    return "once"

@@ -1,0 +1,96 @@
+"""Every setting, once. This table gives the flags, the keys of the settings files, and what needs trust."""
+
+from collections.abc import Callable
+from operator import attrgetter, gt, ne
+from typing import Any, NamedTuple, get_args
+
+from reprise.events.config import Config, Effort, Limits
+from reprise.events.messages.control import Tuning
+from reprise.events.settings.parsers import choice, endpoints, model, names, number, patterns, switch, text, texts
+from reprise.events.text.units import parse_duration as duration
+from reprise.events.values import Rights
+
+Values = dict[str, Any]
+GB = 2**30
+DEFAULT_MODEL = "claude-opus-5-6"
+DEFAULT_CONFIG = Config(DEFAULT_MODEL, Rights(""), "", Limits(cost=20.0))
+DAEMON_DEFAULTS = {"store_gb": Tuning().store_bytes / GB, "idle_exit": Tuning().idle_s}  # no part of any session
+UNPRICED_TOKENS = 5_000_000  # what a model without a price gets by default
+
+
+# Each of these says whether a change from `old` to `new` needs trust, as do `ne` (any change) and `gt` (a lower value).
+
+
+def names_endpoint(old: Any, new: Any) -> bool:
+    return ":" in new
+
+
+def raises(old: Any, new: Any) -> bool:
+    return old is not None and new > old
+
+
+def raises_tokens(old: Any, new: Any) -> bool:
+    return raises(old or UNPRICED_TOKENS, new)
+
+
+def never(old: Any, new: Any) -> bool:
+    return False
+
+
+class Setting(NamedTuple):
+    name: str
+    metavar: str | None  # of its flag; "" for a switch, None if it has no flag
+    parse: Callable[[Any], Any]
+    widens: Callable[[Any, Any], bool]  # whether a project may make this change only when trusted
+    help: str
+    place: str = ""  # in a session's Config, if that is not its name
+
+    @property
+    def default(self) -> Any:
+        if self.name in DAEMON_DEFAULTS:
+            return DAEMON_DEFAULTS[self.name]
+        return attrgetter(self.place or self.name)(DEFAULT_CONFIG)
+
+
+COUNT = number(int, 1)
+WHOLE = number(int, 0)
+USD = number(float, 0.0001)
+SANDBOX = choice("auto", "bubblewrap", "landlock", "seatbelt", "off")
+TABLE = (
+    Setting("model", "M", text, names_endpoint, "NAME, openai:NAME, ENDPOINT:NAME or script:FILE.py."),
+    Setting("endpoints", None, endpoints, ne, "Model servers: url, key_env and api of each."),
+    Setting("effort", "E", choice(*get_args(Effort)), never, "low, medium, high, xhigh or max."),
+    Setting("max_cost", "USD", USD, raises, "Dollars for the whole agent tree.", "limits.cost"),
+    Setting("max_tokens", "N", COUNT, raises_tokens, "Input, cache writes and output, for the tree.", "limits.tokens"),
+    Setting("max_steps", "N", COUNT, raises, "Model replies, for the tree.", "limits.steps"),
+    Setting("max_time", "T", duration, raises, "Working time.", "limits.time_s"),
+    Setting("daily_cost", "USD", USD, ne, "A new allowance for each later day.", "limits.daily_cost"),
+    Setting("max_depth", "N", WHOLE, raises, "Levels of sub-agents."),
+    Setting("context_window", "N", number(int, 4000), never, "Compact as if the window had this many tokens."),
+    Setting("cell_timeout", "T", duration, raises, "For one cell, less its waits for sub-agents.", "cell_timeout_s"),
+    Setting("max_output_tokens", None, number(int, 256), raises, "For one reply."),
+    Setting("output_chars", None, number(int, 200), raises, "Of a cell's output, shown to the model."),
+    Setting("max_wait", None, duration, raises, "How long a foreground run waits for the model service.", "max_wait_s"),
+    Setting("gate", "CMD", texts, ne, "The agent is done only when this passes, in the sandbox.", "gates"),
+    Setting("gate_timeout", None, duration, raises, "For one gate.", "gate_timeout_s"),
+    Setting("progress_guard", None, switch, gt, "Stop an agent that goes in circles."),
+    Setting("allow_net", "", switch, raises, "Let cells use the network.", "rights.allow_net"),
+    Setting("allow_host", "HOST", texts, ne, "Let cells reach this host, through a proxy.", "rights.allow_hosts"),
+    Setting("with", "PACKAGE", texts, ne, "Give the kernel this Python package.", "rights.packages"),
+    Setting("allow_gpu", "", switch, raises, "Let cells use GPU devices.", "rights.allow_gpu"),
+    Setting("allow_write", "PATH", texts, ne, "Let cells write here too.", "rights.allow_write"),
+    Setting("allow_read", "PATH", texts, ne, "Let cells read here too.", "rights.allow_read"),
+    Setting("env", "NAME", names, ne, "Pass this environment variable to cells.", "rights.env"),
+    Setting("read_only", "", switch, gt, "Keep cells from changing the workspace.", "rights.read_only"),
+    Setting("sandbox", "KIND", SANDBOX, ne, "auto, bubblewrap, landlock, seatbelt or off.", "rights.sandbox"),
+    Setting("refine.every", None, WHOLE, never, "Steps between refinements; 0 for never."),
+    Setting("refine.approve", None, choice("review", "user"), gt, "Who accepts changes to H: review or user."),
+    Setting("refine.forbid", None, patterns, never, "Regular expressions that no agent may write into H."),
+    Setting("refine.check", None, text, ne, "A command whose score a change must not lower."),
+    Setting("refine.model", None, model, names_endpoint, "The refiner's model, if not the session's."),
+    Setting("refine.reviewer", None, model, ne, "The reviewer's model, if not the session's."),
+    Setting("store_gb", None, number(float, 0.001), ne, "Past this size, old variables and checkpoints are dropped."),
+    Setting("idle_exit", None, duration, ne, "How long idle kernels and an idle daemon stay."),
+)
+SETTINGS = {setting.name: setting for setting in TABLE}
+DEFAULTS = {setting.name: setting.default for setting in TABLE}

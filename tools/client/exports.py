@@ -1,0 +1,124 @@
+"""Writing a tree to a file: a bundle, JSON Lines, a report, a trajectory or a notebook."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from reprise.events.errors import UsageError
+from reprise.events.messages.control import WantSecrets
+from reprise.events.session import ConfigChanged, SessionCreated
+from reprise.events.storage.log import Log
+from reprise.events.views import SessionRow
+from reprise.tools.client import surroundings
+from reprise.tools.client.connection import Client
+
+FORMATS = ("bundle", "jsonl", "html", "atif", "ipynb")
+MAX_LISTED = 200
+
+
+class Exported(NamedTuple):
+    path: Path
+    form: str
+    held: tuple[str, ...] = ()  # the files and variables in a bundle
+    image_folder: str = ""  # its name, if a trajectory's images went beside it
+
+
+def export(client: Client, session: str, output: Path, form: str | None = None) -> Exported:
+    """Write a session's tree to `output`. With no `form`, the file's ending chooses one, or else it is a bundle."""
+    from reprise.actors.travel import bundle
+
+    row = client.log.find(session)
+    log = client.log.archive(row.tree)
+    secrets = _known_secrets(client, row)
+    form = form or _form_of(output)
+    _check_target(output, form)
+    target = output.resolve()
+    if form == "bundle":
+        held = bundle.write(client.home, log, row.tree, target, secrets)
+        return Exported(output, form, held=tuple(held))
+    image_folder = f"{target.name}.images"
+    data, images = _render(log, row, form, image_folder)
+    bundle.refuse_secrets("an event", data, secrets)
+    if images:
+        _write_images(output, images)
+    output.write_bytes(data)
+    return Exported(output, form, image_folder=image_folder if images else "")
+
+
+def lines(exported: Exported) -> list[str]:
+    """Return what to tell the user of an export."""
+    if exported.image_folder:
+        return [f"wrote {exported.path}, and its images in {exported.image_folder}"]
+    if exported.form != "bundle":
+        return [f"wrote {exported.path}"]
+    listed = [f"  {item}" for item in exported.held[:MAX_LISTED]]
+    if len(exported.held) > MAX_LISTED:
+        listed.append(f"  and {len(exported.held) - MAX_LISTED:,} more")
+    return [f"wrote the bundle {exported.path}, which holds the events and:", *listed]
+
+
+def _form_of(path: Path) -> str:
+    ending = path.suffix.lower().removeprefix(".")
+    if ending in FORMATS:
+        return ending
+    return "bundle"
+
+
+def _check_target(path: Path, form: str) -> None:
+    """Refuse a place where the export cannot be written, or where it would replace a file of the user's."""
+    from reprise.tools.report.recognition import is_earlier_export
+
+    if path.is_dir():
+        raise UsageError(f"cannot write {path}: it is a folder")
+    if not path.resolve().parent.is_dir():
+        raise UsageError(f"cannot write {path}: its folder does not exist")
+    if path.is_file() and path.stat().st_size and not is_earlier_export(path, form):
+        raise UsageError(f"{path} exists, and is not an earlier export: choose another name, or delete it first")
+    if form == "bundle" and _is_stream(path):
+        raise UsageError(f"a bundle needs a file, which {path} is not: name one, or choose another --format")
+
+
+def _is_stream(path: Path) -> bool:
+    return path.exists() and not path.is_file()
+
+
+def _render(log: Log, row: SessionRow, form: str, image_folder: str) -> tuple[bytes, dict[str, bytes]]:
+    """Return the file's content, and the images that go beside it."""
+    from reprise.actors.travel import bundle
+    from reprise.tools.report import atif, html, notebook
+
+    match form:
+        case "jsonl":
+            return bundle.as_lines(bundle.records_of(log, row.tree)), {}
+        case "atif":
+            trajectory = atif.Export(log, row.tree, image_folder)
+            return trajectory.encode(log.find(row.id)), trajectory.images
+        case "html":
+            return html.report(log, row.tree), {}
+        case "ipynb":
+            return notebook.notebook(log, row.id), {}
+    raise UsageError(f"{form!r} is not one of {', '.join(FORMATS)}")
+
+
+def _write_images(output: Path, images: dict[str, bytes]) -> None:
+    if _is_stream(output):
+        raise UsageError(f"this trajectory has images, which go in a folder beside it: name a file, not {output}")
+    for name, image in images.items():
+        path = output.resolve().parent / name
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(image)
+
+
+def _known_secrets(client: Client, row: SessionRow) -> dict[str, str]:
+    """Return the values that no export may hold: this process's, and those that the daemon has for the tree."""
+    from reprise.actors.secrets import secret_values
+
+    passed: set[str] = set()
+    for record in client.log.tree(row.tree, types=[SessionCreated, ConfigChanged]):
+        assert isinstance(record.event, SessionCreated | ConfigChanged)
+        passed.update(record.event.config.rights.env)
+    names = sorted(passed)
+    secrets = secret_values(surroundings.environment(client.home), names)
+    if client.daemon_info():
+        for name, value in client.ask(WantSecrets(row.tree, names)).items():
+            secrets[f"{name} (as the session had it)"] = value
+    return secrets

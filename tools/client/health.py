@@ -1,0 +1,94 @@
+"""The checks of `reprise doctor`. Each returns what it found, or raises the fault."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from typing import Literal, NamedTuple
+
+from reprise.events.errors import RepriseError
+from reprise.events.settings.project import settings_here
+from reprise.events.storage import queries
+from reprise.events.version import VERSION
+from reprise.tools.client import keys
+from reprise.tools.client.connection import Client
+
+MAX_VIOLATIONS_SHOWN = 5  # for each invariant
+
+
+class Finding(NamedTuple):
+    text: str
+    verdict: Literal["ok", "warn", "FAIL"] = "ok"
+
+
+def examine(client: Client, verify: bool) -> list[tuple[str, Finding]]:
+    """Run the checks, and return each finding with its subject. With `verify`, also check the log's invariants."""
+    findings = {}
+    for subject, check in CHECKS.items():
+        try:
+            findings[subject] = check(client)
+        except RepriseError as error:
+            findings[subject] = Finding(str(error), "FAIL")
+    rows = list(findings.items())
+    if verify and findings["log"].verdict == "ok":
+        rows += _invariants(client)
+    return rows
+
+
+def _version(client: Client) -> Finding:
+    python = sys.version.split()[0]
+    return Finding(f"Reprise {VERSION} on Python {python}, home {client.home.folder}")
+
+
+def _sandbox(client: Client) -> Finding:
+    import trio
+
+    from reprise.kernel_bridge.sandbox.host import available
+
+    backends = trio.run(available, dict(os.environ))
+    faults = "; ".join(f"{name}: {fault}" for name, fault in backends.items() if fault)
+    working = [name for name, fault in backends.items() if not fault]
+    if not working:
+        raise RepriseError(f"{faults}. Install bubblewrap and allow user namespaces")
+    if faults:
+        return Finding(f"{working[0]} ({faults})")
+    return Finding(working[0])
+
+
+def _key(client: Client) -> Finding:
+    if advice := keys.missing_here(client):
+        return Finding(advice, "warn")
+    return Finding(", ".join(keys.present(client.home)) or "the model has what it needs")
+
+
+def _settings(client: Client) -> Finding:
+    _, untrusted = settings_here(client.home, client.log)
+    if untrusted:
+        return Finding(f"{', '.join(untrusted)} wait for `reprise trust`")
+    return Finding("valid")
+
+
+def _log(client: Client) -> Finding:
+    if damage := queries.damage(client.log):
+        raise RepriseError(f"{client.home.log} is damaged: {damage}")
+    return Finding(f"{client.log.last_id():,} events")
+
+
+CHECKS: dict[str, Callable[[Client], Finding]] = {
+    "version": _version,
+    "sandbox": _sandbox,
+    "key": _key,
+    "settings": _settings,
+    "log": _log,
+}
+
+
+def _invariants(client: Client) -> Iterator[tuple[str, Finding]]:
+    from reprise.tools.invariants import INVARIANTS, violations
+
+    broken = violations(client.log)
+    for name in INVARIANTS:
+        texts = broken.get(name, [])
+        for text in texts[:MAX_VIOLATIONS_SHOWN]:
+            yield name, Finding(text, "FAIL")
+        if not texts:
+            yield name, Finding("holds")
