@@ -136,7 +136,7 @@ def _check_models(config: Config) -> None:
 
 def check_schema(schema: Schema, label: object) -> None:
     """Refuse what is not a JSON Schema that an answer can be checked against. `label` says where it came from."""
-    from reprise.actors.deciders.schemas import schema_fault
+    from reprise.actors.schemas.validation import schema_fault
 
     if fault := schema_fault(schema):
         raise UsageError(f"{label}: {fault}")

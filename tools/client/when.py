@@ -57,7 +57,7 @@ def parse_timer(when: str, text: str, now: float, zone: str | None = None) -> Ti
 def _first_cron_time(cron: str, now: float, zone: str) -> float:
     from cronsim import CronSimError
 
-    from reprise.actors.deciders.timers import cron_times
+    from reprise.actors.schedules import cron_times
 
     try:
         return next(at for at in cron_times(cron, zone, now) if at > now)
