@@ -3,14 +3,15 @@
 import itertools
 from collections.abc import Iterator
 
-from reprise.actors.deciders.session import advance, recovery
+from reprise.actors.deciders.recovery import recovery
+from reprise.actors.deciders.session import advance, upgrade
 from reprise.events.base import Event
 from reprise.events.learning import BriefingReceived
 from reprise.events.model import CallGranted, ModelFailed, ModelReplied, ModelRequested, Usage
 from reprise.events.record import Record
 from reprise.events.session import MessageReceived, StopRequested
 from reprise.projections.conversation import Request, text_block
-from reprise.projections.session import Session
+from reprise.projections.session import Session, apply
 
 MAX_INPUTS = 1000
 
@@ -18,6 +19,8 @@ MAX_INPUTS = 1000
 def request_after_crash(state: Session, last: Record) -> Request | None:
     """The next request for a step of the turn, if one ever comes. This changes `state`."""
     ids = itertools.count(last.id + 1)
+    for event in upgrade(state):
+        apply(state, Record(next(ids), state.id, last.time, None, event))
     for event in itertools.islice(_inputs(state), MAX_INPUTS):
         arrival = Record(next(ids), state.id, last.time, None, event)
         for record in advance(state, arrival, ids.__next__):

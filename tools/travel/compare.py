@@ -82,7 +82,7 @@ def _moment(log: Log, name: str) -> Moment:
     return Moment.of(log, None, log.find(name))
 
 
-def _entries(moment: Moment) -> list[history.Entry]:
+def _entries(moment: Moment) -> list[history.HistoryEntry]:
     entries = []
     for record in lineage(moment.log, moment.row.id, upto=moment.at, types=history.TYPES):
         if entry := history.entry(record):

@@ -26,7 +26,7 @@ def comparable_text(call: Call) -> str:
     return "\n".join(f"{name}: {value}" for name, value in fields.items())
 
 
-def read_history(log: Log, store: Store, state: Session, cell: int, request: ReadHistory) -> list[history.Entry]:
+def read_history(log: Log, store: Store, state: Session, cell: int, request: ReadHistory) -> list[history.HistoryEntry]:
     """Answer a cell's read of the history. Such a read is not logged, since the log up to the cell is its answer."""
     if request.elsewhere:
         project = state.setup.project
@@ -37,7 +37,7 @@ def read_history(log: Log, store: Store, state: Session, cell: int, request: Rea
     return page_of(_as_stored(entry, store) for entry in entries)
 
 
-def _as_stored(entry: history.Entry, store: Store) -> history.Entry:
+def _as_stored(entry: history.HistoryEntry, store: Store) -> history.HistoryEntry:
     """The entry, which refers to its whole text only if the store still has that."""
     if entry.whole and not store.path(entry.whole).exists():
         return replace(entry, whole="")
