@@ -1,1 +1,1 @@
-"""Time travel: a tree as it was at an event, and the ways back to it."""
+"""Looking at a recorded tree: two of its moments side by side, and its cells run again."""

@@ -29,10 +29,6 @@ def compare_moments(home: Home, log: Log, first: str, second: str) -> dict[str, 
     }
 
 
-def differences(client: Any, first: str, second: str) -> dict[str, str]:  # Shim
-    return compare_moments(client.home, client.log, first, second)
-
-
 def summary(log: Log, event: int, row: SessionRow) -> dict[str, Any]:
     """The state of a session just after an event, as `reprise replay --to` prints it."""
     moment = Moment.of(log, event, row)

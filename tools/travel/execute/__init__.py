@@ -1,6 +1,5 @@
 """`replay --execute`: a tree's cells run again, to find the first whose output or files differ."""
 
-import os
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -30,7 +29,8 @@ def execute_tree(
     tree: str,
     upto: int = END,
     keep_going: bool = False,
-    environ: Mapping[str, str] = os.environ,
+    *,
+    environ: Mapping[str, str],
 ) -> Rerun:
     """Run the tree's cells and jobs again, up to an event. Call it only once the plain replay has passed.
 
