@@ -40,7 +40,8 @@ class Provider(Protocol):
     def options(self, target: Target, settings: CallSettings) -> dict[str, Any]:
         """Return, as JSON values, all that `body` needs besides the conversation, `model` and `max_tokens`.
 
-        They are logged with the grant. So tables of models belong here, where changing them alters no old request.
+        They are logged with the grant. So tables of models belong here, where changing them alters no old request,
+        and the target's environment is empty.
         """
 
     def body(self, exchange: Exchange) -> bytes:

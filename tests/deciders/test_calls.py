@@ -172,7 +172,9 @@ def calling_llm():
     return story, one(story.call(Llm("name a colour")), ModelRequested).call
 
 
-@pytest.mark.parametrize(("text", "stop", "fault"), [("", "end_turn", "was empty"), ("re", "max_tokens", "was cut off")])
+@pytest.mark.parametrize(
+    ("text", "stop", "fault"), [("", "end_turn", "was empty"), ("re", "max_tokens", "was cut off")]
+)
 def test_an_unusable_answer_to_a_question_is_asked_for_once_more(text, stop, fault):
     story, call = calling_llm()
     decisions = story.reply(text, stop=stop, call=call)

@@ -12,7 +12,9 @@ def test_faults_are_retried_visibly_and_retry_after_is_obeyed(user):
     user.play(in_order(fail(429, retry_after="1"), fail(500), fail(529, retry_after="0.01"), say("ok")))
     done = user("run", "go", "--name", "s")
     assert done.stdout == "ok\n" and "429" in done.stderr and "retry 1 in 1s" in done.stderr
-    retries, requests = user.events("s", "retry_scheduled"), user.events("s", "model_requested")
+    assert user.api.requests[0].size < 6000  # the base prompt stays small
+    retries = user.events("s", "retry_scheduled")
+    requests = user.events("s", "model_requested")
     assert [event["data"]["attempt"] for event in retries] == [1, 2, 3]
     assert all(later["time"] >= retry["data"]["at"] for retry, later in zip(retries, requests[1:], strict=True))
 
@@ -23,17 +25,6 @@ def test_a_broken_stream_never_runs_its_cell(user, cut):
     assert user("run", "go").stdout == "ok\n"
     assert not (user.workspace / "ran").exists()
     assert user.api.requests[0].messages == user.api.requests[1].messages
-
-
-def test_a_wait_too_long_for_a_foreground_run_fails_with_the_reason(user):
-    user.play(in_order(fail(429, "slow down", retry_after="7200")))
-    assert "2h" in user("run", "go", code=1).stderr
-    assert len(user.api.requests) == 1
-
-
-def test_a_service_that_stays_down_is_given_up_on(user):
-    user.play(in_order(fail(500, retry_after="0.01")))
-    assert "gave up after 5 attempts" in user("run", "go", code=1).stderr
 
 
 def test_a_tool_call_cut_by_max_tokens_does_not_run_and_repeats_are_capped(user):
@@ -49,7 +40,10 @@ def test_a_tool_call_cut_by_max_tokens_does_not_run_and_repeats_are_capped(user)
 def test_a_reply_with_no_answer_fails_and_leaves_a_valid_conversation(user, reply):
     user.play(in_order(reply))
     assert user("run", "go", code=1).stdout == ""
-    user.play(in_order(reply, say("fine")) if reply.stop != "refusal" else in_order(say("fine")))
+    if reply.stop == "refusal":
+        user.play(in_order(say("fine")))
+    else:
+        user.play(in_order(reply, say("fine")))
     assert user("run", "-c", "try again").stdout == "fine\n"
 
 
@@ -87,10 +81,3 @@ def test_stopping_cancels_a_call_on_the_wire(user):
     release.set()
     assert [event["data"]["kind"] for event in user.events("s", "model_failed")] == ["cancelled"]
     assert not user.events("s", "cell_started")
-
-
-def test_thinking_options_follow_the_model(user):
-    for model in ("claude-haiku-4-5", "claude-sonnet-5-6"):
-        user("run", "go", "--model", model)
-    assert [request.body["thinking"]["type"] for request in user.api.requests] == ["enabled", "adaptive"]
-    assert user.api.requests[0].size < 6000

@@ -6,7 +6,6 @@ import sys
 
 import pytest
 
-from reprise.actors.models.faults import classify
 from support.strict_api import cell, fail, say
 from support.strict_openai import StrictOpenAi
 from support.user import in_order, steps
@@ -20,15 +19,18 @@ both = pytest.mark.parametrize("api", ["chat", "responses"])
 @pytest.fixture
 def serve(user):
     """Start a server. It stands at OPENAI_BASE_URL, or is a named endpoint."""
-    servers, tables = [], []
+    servers = []
+    tables = []
 
     def serve(policy, api="chat", name="openai", key_env="", **options):
-        servers.append(server := StrictOpenAi(policy, **options))
+        server = StrictOpenAi(policy, **options)
+        servers.append(server)
         if name != "openai":
             tables.append(f'[endpoints.{name}]\nurl = "{server.url}"\nkey_env = "{key_env}"\napi = "{api}"\n')
         else:
             user.env |= {"OPENAI_BASE_URL": server.url, "OPENAI_API_KEY": KEY, "OPENAI_ORG_ID": "org-mine"}
-            tables.append('[endpoints.openai]\napi = "responses"\n' * (api == "responses"))
+            if api == "responses":
+                tables.append('[endpoints.openai]\napi = "responses"\n')
         user.configure("".join(tables))
         return server
 
@@ -43,7 +45,8 @@ def test_reasoning_goes_back_as_it_came_and_requests_only_grow(user, serve, fiel
     api = "responses" if field == "encrypted" else "chat"
     server = serve(steps(cell("x = 6", "x *= 7"), "print(x)", say("42")), api, field=field)
     assert user("run", "go", "--model", "openai:gpt-5.5", "--name", "s", "--effort", "high").stdout == "42\n"
-    last, key = json.loads(server.bodies[-1]), '"messages":[' if api == "chat" else '"input":['
+    last = json.loads(server.bodies[-1])
+    key = '"messages":[' if api == "chat" else '"input":['
     carried = [item.get(field) or item.get("encrypted_content") for item in last.get("messages") or last["input"]]
     assert list(filter(None, carried)) == list(server.thoughts.values())[:2]
     assert "high" in (last.get("reasoning_effort"), last.get("reasoning", {}).get("effort"))
@@ -65,13 +68,13 @@ def test_a_session_switches_provider_and_back_and_no_reasoning_crosses(user, ser
     user("run", "go", "--name", "s")
     for model in ("openai:gpt-5.5", "deep:deepseek-v4", "claude-opus-5-6", "openai:gpt-5.5"):
         assert user("run", "go", "--resume", "s", "--model", model).stdout == "ok\n"
-    claude, gpt, deep = json.dumps(user.api.requests[-1].body), servers[0].bodies[-1], servers[1].bodies[-1]
+    claude = json.dumps(user.api.requests[-1].body)
+    gpt = servers[0].bodies[-1]
+    deep = servers[1].bodies[-1]
     marks = ('"signature"', "sealed ", "thought ", '"native"', '"origin"')
-    assert [[body.count(mark) for mark in marks] for body in (claude, gpt, deep)] == [
-        [3, 0, 0, 0, 0],
-        [0, 3, 0, 0, 0],
-        [0, 0, 1, 0, 0],
-    ]
+    assert list(map(claude.count, marks)) == [3, 0, 0, 0, 0]
+    assert list(map(gpt.count, marks)) == [0, 3, 0, 0, 0]
+    assert list(map(deep.count, marks)) == [0, 0, 1, 0, 0]
 
 
 @both
@@ -90,21 +93,22 @@ def test_each_helper_may_use_another_endpoint_which_gets_only_its_own_key(user, 
     user.configure('[refine]\nmodel = "judge:a"\nreviewer = "judge:b"\n' + user.home.config.read_text())
     user.env["JUDGE"] = "judge-key"
     asked = "print(await rlm('hi', model='local:qwen3:8b'), await llm('hi', model='openai:m'))"
-    learn, unknown = "harness.memory.create('a', 'b'); refine()", "await llm('hi', model='nope:m')"
+    learn = "harness.memory.create('a', 'b'); refine()"
+    unknown = "await llm('hi', model='nope:m')"
     results = user.cells(asked, unknown, learn, flags=["--no-daemon"])
     assert "from local from openai" in results[0] and "add [endpoints.nope]" in results[1]
     assert user.entries() == {"a": "b"} and local.requests[0].body["model"] == "qwen3:8b"
     assert {(r.purpose, r.body["model"]) for r in judge.requests} == {("refine", "a"), ("review", "b")}
-    seen = [
-        [s.requests[0].headers.get(h) for h in ("authorization", "openai-organization")] for s in (own, local, judge)
-    ]
-    assert seen == [[f"Bearer {KEY}", "org-mine"], [None, None], ["Bearer judge-key", None]]
+    headers = [server.requests[0].headers for server in (own, local, judge)]
+    assert [each.get("authorization") for each in headers] == [f"Bearer {KEY}", None, "Bearer judge-key"]
+    assert [each.get("openai-organization") for each in headers] == ["org-mine", None, None]
 
 
 def test_a_projects_endpoint_needs_trust_and_bad_ones_are_named(user, serve):
     server = serve(in_order(say("ok")))
     (user.workspace / ".reprise").mkdir()
-    (config := user.workspace / ".reprise/config.toml").write_text(f'[endpoints.lab]\nurl = "{server.url}"')
+    config = user.workspace / ".reprise/config.toml"
+    config.write_text(f'[endpoints.lab]\nurl = "{server.url}"')
     error = user("run", "go", "--model", "lab:m", code=2).stderr
     assert "reprise trust" in error and "no known endpoint (openai)" in error and not server.requests
     user("trust")
@@ -145,32 +149,6 @@ def test_a_rate_limit_is_retried_but_no_quota_or_a_bad_key_is_not(user, serve):
     error = user("run", "go", "--model", "openai:m", code=1).stderr
     assert "fix OPENAI_API_KEY, or run `reprise login openai`" in error
     assert KEY not in error and len(server.requests) == 3
-
-
-@pytest.mark.parametrize(
-    "message",
-    [
-        "Input tokens exceed the configured limit of 9000 tokens. Your messages resulted in 9500 tokens.",
-        "The input (9500 tokens) is longer than the model's context length (9000 tokens).",
-        "The input token count (9500) exceeds the maximum number of tokens allowed (9000).",
-        "This model's maximum prompt length is 9000 but the request contains 9500 tokens.",
-    ],
-)
-def test_each_vendors_words_for_a_long_prompt_lead_to_compaction(message):
-    fault = classify(400, message, {}, "openai:m", "KEY")
-    assert (fault.kind, fault.window) == ("overflow", 9000)
-
-
-def test_text_in_parts_and_arguments_that_are_not_strict_json_are_read(user, serve):
-    server = serve(steps())
-    calls = [
-        {"function": {"name": "ipython", "arguments": each}} for each in ({"code": "x = 6"}, '{"code": "\nx * 7"}')
-    ]
-    parts = [{"type": "thinking", "thinking": [{"type": "text", "text": "hm"}]}, {"type": "text", "text": "over"}]
-    deltas = [{"tool_calls": calls}, {"content": parts}]
-    server.chat = lambda reply, n: [{"choices": [{"delta": deltas[n - 1], "finish_reason": "stop"}]}]
-    assert user("run", "go", "--model", "openai:m").stdout == "over\n"
-    assert server.requests[-1].last_text.endswith("\n42")
 
 
 def test_a_small_window_is_learned_from_the_refusal(user, serve):

@@ -63,7 +63,11 @@ def test_an_unknown_prefix_is_named_with_the_known_ones(prefix):
         ("script:m.py", {}, ""),
         ("openai:m", {}, "there is no API key for openai:m: set OPENAI_API_KEY"),
         ("openai:m", {"OPENAI_BASE_URL": LAB.url}, ""),
-        ("openai:m", {"OPENAI_API_KEY": "a\nb"}, "OPENAI_API_KEY is not an API key: it should be one line of plain ASCII"),
+        (
+            "openai:m",
+            {"OPENAI_API_KEY": "a\nb"},
+            "OPENAI_API_KEY is not an API key: it should be one line of plain ASCII",
+        ),
         ("lab:m", {}, ""),
         ("paid:m", {"OPENAI_API_KEY": "k"}, "there is no API key for paid:m: set PAID"),
         ("paid:m", {"PAID": "k"}, ""),

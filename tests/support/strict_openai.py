@@ -5,14 +5,14 @@ A policy plays the model, as in `strict_api`. It sees each request in the shape 
 
 import itertools
 import json
-import threading
 
 import pydantic
 from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
 from openai.types.responses import response_input_param as items
 from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
 
-from support.strict_api import Refused, Request, _Handler, _Server
+from support.strict_api import Request
+from support.strict_http import JsonHandler, LoopbackServer, Refused, need
 
 ITEMS = {
     None: items.EasyInputMessageParam,
@@ -21,11 +21,14 @@ ITEMS = {
     "function_call": items.ResponseFunctionToolCallParam,
     "function_call_output": items.FunctionCallOutput,
 }
-
-
-def need(condition, complaint):
-    if not condition:
-        raise Refused(complaint)
+CHAT_ENDINGS = {
+    "end_turn": "stop",
+    "tool_use": "tool_calls",
+    "max_tokens": "length",
+    "refusal": "content_filter",
+}
+INCOMPLETE = {"max_tokens": "max_output_tokens", "refusal": "content_filter"}
+PATHS = {"/v1/chat/completions": "chat", "/v1/responses": "responses"}
 
 
 def fits(value, shape):
@@ -40,22 +43,31 @@ def halves(text):
 class StrictOpenAi:
     def __init__(self, policy, *, field="reasoning_content", window=10**7, images=True, sloppy=False):
         """A sloppy server reports no usage, and gives calls one index, and one id or none."""
-        self.policy, self.field, self.window, self.images, self.sloppy = policy, field, window, images, sloppy
-        self.requests, self.bodies, self.refusals = [], [], []
-        self.thoughts, self.ids = {}, itertools.count(1)  # what must come back with each call
-        self.server = _Server(("127.0.0.1", 0), Handler)
-        self.server.api, self.url = self, f"http://127.0.0.1:{self.server.server_port}/v1"
-        threading.Thread(target=self.server.serve_forever, args=[0.01], daemon=True).start()
+        self.policy = policy
+        self.field = field
+        self.window = window
+        self.images = images
+        self.sloppy = sloppy
+        self.requests = []
+        self.bodies = []
+        self.refusals = []
+        self.thoughts = {}  # what must come back with each call
+        self.ids = itertools.count(1)
+        self.server = LoopbackServer(self, Handler)
+        self.url = f"{self.server.url}/v1"
+        self.server.start()
 
     def close(self):
-        self.server.shutdown()
-        self.server.server_close()
+        self.server.stop()
 
     def admit_chat(self, body):
+        """Check a request, and return its messages for the policy."""
         fits(body, CompletionCreateParamsStreaming)
-        owed, seen = [], []
+        known = {"role", "content", "tool_calls", "tool_call_id", self.field}
+        owed = []
+        seen = []
         for message in body["messages"]:
-            need(message.keys() <= {"role", "content", "tool_calls", "tool_call_id", self.field}, "an unknown field")
+            need(message.keys() <= known, "an unknown field")
             if message["role"] == "tool":
                 need(owed and owed.pop(0) == message["tool_call_id"], "a result without its call")
                 need(isinstance(message["content"], str), "a tool's message takes only text")
@@ -64,22 +76,28 @@ class StrictOpenAi:
             owed = [call["id"] for call in message.get("tool_calls", ())]
             seen += owed
             need(all(seen) and len(set(seen)) == len(seen), "ids must be unique")
-            if (thought := message.get(self.field)) and not self.sloppy:
+            thought = message.get(self.field)
+            if thought and not self.sloppy:
                 need(thought in self.thoughts.values(), "reasoning that is not this server's")
             if owed and "deepseek" in body["model"]:
                 need("reasoning_content" in message, "`reasoning_content` must be passed back")
         need(not owed, "a call without its result")
-        return [m for m in body["messages"] if m["role"] != "system"]
+        return [message for message in body["messages"] if message["role"] != "system"]
 
     def admit_responses(self, body):
+        """Check a request, and return its items as messages for the policy."""
         fits(body, ResponseCreateParamsStreaming)
         need(body["store"] is False and body["include"] == ["reasoning.encrypted_content"], "it is not stateless")
-        owed, messages, reasoning = [], [], None
+        owed = []
+        messages = []
+        reasoning = None
         for item in body["input"]:
-            fits(item, shape := ITEMS[kind := item.get("type")])
-            pydantic.TypeAdapter(shape).validate_python(item)
+            kind = item.get("type")
+            fits(item, ITEMS[kind])
+            pydantic.TypeAdapter(ITEMS[kind]).validate_python(item)
             if kind == "reasoning":
-                need(self.thoughts.get(reasoning := item["id"]) == item["encrypted_content"], "it cannot be decrypted")
+                reasoning = item["id"]
+                need(self.thoughts.get(reasoning) == item["encrypted_content"], "it cannot be decrypted")
             elif "id" in item:
                 need(reasoning == "rs_" + item["id"].split("_")[1], "an item without its required reasoning item")
             if kind == "function_call":
@@ -94,31 +112,42 @@ class StrictOpenAi:
         return messages
 
     def chat(self, reply, n):
-        thought = f"thought {n} at {self.url}"
-        deltas = [{self.field: part} for part in halves(thought)]
-        if self.field == "reasoning_details":
-            kind = {"type": "reasoning.text", "index": 0}
-            deltas = [{self.field: [kind | {"text": part}]} for part in halves(thought)]
-            deltas.append({self.field: [kind | {"signature": f"signed {n}"}]})
-            thought = [kind | {"text": thought, "signature": f"signed {n}"}]
-        self.thoughts[n] = thought
+        """Yield the chunks of the n-th reply."""
+        deltas = self.reasoning_deltas(n)
         for index, block in enumerate(reply.blocks):
             if block["type"] == "text":
                 deltas += [{"content": part} for part in halves(block["text"])]
-                continue
-            first, rest = halves(json.dumps(block["input"]))
-            id, index = ("call_repeated" if index < 2 else None, 0) if self.sloppy else (f"call_{n:04}{index}", index)
-            deltas.append(
-                {"tool_calls": [{"index": index, "id": id, "function": {"name": "ipython", "arguments": first}}]}
-            )
-            deltas.append({"tool_calls": [{"index": index, "function": {"arguments": rest}}]})
-        yield from ({"choices": [{"delta": delta}]} for delta in deltas)
-        endings = {"end_turn": "stop", "tool_use": "tool_calls", "max_tokens": "length", "refusal": "content_filter"}
-        yield {"choices": [{"delta": {}, "finish_reason": endings[reply.stop]}]}
+            else:
+                deltas += self.call_deltas(block, index, n)
+        for delta in deltas:
+            yield {"choices": [{"delta": delta}]}
+        yield {"choices": [{"delta": {}, "finish_reason": CHAT_ENDINGS[reply.stop]}]}
         usage = {"prompt_tokens": 1000, "completion_tokens": 100, "prompt_tokens_details": {"cached_tokens": 600}}
         yield {"choices": [], "usage": None if self.sloppy else usage}
 
+    def reasoning_deltas(self, n):
+        thought = f"thought {n} at {self.url}"
+        if self.field != "reasoning_details":
+            self.thoughts[n] = thought
+            return [{self.field: part} for part in halves(thought)]
+        kind = {"type": "reasoning.text", "index": 0}
+        signature = {"signature": f"signed {n}"}
+        self.thoughts[n] = [kind | {"text": thought} | signature]
+        pieces = [{"text": part} for part in halves(thought)]
+        return [{self.field: [kind | piece]} for piece in [*pieces, signature]]
+
+    def call_deltas(self, block, index, n):
+        id = f"call_{n:04}{index}"
+        if self.sloppy:
+            id = "call_repeated" if index < 2 else None
+            index = 0
+        first, rest = halves(json.dumps(block["input"]))
+        opening = {"index": index, "id": id, "function": {"name": "ipython", "arguments": first}}
+        ending = {"index": index, "function": {"arguments": rest}}
+        return [{"tool_calls": [opening]}, {"tool_calls": [ending]}]
+
     def responses(self, reply, n):
+        """Yield the events of the n-th reply."""
         self.thoughts[f"rs_{n}"] = f"sealed {n}"
         output = [{"type": "reasoning", "id": f"rs_{n}", "summary": [], "encrypted_content": f"sealed {n}"}]
         for index, block in enumerate(reply.blocks):
@@ -129,21 +158,26 @@ class StrictOpenAi:
             else:
                 call = {"call_id": f"call_{n:04}{index}", "name": "ipython", "arguments": json.dumps(block["input"])}
                 output.append({"type": "function_call", "id": f"fc_{n}_{index}", **call})
-        yield from ({"type": "response.output_item.done", "item": item} for item in output)
+        for item in output:
+            yield {"type": "response.output_item.done", "item": item}
         yield {"type": "response.in_progress"}
-        reason = {"max_tokens": "max_output_tokens", "refusal": "content_filter"}.get(reply.stop)
         usage = {"input_tokens": 1000, "output_tokens": 100, "input_tokens_details": {"cached_tokens": 600}}
-        response = {"usage": usage, "incomplete_details": reason and {"reason": reason}}
-        yield {"type": "response.incomplete" if reason else "response.completed", "response": response}
+        if reply.stop in INCOMPLETE:
+            details = {"reason": INCOMPLETE[reply.stop]}
+            yield {"type": "response.incomplete", "response": {"usage": usage, "incomplete_details": details}}
+        else:
+            yield {"type": "response.completed", "response": {"usage": usage, "incomplete_details": None}}
 
 
-class Handler(_Handler):
+class Handler(JsonHandler):
     def refuse(self, status, message, code=None, headers=None):
         self.send_json(status, {"error": {"message": message, "code": code}}, headers)
 
     def do_POST(self):
-        api, raw = self.server.api, self.rfile.read(int(self.headers["content-length"]))
-        body, chat = json.loads(raw), {"/v1/chat/completions": True, "/v1/responses": False}[self.path]
+        api = self.server.api
+        raw = self.read_body()
+        body = json.loads(raw)
+        chat = PATHS[self.path] == "chat"
         if b'"image_url"' in raw and not api.images:
             return self.refuse(500, "image input is not supported - hint: you may need to provide the mmproj")
         if len(raw) // 4 + body.get("max_tokens", 0) > api.window:
@@ -153,16 +187,22 @@ class Handler(_Handler):
         except (Refused, pydantic.ValidationError) as refusal:
             api.refusals.append(str(refusal))
             return self.refuse(400, str(refusal))
-        headers = {name.lower(): value for name, value in self.headers.items()}
-        api.requests.append(request := Request(body | {"messages": messages}, headers, len(raw), 0))
+        request = Request(body | {"messages": messages}, self.lowercase_headers(), len(raw), 0)
+        api.requests.append(request)
         api.bodies.append(raw.decode())
         reply = api.policy(request)
         if reply.status != 200:
             return self.refuse(reply.status, reply.error, reply.headers.get("code"), reply.headers)
-        events = list((api.chat if chat else api.responses)(reply, next(api.ids)))
-        if reply.cut:
-            error = {"code": "server_error", "message": "it broke"}
-            failed = {"error": error} if chat else {"type": "response.failed", "response": {"error": error}}
-            events[-2:] = [failed] if reply.cut == "error" else []
-        payload = "".join(f"data: {json.dumps(event)}\n\n" for event in events) + "data: [DONE]\n\n" * (not reply.cut)
-        self.send(200, payload.encode(), "text/event-stream", {}, missing=reply.cut == "drop")
+        write = api.chat if chat else api.responses
+        self.send_stream(list(write(reply, next(api.ids))), reply.cut, chat)
+
+    def send_stream(self, events, cut, chat):
+        if cut:
+            del events[-2:]
+        if cut == "error":
+            failure = {"error": {"code": "server_error", "message": "it broke"}}
+            events.append(failure if chat else {"type": "response.failed", "response": failure})
+        payload = "".join(f"data: {json.dumps(event)}\n\n" for event in events)
+        if not cut:
+            payload += "data: [DONE]\n\n"
+        self.send(200, payload.encode(), "text/event-stream", {}, drop=cut == "drop")
