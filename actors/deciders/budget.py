@@ -42,7 +42,9 @@ class _Meter(NamedTuple):
         free = self.left - self.held - request.input_tokens * self.price.input
         if self.price.output:
             return int(free / self.price.output)
-        return request.max_tokens if free > 0 else 0
+        if free > 0:  # output does not count against this limit
+            return request.max_tokens
+        return 0
 
 
 def reservation(state: Session, call: int) -> Reserve:
@@ -77,7 +79,9 @@ def grant(ledger: Ledger, request: Reserve, price: Price | None, now: float) -> 
 
 def _share(room: int, request: Reserve) -> int:
     """Return the part of the room that one call may reserve."""
-    share = room // 2 if request.generous else room // PEERS
+    share = room // PEERS
+    if request.generous:
+        share = room // 2
     return min(room, max(share, FAIR_OUTPUT))
 
 

@@ -128,13 +128,25 @@ def _retry_or_give_up(state: Session, call: Call, failure: ModelFailed) -> list[
         if not detached:
             reason += " (--detach waits it out)"
         return _fail(state, call.plan, reason, cause="model_service")
-    worth_waiting = failure.kind == "rate_limit" or (detached and state.calls.answered)
-    patient = worth_waiting and wait_s >= 1
-    allowed = ATTEMPTS if state.calls.answered else FIRST_ATTEMPTS
-    if attempt >= allowed and not patient:
+    if _is_out_of_attempts(state, attempt) and not _is_worth_waiting(state, failure, wait_s):
         reason = f"{failure.message} (gave up after {attempt} attempts)"
         return _fail(state, call.plan, reason, cause="model_service")
     return [RetryScheduled(failure.call, call.plan.model, attempt, retry_at)]
+
+
+def _is_out_of_attempts(state: Session, attempt: int) -> bool:
+    if state.calls.answered:
+        return attempt >= ATTEMPTS
+    return attempt >= FIRST_ATTEMPTS
+
+
+def _is_worth_waiting(state: Session, failure: ModelFailed, wait_s: float) -> bool:
+    """Whether only time limits the retries, and not their number."""
+    if wait_s < 1:  # that would be a busy loop
+        return False
+    if failure.kind == "rate_limit":
+        return True
+    return state.config.detached and state.calls.answered
 
 
 def _backoff_s(call: int, attempt: int, detached: bool) -> float:
@@ -146,9 +158,13 @@ def _backoff_s(call: int, attempt: int, detached: bool) -> float:
 
 def _is_too_late(state: Session, call: Call, retry_at: float) -> bool:
     """Whether a retry then would come longer after the call's first failure than the session waits."""
-    failing_since = call.failing_since if call.attempts else state.now
-    patience_s = DETACHED_PATIENCE_S if state.config.detached else state.config.max_wait_s
-    return retry_at - failing_since > patience_s
+    failing_since = state.now
+    if call.attempts:
+        failing_since = call.failing_since
+    waited_s = retry_at - failing_since
+    if state.config.detached:
+        return waited_s > DETACHED_PATIENCE_S
+    return waited_s > state.config.max_wait_s
 
 
 def _fail(state: Session, plan: CallPlanned, reason: str, *, limit: Limit = "", cause: Cause = "") -> list[Decision]:
