@@ -15,9 +15,7 @@ from reprise.events.model import Block, ModelFailed, ModelReplied, ModelRequeste
 from reprise.events.record import Record
 from reprise.events.session import ContextOpened, SessionCreated, TextAppended
 from reprise.events.values import Image
-from reprise.projections import dialects
-from reprise.projections.stored_wording import result_text as result_text
-from reprise.projections.stored_wording import skipped_text
+from reprise.projections.stored_wording import result_text, skipped_text
 
 THINKING = ("thinking", "redacted_thinking")
 CUT_SHORT = ("max_tokens", "model_context_window_exceeded")
@@ -62,16 +60,6 @@ class Request(msgspec.Struct, frozen=True):
     @property
     def count(self) -> int:
         return len(self.messages)
-
-    def body(self) -> bytes:
-        options = self.options
-        messages = self.messages + self.tail
-        if self.mixed or "api" in options:
-            messages = [dialects.convert(options, item) for item in messages]
-        if "api" in options:
-            head, first = dialects.opening(options, self.prompt)
-            return b"".join((head, b",".join(first + messages), b"]}"))
-        return b"".join((encode(options)[:-1], self.prompt, b',"messages":[', b",".join(messages), b"]}"))
 
 
 class Conversation(msgspec.Struct):

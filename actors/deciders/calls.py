@@ -5,7 +5,7 @@ Nothing here knows a model or a vendor. What differs between them arrives with t
 
 from msgspec.structs import replace
 
-from reprise.actors.deciders import compaction, request_options
+from reprise.actors.deciders import compaction
 from reprise.actors.deciders.halting import answer, halt
 from reprise.actors.deciders.schemas import Misfit, data_of
 from reprise.events.base import Decision, digest_of
@@ -40,8 +40,6 @@ def on_call_granted(state: Session, event: CallGranted, record: Record) -> list[
         return [CallDropped(event.call)]  # so that the ledger lets go of what it holds
     plan = call.plan
     options = {"model": plan.model, "max_tokens": event.max_tokens, **event.options}
-    if not event.options:
-        options = request_options.options(state, plan, event.max_tokens)
     digest = state.conversation.digest(options, plan.question, plan.fresh)
     return [ModelRequested(event.call, plan.purpose, options, digest)]
 
@@ -114,7 +112,7 @@ def _only_the_reply_overflowed(call: Call, window: int) -> bool:
     """Whether the window has just become known, and the next request will ask for a reply that fits in it."""
     reserved = call.reserved
     input_fits = reserved.input < window < reserved.input + reserved.output
-    return input_fits and (call.fits_window or request_options.fits_window(call.plan.model)) and call.attempts < 2
+    return input_fits and call.fits_window and call.attempts < 2
 
 
 def _retry_or_give_up(state: Session, call: Call, failure: ModelFailed) -> list[Decision]:
