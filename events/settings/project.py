@@ -1,8 +1,9 @@
 """Which workspace and project a folder belongs to, and the settings that count there."""
 
 import hashlib
-from dataclasses import dataclass
 from pathlib import Path
+
+import msgspec
 
 from reprise.events.errors import UsageError
 from reprise.events.home import STREAM, Home, ProjectTrusted
@@ -13,8 +14,7 @@ from reprise.events.storage.log import Log
 from reprise.events.text import read_text
 
 
-@dataclass(frozen=True)
-class Project:
+class Project(msgspec.Struct, frozen=True):
     id: str
     workspace: Path
 

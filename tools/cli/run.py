@@ -16,7 +16,7 @@ from reprise.events.text.units import parse_duration
 from reprise.events.views import Accepted, SessionRow
 from reprise.tools.cli import options
 from reprise.tools.cli.terminal import connect, emit, note, say, typed
-from reprise.tools.client import awaiting, following, sessions, steering
+from reprise.tools.client import following, sessions, steering
 from reprise.tools.client.connection import Client
 from reprise.tools.progress import Narrator, spend
 
@@ -171,6 +171,8 @@ def send(session: str, text: str, follow_up: bool) -> None:
 @click.argument("text", default="")
 def compact(session: str, text: str) -> None:
     """Replace a session's conversation with a summary. TEXT says what to keep."""
+    from reprise.tools.client import awaiting
+
     client = connect()
     row = client.log.find(session)
     event = awaiting.compact(client, row.id, text)
@@ -183,6 +185,8 @@ def compact(session: str, text: str) -> None:
 @click.option("--dry-run", is_flag=True, help="Show the edits, and change nothing.")
 def refine(session: str, text: str, dry_run: bool) -> int:
     """Learn from a session. The refiner proposes changes to the harness, and TEXT says what to look for."""
+    from reprise.tools.client import awaiting
+
     client = connect()
     row = client.log.find(session)
     exit_code = 0

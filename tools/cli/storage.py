@@ -41,9 +41,11 @@ def import_(file: Path) -> None:
     name = client.log.find(tree).name
     say(tree)
     note(f"imported {name}: `reprise fork {name} --into DIR` makes it live")
-    if replayed.divergence:  # no reason to refuse it: what an older version recorded must still open
-        cause = f"Reprise {replayed.recorded_by} recorded it" if replayed.recorded_by else "it may have been altered"
-        note(f"warning: it diverges on replay, and {cause}. `reprise replay {name}` shows where", fg="yellow")
+    if replayed.divergence:  # no reason to refuse it: it can still be read
+        warning = f"warning: it diverges on replay, and it may have been altered. `reprise replay {name}` shows where"
+        note(warning, fg="yellow")
+    elif replayed.folded_only:
+        note(replays.other_rules_line(replayed))
 
 
 @click.command()

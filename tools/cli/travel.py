@@ -34,17 +34,19 @@ def replay(source: str, to: int | None, execute: bool, keep_going: bool) -> int:
     client = connect()
     with replays.opened(client, source, stores=execute) as recording:
         result = replays.replay(recording, to)
-        if other := result.recorded_by:
-            note(f"this run was recorded by Reprise {other}, and this is {VERSION}, whose decisions may differ")
+        if result.recorded_by:
+            note(f"this run was recorded by Reprise {result.recorded_by}, and this is {VERSION}")
         if result.divergence:
             say(str(result.divergence))
             return DIVERGED
         if execute and not _cells_agree(client, recording, to, keep_going):
             return DIVERGED
-        if to:
-            say(json.dumps(replays.state_at(recording, to), indent=2, ensure_ascii=False))
-        else:
-            say(f"ok: {result.events:,} events of {result.sessions:,} session(s) replayed exactly")
+        if not to:
+            say(replays.verdict(result))
+            return 0
+        if result.folded_only:
+            note(replays.other_rules_line(result))
+        say(json.dumps(replays.state_at(recording, to), indent=2, ensure_ascii=False))
     return 0
 
 

@@ -12,7 +12,7 @@ from reprise.events.errors import RepriseError
 from reprise.events.kernel import CellFinished
 from reprise.events.messages.control import WantLive
 from reprise.events.messages.journal import Watch
-from reprise.events.model import ModelFailed, ModelReplied
+from reprise.events.model import ModelFailed, ModelReplied, ModelRequested
 from reprise.events.record import Record
 from reprise.events.views import Live
 from reprise.tools.client import steering
@@ -83,9 +83,15 @@ class Follower:
 
     def _is_logged(self, session: str, live: Live) -> bool:
         """Whether the reply or the cell has ended since this was read."""
-        endings = [CellFinished] if live.output else [CellFinished, ModelReplied, ModelFailed]
-        ended = self.client.log.last(session, *endings, upto=self.after)
-        return ended is not None and ended.id > live.event
+        log = self.client.log
+        began = log.get(live.event).event
+        if not isinstance(began, ModelRequested):
+            return bool(log.earliest(session, 1, live.event, [CellFinished]))
+        for record in log.stream(session, live.event, types=[ModelReplied, ModelFailed]):
+            assert isinstance(record.event, ModelReplied | ModelFailed)
+            if record.event.call == began.call:  # another call, such as a review, may have ended meanwhile
+                return True
+        return False
 
     def _revive(self) -> None:
         self._expects_daemon = False  # so a caller that goes on after an error here is not given it again

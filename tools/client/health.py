@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
 from reprise.events.errors import RepriseError
+from reprise.events.session import RulesChanged, SessionCreated
 from reprise.events.settings.project import settings_here
 from reprise.events.storage import queries
-from reprise.events.version import VERSION
+from reprise.events.version import RULES, VERSION
 from reprise.tools.client import keys
 from reprise.tools.client.connection import Client
 
@@ -92,3 +93,18 @@ def _invariants(client: Client) -> Iterator[tuple[str, Finding]]:
             yield name, Finding(text, "FAIL")
         if not texts:
             yield name, Finding("holds")
+    older = [row for row in client.log.sessions() if _has_other_rules(client, row.id)]
+    if older:
+        text = (
+            "have events that were recorded under other rules, and were checked by their fold and their request digests"
+        )
+        yield "rules", Finding(f"{len(older):,} session(s) {text}")
+
+
+def _has_other_rules(client: Client, session: str) -> bool:
+    """Whether replay could only fold a part of the session. Asking replay itself would double the time of the check."""
+    for record in client.log.stream(session, types=[SessionCreated, RulesChanged]):
+        match record.event:
+            case SessionCreated(rules=rules) | RulesChanged(version=rules) if rules != RULES:
+                return True
+    return False

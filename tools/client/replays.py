@@ -53,6 +53,26 @@ def replay_imported(client: Client, tree: str) -> Replay:
     return replay_tree(client.log, tree)
 
 
+def other_rules_line(replayed: Replay) -> str:
+    """Return what to say of the events that could not be decided again, or "" if there are none."""
+    if not replayed.folded_only:
+        return ""
+    return (
+        f"{replayed.folded_only:,} of {replayed.events:,} events were recorded under other rules, "
+        "and were checked by their fold and their request digests"
+    )
+
+
+def verdict(replayed: Replay) -> str:
+    """Return what to say of a replay that found no divergence."""
+    decided = replayed.events - replayed.folded_only
+    if not replayed.folded_only:
+        return f"ok: {decided:,} events of {replayed.sessions:,} session(s) replayed exactly"
+    if not decided:
+        return f"ok: {other_rules_line(replayed)}"
+    return f"ok: {other_rules_line(replayed)}. The other {decided:,} replayed exactly"
+
+
 def execute(client: Client, recording: Recording, to: int | None, keep_going: bool) -> "Rerun":
     """Run the cells again on a scratch copy. Call it only once `replay` has passed."""
     from reprise.tools.travel.execute import execute_tree
