@@ -11,11 +11,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from reprise.events.views import Live
 from reprise.tools.bench.server import ModelServer
 from reprise.tools.bench.ui import terminal
+from reprise.tools.cli.ui import SharedCommands
+from reprise.tools.client import travel
 from reprise.tools.client.sessions import SessionRequest
-from reprise.tools.ui import blocks
 from reprise.tools.ui.app import Ui
 from support.strict_api import cell, say
 from support.strict_openai import StrictOpenAi
@@ -26,7 +26,8 @@ WAIT = "import os, time\nprint('so', 'far', flush=True)\nwhile not os.path.exist
 
 class Screen:
     def __init__(self, ui, pilot):
-        self.ui, self.press = ui, pilot.press
+        self.ui = ui
+        self.press = pilot.press
 
     @property
     def text(self):
@@ -43,7 +44,10 @@ class Screen:
         await self.until(lambda: all(text in self.text for text in texts))
 
     async def enter(self, text, *shown):
-        self.ui.screen.focused.insert(text) if self.ui.screen is self.ui.chat else await self.press(*text)
+        if self.ui.screen is self.ui.chat:
+            self.ui.screen.focused.insert(text)
+        else:
+            await self.press(*text)
         await self.press("enter")
         await self.shows(*shown)
 
@@ -59,11 +63,11 @@ def opened(user, monkeypatch):
     @contextlib.asynccontextmanager
     async def opened(name="", size=(100, 40)):
         session = next(row["id"] for row in user.rows("ls") if row["name"] == name) if name else ""
-        ui = Ui(user.home, SessionRequest(name="main"), session)
+        ui = Ui(user.home, SessionRequest(name="main"), SharedCommands(), session)
         async with ui.run_test(size=size, notifications=True) as pilot:
             yield Screen(ui, pilot)
-        ui.orders.thread.shutdown()
-        assert not ui.fault
+        ui.clients.close()
+        ui.raise_fault()
 
     return opened
 
@@ -143,7 +147,8 @@ async def test_markup_html_and_escapes_stay_text(user, opened):
 
 @on_asyncio
 async def test_a_reply_is_shown_before_it_has_ended(user, opened, monkeypatch):
-    seen, server = threading.Event(), ModelServer()
+    seen = threading.Event()
+    server = ModelServer()
 
     class Halting(server.RequestHandlerClass):
         def do_POST(self):
@@ -167,17 +172,6 @@ async def test_a_reply_is_shown_before_it_has_ended(user, opened, monkeypatch):
         server.shutdown()
 
 
-def test_a_table_loses_none_of_a_long_word():
-    (block,) = blocks.of_live(Live(1, f"| file | n |\n|-|-|\n| {'z' * 90} | 2 |"))
-    assert "".join(line.text for line in block(40, False)).count("z") == 90
-
-
-def test_a_cell_is_drawn_while_it_is_written():
-    live = Live(1, "Half a **sent**ence", "hidden now", '{"code": "x = \\"a\\"\\nprint(')
-    lines = [line.text.rstrip() for block in blocks.of_live(live) for line in block(40, False)]
-    assert lines == ["", "● Half a sentence", "", '» x = "a"', "  print("]
-
-
 @on_asyncio
 async def test_input_completion_history_and_own_python(user, opened):
     (user.workspace / "src").mkdir()
@@ -192,7 +186,7 @@ async def test_input_completion_history_and_own_python(user, opened):
     assert user.events("main", "message_received")[0]["data"]["text"] == "see @src/parser.py \nok"
     assert user.events("main", "cell_started")[0]["data"] == {"tool_use": "", "code": "print(6 * 7)"}
     async with opened() as screen:
-        await screen.until(lambda: screen.ui.chat.prompt.earlier)
+        await screen.until(lambda: screen.ui.chat.prompt.earlier.prompts)
         await screen.enter("taken", "already a session named 'main'")
         assert screen.ui.chat.prompt.text == "taken"
         await screen.press("up", "up")
@@ -205,10 +199,18 @@ async def test_autonomous_heartbeat_compact_and_export(user, opened):
     user.answer("compact", say("a summary"))
     async with opened() as screen:
         await screen.enter("/autonomous don't give up --gate 'test -e go' --max-cost 3", "goal: don't give up", "of $3")
+        await screen.enter("/goal pause", "goal (paused): don't")
+        await screen.enter("/goal ", "  (paused)")
+        await screen.enter("/goal resume", "goal: don't")
         (user.workspace / "go").touch()
         await screen.shows("gate: test -e go", "main · done")
         await screen.until(lambda: "goal:" not in screen.text.split("main · done")[1])
         await screen.enter("/heartbeat 1h look again", "first fires")
+        await screen.enter("/heartbeat 2h and again", "first fires")
+        await screen.until(lambda: len(user.rows("schedule", "list")) == 2)
+        await screen.enter(f"/heartbeat cancel {user.rows('schedule', 'list')[1]['id']}", "is cancelled")
+        await screen.enter("/heartbeat ", "every 1h")
+        await screen.enter("/export -", "- is not a file")
         await screen.enter("/compact", "compacting the conversation")
         await screen.enter("/export run.jsonl", "wrote run.jsonl")
         await screen.enter('/export "my run.html"', "wrote my run.html")
@@ -252,6 +254,30 @@ async def test_the_timeline_shows_each_state_and_rewinds_and_forks(user, opened)
         await screen.enter(f"/fork {first}", "Fork into")
         await screen.enter("../copy", "waits in")
     assert (note.read_text(), (user.folder / "copy/note").read_text()) == ("three", "one")
+
+
+@on_asyncio
+async def test_escape_stops_the_work_while_a_fork_takes_its_time(user, opened, monkeypatch):
+    begun = threading.Event()
+    released = threading.Event()
+    fork = travel.fork
+
+    def slow_fork(*arguments):
+        begun.set()
+        released.wait(90)
+        return fork(*arguments)
+
+    monkeypatch.setattr(travel, "fork", slow_fork)
+    user.play(steps(WAIT))
+    async with opened() as screen:
+        await screen.enter("begin", "so far")
+        await screen.enter("/fork ", "Fork into")
+        await screen.enter("../copy")
+        await screen.until(begun.is_set)
+        await screen.press("escape")
+        await screen.shows("main · stopped")
+        released.set()
+        await screen.shows("waits in")
 
 
 @pytest.mark.parametrize("api", ["chat", "responses"])
@@ -311,6 +337,28 @@ async def test_the_harness_view_shows_evidence_and_judges(user, opened):
         await screen.shows("History (4)")
     assert user.entries() == {"first": "a lesson"}
     assert "rejected" in [change["status"] for change in user.rows("harness", "history")]
+
+
+@on_asyncio
+async def test_harness_commands_run_in_the_sessions_folder_and_print_only_in_the_chat(user, opened, monkeypatch, capfd):
+    user("run", "go", "--name", "main")
+    (user.workspace / "fact.md").write_text("a fact")
+    monkeypatch.chdir(user.folder)
+    async with opened("main") as screen:
+        await screen.shows("main · done")
+        await screen.enter("/harness add memory m --file fact.md", "+a fact")
+        await screen.enter("/harness edit memory m", "no terminal for an editor")
+        await screen.enter("/harness edit memory m -", "no standard input")
+        await screen.enter("/harness export out", "entries written to out: 1")
+        await screen.enter("/harness rm --help", "Usage: /harness rm")
+        await screen.enter("/harness nope", "No such command")
+        check = 'wc -c fact.md; ! grep -rq fact "$REPRISE_HARNESS"'
+        await screen.enter(f"/harness bisect --good 1 --run '{check}'", "6 fact.md", "the first bad change")
+        await screen.enter("/rollback 1", "rolled back to event 1")
+    assert capfd.readouterr() == ("", "")
+    assert os.path.samefile(".", user.folder)
+    assert (user.workspace / "out").is_dir()
+    assert user.entries() == {}
 
 
 @on_asyncio

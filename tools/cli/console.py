@@ -14,6 +14,7 @@ import click
 import msgspec
 
 from reprise.events.errors import RepriseError, UsageError
+from reprise.events.text import read_text
 from reprise.tools.cli import terminal
 from reprise.tools.client.connection import Client
 from reprise.tools.client.words import aligned, explain
@@ -39,6 +40,8 @@ class Console(Protocol):
 
     def typed(self, text: str) -> str:
         """Return an argument, or for `-` what standard input holds."""
+
+    def read(self, file: Path) -> str: ...
 
     def edit(self, text: str, extension: str) -> str:
         """Return the text as the user leaves it in their editor."""
@@ -66,6 +69,9 @@ class ShellConsole:
 
     def typed(self, text: str) -> str:
         return terminal.typed(text)
+
+    def read(self, file: Path) -> str:
+        return read_text(file)
 
     def edit(self, text: str, extension: str) -> str:
         if not sys.stdin.isatty():
@@ -98,6 +104,12 @@ class CapturedConsole:
         if text == "-":
             raise UsageError("there is no standard input here: give the CONTENT, or --file")
         return text
+
+    def read(self, file: Path) -> str:
+        path = self.folder / file
+        if path.is_char_device():  # such as /dev/stdin, which would take the UI's keys
+            raise UsageError(f"{file} is not a file")
+        return read_text(path)
 
     def edit(self, text: str, extension: str) -> str:
         raise UsageError(NO_EDITOR)

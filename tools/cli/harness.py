@@ -12,7 +12,6 @@ from msgspec.structs import replace
 
 from reprise.events.errors import UsageError
 from reprise.events.harness import Edit, Kind, Scope
-from reprise.events.text import read_text
 from reprise.tools.cli.console import Console, ConsoleGroup, pass_console
 from reprise.tools.cli.terminal import event_id, json_option
 from reprise.tools.client.harness import Change, Entry, ProjectHarness, entries_in
@@ -39,7 +38,7 @@ def _project(console: Console) -> ProjectHarness:
 def _content(console: Console, content: str | None, file: Path | None) -> str | None:
     """Return the content that the argument or --file gives, if either does."""
     if content is None:
-        return read_text(console.folder / file) if file else None
+        return console.read(file) if file else None
     if re.fullmatch(r"--[a-z-]+", content):
         raise UsageError(f"there is no option {content}")
     if file:

@@ -122,9 +122,7 @@ class ProjectHarness:
             accepts = event == change.settled and change.status == "accepted"
             if event == change.id or accepts:
                 return change
-        raise UsageError(
-            f"event {event} is not a change of this project: `reprise harness history` lists them"
-        )
+        raise UsageError(f"event {event} is not a change of this project: `reprise harness history` lists them")
 
     def steps(self, change: Change) -> list[Step]:
         """Return what a change does to each entry."""

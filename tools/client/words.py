@@ -13,9 +13,7 @@ EXPECTED_ERRORS = (RepriseError, DatabaseError, OSError, UnicodeEncodeError)
 def event_id(text: str) -> int:
     """Parse an event's id, as the log has it or as `#ID`, which is how the model sees it."""
     if not re.fullmatch("#?[0-9]{1,18}", text):
-        raise UsageError(
-            f"{text!r} is not an event id: `reprise log SESSION` lists a session's events"
-        )
+        raise UsageError(f"{text!r} is not an event id: `reprise log SESSION` lists a session's events")
     return int(text.removeprefix("#"))
 
 

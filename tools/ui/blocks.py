@@ -1,14 +1,12 @@
-"""Events as they look in a chat. All that a model, a cell or a user wrote is cleaned, and never read as markup."""
+"""Events as they look in a chat."""
 
 import re
-from collections.abc import Callable, Iterator
-from functools import cache
-from typing import Any
+from collections.abc import Callable
+from functools import cache, partial
 
 from rich.console import Console, RenderableType
 from rich.segment import Segment
 from rich.style import Style
-from rich.text import Text
 from rich.theme import Theme
 from textual.strip import Strip
 
@@ -17,104 +15,142 @@ from reprise.events.learning import ChangeReported
 from reprise.events.model import ModelFailed, ModelReplied
 from reprise.events.record import Record
 from reprise.events.session import ChildAnswered, ChildSpawned, MessageReceived, SessionSetAside, TurnEnded
-from reprise.events.text import clean, shorten
+from reprise.events.text import clean, encodable
 from reprise.events.views import Live
 from reprise.tools.progress import describe, remarks
+from reprise.tools.ui.texts import markdown, plain, python
 
-MAX_CHARS = 60_000
 THEME = Theme({"markdown.code": "cyan", "markdown.code_block": "none"})
+ATTACHED_MARKS = "└✗↳"  # no empty line parts these from the block before
+
+# With more lines than these, a block is folded.
+INPUT_LINES = 24
+OUTPUT_LINES = 8
+DIFF_LINES = 40
+NOTICE_LINES = 60
+
+LIVE_OUTPUT_LINES = 12
+LIVE_THINKING_CHARS = 400
+_CALL_START = re.compile(r'(?=\{\s*"code")')  # within a string, these quotes would be escaped
+
 Block = Callable[[int, bool], list[Strip]]  # its lines, for a width, and unfolded or not
 
 
-def plain(text: str, style: str = "") -> Text:
-    """With the lines of a diff in colour, if it holds one."""
-    shown = Text(shorten(clean(text).rstrip(), MAX_CHARS), style)
-    if re.search(r"^@@ -\d", shown.plain, re.MULTILINE):
-        for start, colour in ((r"\+", "green"), ("-(?!---)", "red"), ("@@", "cyan")):
-            shown.highlight_regex(f"(?m)^{start}.*", f"not dim {colour}")
-    return shown
-
-
-def one_line(text: str, style: str = "") -> Text:
-    return Text(" ".join(clean(text[:400]).split()), style)
-
-
-def markdown(text: str) -> RenderableType:
-    from markdown_it import MarkdownIt
-    from rich.markdown import Markdown, TableElement
-
-    class WholeTable(TableElement):
-        def __rich_console__(self, *arguments: Any) -> Iterator[Any]:
-            table: Any = next(iter(super().__rich_console__(*arguments)))
-            for column in table.columns:
-                column.overflow = "fold"  # or a long path loses its end
-            yield table
-
-    shown = Markdown("", code_theme="ansi_dark", hyperlinks=False)
-    Markdown.elements["table_open"] = WholeTable
-    # Its own parser would drop whatever looks like HTML.
-    shown.parsed = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"]).parse(clean(text))
-    return shown
-
-
-def python(code: str) -> Text:
-    from rich.syntax import Syntax
-
-    shown = Syntax("", "ipython3", theme="ansi_dark").highlight(plain(code).plain)
-    shown.right_crop(1)  # the line break that it adds
-    shown.no_wrap, shown.justify = False, None
-    return shown
-
-
 def block(mark: str, colour: str, body: Callable[[], RenderableType], most: int = 0) -> Block:
-    """It is drawn only once it is seen. With over `most` lines it is folded."""
+    """Return a block that is drawn only once it is seen. With over `most` lines it is folded."""
 
+    @cache
     def draw(width: int, unfolded: bool) -> list[Strip]:
         lines = Console(width=width - 2, theme=THEME).render_lines(body(), pad=False)
-        if most and len(lines) > most + 1 and not unfolded:
-            lines[most // 2 : -most // 2] = [[Segment(f"… {len(lines) - most:,} more lines (ctrl+o)", Style(dim=True))]]
-        marks = [Segment(f"{mark} ", Style.parse(colour))] + [Segment("  ")] * len(lines)
-        # Markdown decodes entities and links, which can bring back what was cleaned away.
-        lines = [[marks[n], *(Segment(clean(part.text), part.style) for part in line)] for n, line in enumerate(lines)]
-        return [Strip([])] * (mark not in "└✗↳") + list(map(Strip, lines))
+        if most and not unfolded:
+            lines = _folded(lines, most)
+        strips = []
+        if mark not in ATTACHED_MARKS:
+            strips.append(Strip([]))
+        margin = Segment(f"{mark} ", Style.parse(colour))
+        for line in lines:
+            # Markdown decodes entities and links, which can bring back what was cleaned away.
+            cleaned = [Segment(clean(part.text), part.style) for part in line]
+            strips.append(Strip([margin, *cleaned]))
+            margin = Segment("  ")
+        return strips
 
-    return cache(draw)
+    return draw
+
+
+def _folded(lines: list[list[Segment]], most: int) -> list[list[Segment]]:
+    hidden = len(lines) - most
+    if hidden <= 1:
+        return lines
+    half = most // 2
+    fold = [Segment(f"… {hidden:,} more lines (ctrl+o)", Style(dim=True))]
+    return [*lines[:half], fold, *lines[half + hidden :]]
 
 
 def notice(text: str, style: str = "", mark: str = "·") -> Block:
-    return block(mark, style or "dim", lambda: plain(text, style), 60)
+    return block(mark, style or "dim", partial(plain, text, style), NOTICE_LINES)
+
+
+def _reply(text: str) -> Block:
+    return block("●", "magenta", partial(markdown, text))
+
+
+def _cell(code: str, colour: str = "blue") -> Block:
+    return block("»", colour, partial(python, code), INPUT_LINES)
+
+
+def _output(text: str, most: int = 0) -> Block:
+    return block("└", "dim", partial(plain, text, "dim"), most)
+
+
+def _result(cell: CellFinished) -> Block:
+    parts = [cell.output.strip("\n"), *remarks(cell)]
+    text = "\n".join(parts).strip("\n") or "(no output)"
+    if cell.status != "ok":
+        return block("✗", "red", partial(plain, text, "red"))
+    if "\n@@ -" in text:
+        return _output(text, DIFF_LINES)
+    return _output(text, OUTPUT_LINES)
 
 
 def of(record: Record) -> Block | None:
-    match event := record.event:
-        case MessageReceived(sender="user" | "parent", text=text):
-            return block(">", "bold cyan", lambda: plain(text, "bold"), 24)
-        case ModelReplied(purpose="turn", text=text) if text:
-            return block("●", "magenta", lambda: markdown(text))
-        case CellStarted(code=code):
-            return block("»", "blue" if event.tool_use else "bold cyan", lambda: python(code), 24)
+    """Return an event's block, or None for bookkeeping."""
+    event = record.event
+    match event:
+        case MessageReceived(sender="user" | "parent"):
+            return block(">", "bold cyan", partial(plain, event.text, "bold"), INPUT_LINES)
+        case ModelReplied(purpose="turn") if event.text:
+            return _reply(event.text)
+        case CellStarted() if event.tool_use:
+            return _cell(event.code)
+        case CellStarted():  # the user's own
+            return _cell(event.code, "bold cyan")
         case CellFinished():
-            text = "\n".join([event.output.strip("\n"), *remarks(event)]).strip("\n") or "(no output)"
-            if event.status != "ok":
-                return block("✗", "red", lambda: plain(text, "red"))
-            return block("└", "dim", lambda: plain(text, "dim"), 40 if "\n@@ -" in text else 8)
+            return _result(event)
+        case TurnEnded(status="failed"):
+            return notice(f"failed: {event.text}", "red", "■")
         case TurnEnded() if event.status != "done":
-            return notice(f"{event.status}: {event.text}", "red" if event.status == "failed" else "yellow", "■")
+            return notice(f"{event.status}: {event.text}", "yellow", "■")
         case ChildSpawned() | ChildAnswered():
             return notice(describe(record), "dim", "↳")
         case ChangeReported(source="refiner", status="accepted" | "rejected"):  # its diff came with the proposal
             return notice(f"change {event.change} {event.status} ({event.reason})", mark="◆")
-    style = "red" if isinstance(event, ModelFailed | SessionSetAside) else "dim"
     text = describe(record).replace("with: reprise harness", "with: /harness")
-    return notice(text, style) if text else None
+    if not text:
+        return None
+    if isinstance(event, ModelFailed | SessionSetAside):
+        return notice(text, "red")
+    return notice(text, "dim")
 
 
 def of_live(live: Live) -> list[Block]:
-    code = live.code.partition(":")[2].strip(' "}').replace("\\n", "\n").replace('\\"', '"')  # it is unfinished JSON
-    parts = [
-        (live.thinking and not live.text + code, notice(live.thinking[-400:], "dim italic")),
-        (live.text, block("●", "magenta", lambda: markdown(live.text))),
-        (code, block("»", "blue", lambda: python(code), 24)),
-        (live.output, block("└", "dim", lambda: plain("\n".join(live.output.splitlines()[-12:]), "dim"))),
-    ]
-    return [part for present, part in parts if present]
+    """Return the blocks of a reply or an output that is still arriving."""
+    cells = _cells_so_far(live.code)
+    found = []
+    if live.thinking and not live.text and not cells:
+        found.append(notice(live.thinking[-LIVE_THINKING_CHARS:], "dim italic"))
+    if live.text:
+        found.append(_reply(live.text))
+    found += map(_cell, cells)
+    if live.output:
+        latest = live.output.splitlines()[-LIVE_OUTPUT_LINES:]
+        found.append(_output("\n".join(latest)))
+    return found
+
+
+def _cells_so_far(calls: str) -> list[str]:
+    """Return the code in the JSON of a reply's tool calls, the last of which is unfinished."""
+    if not calls:
+        return []
+    import jiter
+
+    cells = []
+    for call in _CALL_START.split(calls):
+        try:
+            arguments = jiter.from_json(encodable(call).encode(), partial_mode="trailing-strings")
+        except ValueError:  # the session deals with that once the reply has ended
+            continue
+        match arguments:
+            case {"code": str(code)} if code:
+                cells.append(code)
+    return cells

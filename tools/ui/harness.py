@@ -1,58 +1,143 @@
 """The harness view: a project's entries and the changes to them, with their evidence."""
 
-from pathlib import Path
+from typing import NamedTuple
 
 from rich.text import Text
 from textual.binding import Binding
 
-from reprise.events.harness import STREAM
+from reprise.events.errors import RepriseError
+from reprise.tools.client import harness
 from reprise.tools.client.connection import Client
-from reprise.tools.client.harness import ProjectHarness
-from reprise.tools.ui.blocks import one_line, plain
-from reprise.tools.ui.browser import Browser, Items
+from reprise.tools.client.harness import Change, Entry, ProjectHarness
+from reprise.tools.ui.base import BaseUi
+from reprise.tools.ui.browser import Browser, Item, Listing
+from reprise.tools.ui.texts import one_line, plain
 
-MAX_ROWS = 300
+MAX_ROWS = 300  # of each section
+MAX_TRAIL = 10  # of the changes that are shown for an entry
 COLOURS = {"proposed": "yellow", "accepted": "green", "rejected": "red", "refused": "red", "withdrawn": "dim"}
 
 
+class Line(NamedTuple):
+    id: str  # a change's is its number
+    tag: str
+    text: str
+
+
+def _change_line(change: Change) -> Line:
+    return Line(str(change.id), change.status, f"{change.id} {change.summary}")
+
+
+def _entry_id(entry: Entry) -> str:
+    return f"{entry.scope} {entry.kind} {entry.name}"
+
+
+def _entry_line(entry: Entry) -> Line:
+    name = entry.name
+    if entry.pinned:
+        name += " (pinned)"
+    return Line(_entry_id(entry), entry.kind, f"{name}: {entry.content}")
+
+
 class HarnessView(Browser):
-    NAME, EMPTY = "Harness", "Nothing here. /refine learns from a session."
+    NAME = "Harness"
+    EMPTY = "Nothing here. /refine learns from a session."
     BINDINGS = [
-        Binding("a", "amend('approve')", "approve"),
-        Binding("x", "amend('reject', 'Why? The agent is told.')", "reject"),
-        Binding("u", "amend('revert')", "undo"),
-        Binding("r", "amend('rollback')", "roll back to here"),
+        Binding("a", "approve", "approve"),
+        Binding("x", "reject", "reject"),
+        Binding("u", "revert", "undo"),
+        Binding("r", "rollback", "roll back to here"),
         Binding("slash", "search", "search"),
     ]
-    folded = -1  # the last event of H that `project` knows
 
-    def items(self, client: Client) -> tuple[str, Items]:
-        folder, last, items = Path(self.ui.chat.prompt.folder), client.log.last(STREAM), Items()
-        if (latest := last.id if last else 0) != self.folded:
-            self.project, self.folded = ProjectHarness(client, folder), latest
-        changes = [(str(c.id), c.status, f"{c.id} {c.summary}") for c in self.project.harness.history(self.project.id)]
-        self.entries = {f"{e.scope} {e.kind} {e.name}": e for e in self.project.entries()}
-        entries = [(id, e.kind, f"{e.name}{' (pinned)' * e.pinned}: {e.content}") for id, e in self.entries.items()]
-        proposed, settled = ([c for c in changes[::-1] if (c[1] == "proposed") == kind] for kind in (True, False))
-        for name, lines in (("Proposed", proposed), ("Entries", entries), ("History", settled)):
-            found = [line for line in lines if self.search in f"{line[1]} {line[2]}".lower()]
-            items += [(None, Text(f"{name} ({len(found):,})", "bold"))] * bool(found)
-            for id, tag, text in found[:MAX_ROWS]:
-                items.append((id, Text.assemble((f"  {tag:<10}", COLOURS.get(tag, "blue")), one_line(text))))
-        return folder.name, items
+    def __init__(self, ui: BaseUi) -> None:
+        super().__init__(ui)
+        self._known: ProjectHarness | None = None
+        self._known_event = 0
+
+    def _read(self, client: Client) -> ProjectHarness:
+        """Return H as it is now. It is folded again only once it has changed."""
+        latest = harness.last_event(client)
+        if self._known is None or latest != self._known_event:
+            self._known = self._project(client)
+            self._known_event = latest
+        return self._known
+
+    def _project(self, client: Client) -> ProjectHarness:
+        return ProjectHarness(client, self.ui.current.folder)
+
+    def listing(self, client: Client) -> Listing:
+        project = self._read(client)
+        changes = [_change_line(change) for change in reversed(project.history())]
+        items = self._section("Proposed", [line for line in changes if line.tag == "proposed"])
+        items += self._section("Entries", [_entry_line(entry) for entry in project.entries()])
+        items += self._section("History", [line for line in changes if line.tag != "proposed"])
+        return Listing(self.ui.current.folder.name, items)
+
+    def _section(self, title: str, lines: list[Line]) -> list[Item]:
+        found = [line for line in lines if self.matches(f"{line.tag} {line.text}")]
+        if not found:
+            return []
+        items = [Item(None, Text(f"{title} ({len(found):,})", "bold"))]
+        for line in found[:MAX_ROWS]:
+            tag = Text(f"  {line.tag:<10}", COLOURS.get(line.tag, "blue"))
+            items.append(Item(line.id, Text.assemble(tag, one_line(line.text))))
+        return items
 
     def detail(self, client: Client, id: str) -> Text:
-        project, parts = self.project, []
+        project = self._read(client)
         if id.isdigit():
-            parts = [project.account(change := project.change_at(int(id)), project.harness.steps(change))]
-        elif entry := self.entries.get(id):
-            trail = project.blame((entry.kind, entry.name))[:10]
-            parts = [entry.content, *(project.account(change, [step]) for change, step in trail)]
+            change = project.change_at(int(id))
+            parts = [project.account(change, project.steps(change))]
+        else:
+            parts = _entry_with_trail(project, id)
         shown = Text("\n\n").join(map(plain, parts))
         shown.highlight_regex(r"(?m)^(change|evidence) \d+ .*", "bold")
         return shown
 
-    def action_amend(self, verb: str, question: str = "") -> None:
+    def _has_chosen_change(self) -> bool:
         if self.chosen.isdigit():
-            return self.action_run(f"harness {verb}", question)
+            return True
         self.notify("Choose a change first, under Proposed or History.")
+        return False
+
+    def action_approve(self) -> None:
+        if self._has_chosen_change():
+            self.act_on_chosen(self._approve)
+
+    def action_reject(self) -> None:
+        if self._has_chosen_change():
+            self.ask_and_act_on_chosen("Why? The agent is told.", self._reject)
+
+    def action_revert(self) -> None:
+        if self._has_chosen_change():
+            self.act_on_chosen(self._revert)
+
+    def action_rollback(self) -> None:
+        if self._has_chosen_change():
+            self.act_on_chosen(self._rollback)
+
+    def _approve(self, client: Client, id: str) -> str:
+        result = self._project(client).judge(int(id), accept=True)
+        if result.status != "accepted":
+            raise RepriseError(result.report)
+        return result.report
+
+    def _reject(self, client: Client, id: str, reason: str) -> str:
+        return self._project(client).judge(int(id), accept=False, reason=reason).report
+
+    def _revert(self, client: Client, id: str) -> str:
+        return self._project(client).revert(int(id)).report
+
+    def _rollback(self, client: Client, id: str) -> str:
+        return self._project(client).rollback(int(id)).report
+
+
+def _entry_with_trail(project: ProjectHarness, id: str) -> list[str]:
+    """Return an entry's content and an account of its latest changes, or nothing if it is gone."""
+    for entry in project.entries():
+        if _entry_id(entry) == id:
+            trail = project.blame((entry.kind, entry.name))[:MAX_TRAIL]
+            accounts = [project.account(change, [step]) for change, step in trail]
+            return [entry.content, *accounts]
+    return []

@@ -1,72 +1,98 @@
 """The timeline: step through a session's events, see the state at each, and fork or rewind there."""
 
-import json
-import os
 import textwrap
+from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 from rich.text import Text
 from textual.binding import Binding
 
 from reprise.events.kernel import CellFinished, CellStarted
-from reprise.events.model import ModelRequested
-from reprise.events.record import Record
-from reprise.events.storage.lineage import spans
-from reprise.events.storage.log import END
+from reprise.tools.client import timeline
 from reprise.tools.client.connection import Client
+from reprise.tools.client.timeline import LATEST, TimelineEvent
 from reprise.tools.progress import describe
-from reprise.tools.ui.app import Ui
-from reprise.tools.ui.blocks import one_line, plain, python
-from reprise.tools.ui.browser import Ask, Browser, Items
+from reprise.tools.ui import travel
+from reprise.tools.ui.base import BaseUi
+from reprise.tools.ui.browser import Browser, Item, Listing
+from reprise.tools.ui.texts import one_line, plain, python
 
 REACH = 800  # events that are read on each side of the chosen one
-TABS = ("Event", "Request", "Files", "Harness")
+EDGE_ITEMS = 20  # with the cursor this near to an end of the list, it is read again around the cursor
+MAX_ENTRIES = 500
+MAX_MESSAGES = 12
 STYLES = {"message_received": "bold cyan", "cell_started": "blue", "turn_ended": "magenta", "branch_started": "yellow"}
 
 
-async def travel(ui: Ui, how: str, event: int) -> None:
-    row = await ui.read(lambda client: client.log.find(ui.chat.session))
-    if how == "rewind":
-        preview = await ui.command("rewind", row.id, "--to", event, "--dry-run")
-        if await ui.push_screen_wait(Ask(f"Rewind to event {event}?\n\n{preview}")):
-            undo = (await ui.command("rewind", row.id, "--to", event, "--yes")).split()[-1]
-            ui.chat.open(row.tree, f"undo with: /rewind {undo}")
-    elif into := await ui.push_screen_wait(Ask("Fork into this new folder:", f"{row.workspace}-{event or 'fork'}")):
-        said = await ui.command("fork", row.id, f"--into={os.path.expanduser(into)}", *["--at", event] * bool(event))
-        ui.chat.open(said.split()[0], said.partition("\n")[2].rpartition(": reprise run")[0])
-
-
-def state(client: Client, record: Record, tab: str) -> list[Text]:
-    from reprise.actors.travel.moments import Moment
-    from reprise.kernel_bridge.files.checkpoints import Checkpoints
-
-    log, start, end = client.log, record, record  # of a cell
-    if isinstance(record.event, CellStarted | CellFinished):
-        start = log.last(record.session, CellStarted, upto=record.id) or record
-        ends = iter(log.earliest(record.session, 1, start.id, [CellFinished]))
-        end = next(iter(list(ends)), record)
-    if tab == "Event":
-        code = [python(start.event.code), Text()] if isinstance(start.event, CellStarted) else []
-        return code if code and end == start else [*code, plain(textwrap.dedent(describe(end, None)))]
-    if tab == "Files":
-        trees = [Moment.of(log, id).files().checkpoint for id in (log.find(record.session).first, start.id, end.id)]
-        earlier, step = (plain(Checkpoints(client.home.checkpoints).patch(*trees[n : n + 2]) or "none") for n in (0, 1))
-        return [Text("Changes in this step", "bold"), step, Text("\nChanges before it", "bold"), earlier]
-    if tab == "Harness":
-        entries = sorted(Moment.of(log, record.id).harness().items())
-        lines = [one_line(f"{' '.join(key)}: {entry.content}") for key, entry in entries[:500]]
-        return [Text(f"{len(entries):,} in the harness at this event", "bold"), *lines]
-    sent = log.last(record.session, ModelRequested, upto=record.id)
-    if not (sent and isinstance(sent.event, ModelRequested)):
-        return [Text("No request had been sent yet.", "dim")]
-    request = Moment.of(log, sent.id).state().request(sent.event)
-    messages = request.messages[: request.count] + request.tail  # as logged: a body's shape depends on its API
-    parts = [Text(f"{len(messages):,} message(s), newest first. In full: reprise show {sent.id} --request", "dim")]
-    for message in map(json.loads, messages[:-13:-1]):
-        leaves = [leaf for block in message["content"] for leaf in block.get("content", [block])]
-        texts = [leaf.get("text") or leaf.get("input", {}).get("code") or f"[{leaf['type']}]" for leaf in leaves]
-        parts += [Text(message["role"], "bold cyan"), plain("\n".join(map(str, texts)))]
+def _event_side(client: Client, event: int) -> list[Text]:
+    start, end = timeline.extent_of(client, event)
+    parts = []
+    if isinstance(start.event, CellStarted):
+        parts += [python(start.event.code), Text()]
+    if not isinstance(end.event, CellStarted):
+        parts.append(plain(textwrap.dedent(describe(end, None))))
     return parts
+
+
+def _request_side(client: Client, event: int) -> list[Text]:
+    request = timeline.request_before(client, event, MAX_MESSAGES)
+    if request is None:
+        return [Text("No request had been sent yet.", "dim")]
+    head = f"{request.total:,} message(s), newest first. In full: reprise show {request.event} --request"
+    parts = [Text(head, "dim")]
+    for message in request.newest:
+        parts.append(Text(message.role, "bold cyan"))
+        parts.append(plain("\n".join(message.texts)))
+    return parts
+
+
+def _files_side(client: Client, event: int) -> list[Text]:
+    changes = timeline.file_changes(client, event)
+    return [
+        Text("Changes in this step", "bold"),
+        plain(changes.in_step or "none"),
+        Text("\nChanges before it", "bold"),
+        plain(changes.before or "none"),
+    ]
+
+
+def _harness_side(client: Client, event: int) -> list[Text]:
+    entries = timeline.harness_at(client, event)
+    parts = [Text(f"{len(entries):,} in the harness at this event", "bold")]
+    for entry in entries[:MAX_ENTRIES]:
+        parts.append(one_line(f"{entry.kind} {entry.name}: {entry.content}"))
+    return parts
+
+
+class Side(NamedTuple):
+    name: str
+    read: Callable[[Client, int], list[Text]]
+
+
+SIDES = (
+    Side("Event", _event_side),
+    Side("Request", _request_side),
+    Side("Files", _files_side),
+    Side("Harness", _harness_side),
+)
+
+
+def _item(found: TimelineEvent) -> Item | None:
+    """Return an event's line, or None for bookkeeping."""
+    record = found.record
+    text = describe(record, None)
+    style = STYLES.get(record.event.tag(), "")
+    if isinstance(record.event, CellFinished):
+        text = text or "(no output)"
+        if record.event.status != "ok":
+            style = "red"
+    if not text:
+        return None
+    if found.abandoned:
+        style = "dim strike"
+    line = Text.assemble((f"{record.id:>5}  ", "dim"), one_line(text, style))
+    return Item(str(record.id), line)
 
 
 class Timeline(Browser):
@@ -74,46 +100,56 @@ class Timeline(Browser):
     BINDINGS = [
         Binding("left", "turn(-1)", show=False, priority=True),
         Binding("right", "turn(1)", "details", key_display="←→", priority=True),
-        Binding("r", "travel('rewind')", "rewind here"),
-        Binding("f", "travel('fork')", "fork here"),
+        Binding("r", "rewind", "rewind here"),
+        Binding("f", "fork", "fork here"),
         Binding("home", "jump(1)", show=False, priority=True),
-        Binding("end", f"jump({END})", show=False, priority=True),
+        Binding("end", f"jump({LATEST})", show=False, priority=True),
     ]
 
-    def __init__(self, ui: Ui, at: int) -> None:
+    def __init__(self, ui: BaseUi, at: int | None) -> None:
         super().__init__(ui)
-        self.tab, self.centre, self.wanted = 0, at or END, str(at or END)
+        self._side = 0
+        self._centre = at or LATEST
+        self.wanted = str(self._centre)
 
-    def items(self, client: Client) -> tuple[str, Items]:
-        log, row, items = client.log, client.log.find(self.ui.chat.session), Items()
-        if self.chosen in [id for id, _ in self.shown[:20] + self.shown[-20:]]:
-            self.centre = int(self.chosen)
-        before = log.latest(row.id, REACH, upto=self.centre)
-        after = log.earliest(row.id, REACH, self.centre)
-        kept = spans(log, row.id, rewinds=not row.imported)
-        for record in [*reversed(before), *after]:
-            if text := describe(record, None) or "(no output)" * isinstance(record.event, CellFinished):
-                failed = isinstance(record.event, CellFinished) and record.event.status != "ok"
-                style = "red" if failed else STYLES.get(record.event.tag(), "")
-                style = style if any(span.after < record.id <= span.upto for span in kept) else "dim strike"
-                items.append((str(record.id), Text.assemble((f"{record.id:>5}  ", "dim"), one_line(text, style))))
-        return row.name, items
+    def listing(self, client: Client) -> Listing:
+        row = client.log.find(self.ui.current.id)
+        chosen = self.chosen
+        edges = self.shown[:EDGE_ITEMS] + self.shown[-EDGE_ITEMS:]
+        if any(item.id == chosen for item in edges):
+            self._centre = int(chosen)
+        items = []
+        for found in timeline.events_around(client, row, self._centre, REACH):
+            if item := _item(found):
+                items.append(item)
+        return Listing(row.name, items)
 
-    def place(self, ids: list[str | None], wanted: str) -> int | None:
-        return max(0, sum(int(id or 0) <= int(wanted or END) for id in ids) - 1)
+    def place_of(self, wanted: str) -> int | None:
+        """Return the place of that event, or of the last one before it that is listed."""
+        event = int(wanted or LATEST)
+        reached = [item for item in self.shown if int(item.id or 0) <= event]
+        return max(0, len(reached) - 1)
 
     def detail(self, client: Client, id: str) -> Text:
-        tabs = Text.assemble(*((f" {name} ", "reverse" if n == self.tab else "dim") for n, name in enumerate(TABS)))
-        return Text("\n").join([tabs, *state(client, client.log.get(int(id)), TABS[self.tab])])
+        shown = SIDES[self._side]
+        tabs = Text()
+        for side in SIDES:
+            tabs.append(f" {side.name} ", "reverse" if side is shown else "dim")
+        return Text("\n").join([tabs, *shown.read(client, int(id))])
 
     def action_turn(self, by: int) -> None:
-        self.tab = (self.tab + by) % len(TABS)
-        self.on_option_list_option_highlighted()
+        self._side = (self._side + by) % len(SIDES)
+        self.reload_detail()
 
     def action_jump(self, event: int) -> None:
-        self.centre, self.wanted = event, str(event)
-        self.on_mount()
+        self._centre = event
+        self.wanted = str(event)
+        self.reload()
 
-    def action_travel(self, how: str) -> None:
+    def action_rewind(self) -> None:
         if self.chosen and not self.wanted:
-            self.ui.attempt(partial(travel, self.ui, how, int(self.chosen)))
+            self.ui.attempt(partial(travel.rewind, self.ui, int(self.chosen)))
+
+    def action_fork(self) -> None:
+        if self.chosen and not self.wanted:
+            self.ui.attempt(partial(travel.fork, self.ui, int(self.chosen)))

@@ -1,0 +1,64 @@
+"""Turns a session's feed into what the chat draws. It runs on the reading thread, never on the UI's."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from rich.text import Text
+
+from reprise.events.errors import RepriseError
+from reprise.events.record import Record
+from reprise.events.session import BranchStarted
+from reprise.events.views import Live
+from reprise.tools.client.connection import Client
+from reprise.tools.client.feed import Feed
+from reprise.tools.ui import blocks, status
+from reprise.tools.ui.blocks import Block
+
+PAGE_BLOCKS = 40
+
+
+class StatusLines(NamedTuple):
+    doing: Text
+    setup: Text
+    busy: bool
+
+
+class SessionReader:
+    def __init__(self, client: Client, session: str) -> None:
+        self._feed = Feed(client, session)
+        self._past = _blocks_of(self._feed.past())
+        self._streaming = Live()
+        self.folder = Path(client.log.config(self._feed.row.id).cwd)
+        self.live: list[Block] = []  # the same blocks for as long as nothing more has arrived
+        self.rewound = False  # what has been read no longer holds
+
+    def earlier(self) -> list[Block]:
+        """Return the page before those that have been read, oldest first."""
+        page = list(itertools.islice(self._past, PAGE_BLOCKS))
+        page.reverse()
+        return page
+
+    def news(self) -> list[Block]:
+        """Return the blocks of new events, and bring `live` up to date."""
+        try:
+            news = self._feed.news()
+        except RepriseError as error:  # the daemon is in trouble, but the log can still be followed
+            return [blocks.notice(str(error), "red")]
+        self.rewound = any(isinstance(record.event, BranchStarted) for record in news.records)
+        if news.live != self._streaming:
+            self._streaming = news.live
+            self.live = blocks.of_live(news.live)
+        return list(_blocks_of(news.records))
+
+    def status(self) -> StatusLines:
+        present = self._feed.status()
+        setup = status.setup_line(present.config, present.allowance, present.context)
+        return StatusLines(status.doing_line(present), setup, present.busy)
+
+
+def _blocks_of(records: Iterable[Record]) -> Iterator[Block]:
+    for record in records:
+        if block := blocks.of(record):
+            yield block

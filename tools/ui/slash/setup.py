@@ -1,0 +1,82 @@
+"""Slash commands for settings and keys."""
+
+import os
+import shlex
+
+import click
+
+from reprise.events.config import Config
+from reprise.events.errors import UsageError
+from reprise.events.settings import Values
+from reprise.tools.client.connection import Client
+from reprise.tools.ui.base import BaseUi
+from reprise.tools.ui.slash.arguments import split
+
+LOGIN = click.Command(
+    "/login",
+    params=[
+        click.Argument(["provider"], required=False),
+        click.Option(["--base-url"]),
+        click.Option(["--forget"], is_flag=True),
+    ],
+    add_help_option=False,
+)
+
+
+async def set_flags(ui: BaseUi, text: str) -> str:
+    words = split(text)
+
+    def configure(client: Client) -> Config | None:
+        flags = ui.command_line.parse_settings(words)
+        _check_paths(flags)
+        return ui.current.configure(client, flags)
+
+    if config := await ui.clients.act(configure):
+        ui.chat.show_setup(config)
+    return f"set {text}"
+
+
+def _check_paths(flags: Values) -> None:
+    """Before the first prompt, no sandbox is there to refuse a path."""
+    for name in ("allow_read", "allow_write"):
+        for path in flags.get(name, ()):
+            if not os.path.exists(path):
+                raise UsageError(f"cannot allow {path}, which does not exist")
+
+
+async def model(ui: BaseUi, text: str) -> str:
+    return await set_flags(ui, shlex.join(["--model", text]))
+
+
+async def effort(ui: BaseUi, text: str) -> str:
+    return await set_flags(ui, shlex.join(["--effort", text]))
+
+
+async def allow(ui: BaseUi, text: str) -> str:
+    what, _, rest = text.partition(" ")
+    return await set_flags(ui, shlex.join([f"--allow-{what}", *split(rest)]))
+
+
+async def login(ui: BaseUi, text: str) -> str | None:
+    from reprise.tools.client import keys
+    from reprise.tools.ui.ask import Ask
+
+    try:
+        given = LOGIN.make_context(LOGIN.name, split(text)).params
+    except click.ClickException as error:
+        raise UsageError(error.format_message()) from None
+    provider = given["provider"] or keys.DEFAULT_PROVIDER
+    base_url = given["base_url"]
+
+    def forget(client: Client) -> str:
+        keys.forget(client.home, provider)
+        return f"removed from {client.home.keys}"
+
+    if given["forget"]:
+        return await ui.clients.act(forget)
+    await ui.clients.read(lambda client: keys.check_login(provider, base_url))
+    key = await ui.push_screen_wait(Ask("Paste your API key.", "", secret=True))
+    if not key:
+        return None
+    stored = await ui.clients.act(lambda client: keys.store(client, provider, key, base_url))
+    return "\n".join(keys.stored_lines(stored))

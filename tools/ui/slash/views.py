@@ -1,0 +1,108 @@
+"""Slash commands that look at sessions and H, or move between them. A view is imported when it is first opened."""
+
+import os
+from pathlib import Path
+
+from reprise.events.errors import UsageError
+from reprise.tools.client.connection import Client
+from reprise.tools.client.words import event_id
+from reprise.tools.ui.base import BaseUi
+from reprise.tools.ui.slash.arguments import split
+
+
+async def _catch_up(ui: BaseUi) -> None:
+    """Wait for the commands before this one. A prompt may still be starting the session."""
+    await ui.clients.act(lambda client: None)
+
+
+async def _session(ui: BaseUi) -> str:
+    await _catch_up(ui)
+    return ui.current.require()
+
+
+def _event(text: str) -> int | None:
+    if not text:
+        return None
+    return event_id(text)
+
+
+async def new(ui: BaseUi, text: str) -> None:
+    await _catch_up(ui)
+    ui.chat.open("")
+
+
+async def leave(ui: BaseUi, text: str) -> None:
+    await _catch_up(ui)
+    ui.exit()
+
+
+async def agents(ui: BaseUi, text: str) -> None:
+    from reprise.tools.ui.agents import Agents
+
+    await _catch_up(ui)
+    ui.push_screen(Agents(ui))
+
+
+async def timeline(ui: BaseUi, text: str) -> None:
+    from reprise.tools.ui.timeline import Timeline
+
+    await _session(ui)
+    ui.push_screen(Timeline(ui, _event(text)))
+
+
+async def rewind(ui: BaseUi, text: str) -> None:
+    from reprise.tools.ui import travel
+
+    if not text:
+        await timeline(ui, "")
+        return
+    await _session(ui)
+    await travel.rewind(ui, event_id(text))
+
+
+async def fork(ui: BaseUi, text: str) -> None:
+    from reprise.tools.ui import travel
+
+    await _session(ui)
+    await travel.fork(ui, _event(text))
+
+
+async def harness(ui: BaseUi, text: str) -> str | None:
+    await _catch_up(ui)
+    if not text:
+        from reprise.tools.ui.harness import HarnessView
+
+        ui.push_screen(HarnessView(ui))
+        return None
+    words = split(text)
+    folder = ui.current.folder
+    return await ui.clients.act_aside(lambda client: ui.command_line.harness(client, folder, words))
+
+
+async def rollback(ui: BaseUi, text: str) -> str | None:
+    return await harness(ui, f"rollback {text}")
+
+
+async def usage(ui: BaseUi, text: str) -> str:
+    session = await _session(ui)
+
+    def table(client: Client) -> str:
+        rows = client.listing(tree=client.log.find(session).tree)
+        return ui.command_line.session_table(rows)
+
+    return await ui.clients.read(table)
+
+
+async def export(ui: BaseUi, text: str) -> str:
+    session = await _session(ui)
+    name = " ".join(split(text)) or f"{session}.html"
+    file = Path(os.path.expanduser(name))
+    if name == "-" or file.is_char_device():  # it would be written over the UI
+        raise UsageError(f"{name} is not a file: name one, such as run.html")
+
+    def write(client: Client) -> str:
+        from reprise.tools.client import exports
+
+        return "\n".join(exports.lines(exports.export(client, session, file)))
+
+    return await ui.clients.act_aside(write)
