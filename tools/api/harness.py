@@ -41,7 +41,7 @@ class Harness:
 
     def history(self) -> list[Change]:
         with self._open() as project:
-            return project.harness.history(project.id)
+            return project.history()
 
     def add(
         self, kind: Kind, name: str, content: str, *, description: str = "", pin: bool = False, scope: Scope = "project"

@@ -108,27 +108,20 @@ def _run() -> int:
     except (click.Abort, KeyboardInterrupt):
         return 130
     except Exception as error:
-        failure = _explained(error)
-        click.echo(f"reprise: {clean(str(failure))}", err=True)
-        return failure.exit_code
+        from reprise.tools.client.words import EXPECTED_ERRORS, explain
+
+        if os.environ.get("REPRISE_DEBUG") and not isinstance(error, EXPECTED_ERRORS):
+            raise
+        click.echo(f"reprise: {clean(explain(error))}", err=True)
+        return _exit_code(error)
 
 
-def _explained(error: Exception) -> RepriseError:
-    from reprise.tools.client.reading import is_log_error
-
+def _exit_code(error: Exception) -> int:
     if isinstance(error, RepriseError):
-        return error
-    if is_log_error(error):
-        return RepriseError(f"cannot read the log: {error}. It was left as it is; `reprise doctor` checks it")
-    if isinstance(error, OSError) and error.filename:
-        return RepriseError(f"{error.strerror or error}: {error.filename}")
-    if isinstance(error, OSError):
-        return RepriseError(error.strerror or str(error))
-    if isinstance(error, UnicodeEncodeError):
-        return UsageError(f"{error.object[:80]!a} is not {error.encoding} text: check the arguments and the locale")
-    if os.environ.get("REPRISE_DEBUG"):
-        raise error
-    return RepriseError(f"internal error: {error!r} (REPRISE_DEBUG=1 shows where)")
+        return error.exit_code
+    if isinstance(error, UnicodeEncodeError):  # an argument or the locale is wrong
+        return UsageError.exit_code
+    return RepriseError.exit_code
 
 
 def main() -> None:

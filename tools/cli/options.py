@@ -93,9 +93,6 @@ def session_request(prompt: str | None, flags: dict[str, Any]) -> sessions.Sessi
     return request
 
 
-order = session_request  # Shim
-
-
 def resumed(client: Client, flags: dict[str, Any]) -> str | None:
     """Return the session that --resume or -c chooses, if either was given."""
     named: str | None = flags["resume"]

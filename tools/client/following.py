@@ -140,7 +140,3 @@ def follow(
 def wait(client: Client, tree: str, timeout_s: float | None = None, until: Callable[[], bool] | None = None) -> None:
     """Wait until the tree is quiet, or `until` is true, without reading its events."""
     list(batches(client, tree, client.log.last_id(), read=False, timeout_s=timeout_s, until=until))
-
-
-def live(client: Client, session: str) -> Live:  # Shim
-    return msgspec.convert(client.ask(WantLive(session), start=False), Live)

@@ -6,13 +6,7 @@ from reprise.events.errors import UsageError
 from reprise.events.model import ModelRequested
 from reprise.events.record import Record
 from reprise.events.storage.lineage import lineage
-from reprise.events.storage.log import DatabaseError
 from reprise.tools.client.connection import Client
-
-
-def is_log_error(error: Exception) -> bool:
-    """Whether the error is the database's own, which any query may raise if the file is damaged."""
-    return isinstance(error, DatabaseError)
 
 
 def history(client: Client, session: str, upto: int) -> Iterator[Record]:
