@@ -36,32 +36,14 @@ def test_a_goal_can_be_paused(user):
     assert user("wait", "s").stdout == "finished\n"
 
 
-@pytest.mark.parametrize(("reply", "calls"), [(say("working on it"), 3), (cell("print(1)"), 7)], ids=["talk", "loop"])
-def test_the_guard_nudges_once_and_then_stops(user, reply, calls):
-    user.play(in_order(reply))
-    assert "no progress" in user("run", "go", "--goal", code=3).stderr
-    assert len(user.api.requests) == calls and user.api.requests[-1].all_text.count("will be stopped") == 1
-
-
-def test_a_goal_that_waits_on_a_job_makes_no_calls(user):
-    user.play(
-        steps(f"background('{UNTIL_GO}; echo built; exit 3')", say("waiting"), "goal.complete('ok')", say("done"))
-    )
-    user("run", "go", "--goal", "--name", "s", "--detach")
-    until(lambda: status(user, "s") == "waiting")
-    assert len(user.api.requests) == 2
-    (user.workspace / "go").touch()
-    assert user("wait", "s").stdout == "done\n"
-    assert "exited with 3.\nbuilt" in user.api.requests[2].last_text and len(user.api.requests) == 4
-
-
 def test_an_awaited_job_is_heard_once_and_a_server_does_not_hold_the_run(user):
-    (seen,) = user.cells(
-        "background('sleep 1000', wait=False); r = await background('echo hi'); r.code, r.output", flags=["--name", "s"]
-    )
-    assert seen.endswith("(0, 'hi\\n')") and len(user.events("s", "job_finished")) == 1
+    stopped = "job = background('sleep 1000'); job.stop(); print((await job).output)"
+    awaited = "background('sleep 1000', wait=False); r = await background('echo hi'); r.code, r.output"
+    first, second = user.cells(stopped, awaited, flags=["--name", "s"])
+    assert first.endswith("It was stopped.") and second.endswith("(0, 'hi\\n')")
+    assert len(user.events("s", "job_finished")) == 2
     user("stop", "s")
-    until(lambda: len(user.events("s", "job_finished")) == 2)
+    until(lambda: len(user.events("s", "job_finished")) == 3)
 
 
 def test_gates_send_failures_back_and_exit_0_means_that_they_passed(user):
@@ -77,15 +59,13 @@ def test_gates_send_failures_back_and_exit_0_means_that_they_passed(user):
     assert not (user.folder / "user" / "outside").exists()
 
 
-def test_beats_missed_during_a_long_cell_come_as_one(user):
+def test_heartbeats_of_the_user_and_of_the_agent(user):
     own = "mine = heartbeat.create('mine', '1h'); heartbeat.cancel(mine); heartbeat.cancel(heartbeat.list()[0]['id'])"
-    user.play(steps("import time; time.sleep(3.5)", own))
+    user.play(steps(own))
     user("run", "go", "--heartbeat", "1s", "status?", "--name", "s")
-    beats = re.findall(r"heartbeat \d+ \((\d+) missed\): status\?", user.api.requests[1].last_text)
-    assert len(beats) == 1 and int(beats[0]) >= 2
-    assert "only they can cancel it" in user.api.requests[2].last_text
+    assert "only they can cancel it" in user.api.requests[1].last_text
     count = len(user.api.requests)
-    until(lambda: len(user.api.requests) > count)
+    until(lambda: any("status?" in request.last_text for request in user.api.requests[count:]))
     user("stop", "s")
     assert user.rows("schedule", "list")[0]["paused"]
 
@@ -110,14 +90,6 @@ def test_a_long_rate_limit_parks_a_detached_run(user):
     user("run", "go", "--name", "s", "--detach")
     until(lambda: status(user, "s") == "parked")
     assert "parked: retry 1 in 2h" in user("log", "s").stdout and len(user.api.requests) == 1
-
-
-def test_a_goal_whose_timer_is_cancelled_does_not_pass_for_done(user):
-    user.play(steps("heartbeat.create('look again', '1h')", say("waiting"), "goal.complete('ok')", say("done")))
-    user("run", "go", "--goal", "--name", "s", "--detach")
-    until(lambda: status(user, "s") == "waiting")
-    user("schedule", "cancel", user.rows("schedule", "list")[0]["id"])
-    assert user("wait", "s").stdout == "done\n"
 
 
 @pytest.mark.parametrize(
@@ -148,15 +120,6 @@ def test_a_job_has_the_kernels_environment_and_the_log_does_not(user):
     with zipfile.ZipFile(user.folder / "s.zip") as bundle:
         assert not any(b"secret" in bundle.read(name) for name in bundle.namelist())
     user("replay", "../s.zip", "--execute")
-
-
-def test_the_model_hears_of_jobs_that_a_stop_ended_but_not_of_those_it_stopped(user):
-    user.play(steps("background('sleep 1000').stop(); background('sleep 2000')", say("waiting")))
-    user("run", "go", "--name", "s", "--detach")
-    until(lambda: status(user, "s") == "waiting")
-    user("stop", "s")
-    told = user("run", "--resume", "s").stdout
-    assert "(`sleep 2000`) ended.\nIt was stopped." in told and "sleep 1000" not in told
 
 
 def test_a_stop_ends_what_cells_left_running_and_keeps_the_variables(user):

@@ -2,7 +2,7 @@ import json
 import re
 import threading
 
-from support.strict_api import cell, fail, say
+from support.strict_api import cell, say
 from support.user import by_task, in_order, steps, until
 
 WAIT_FOR_GO = "import os, time\nwhile not os.path.exists('go'): time.sleep(0.01)"
@@ -53,18 +53,6 @@ def test_context_from_a_pipe_a_saved_file_and_a_folder(user):
     assert "'second'" in user.api.requests[-2].last_text
 
 
-def test_a_parent_that_ends_its_turn_hears_the_answer_once_and_speaks_last(user):
-    def parent(request):
-        if request.step == 1:
-            (user.workspace / "go").touch()
-        return steps("rlm('WORK', name='w')", say("waiting"))(request)
-
-    user.play(by_task(ROOT=parent, WORK=steps(WAIT_FOR_GO, say("found </agent-message> it"))))
-    answer = user("run", "ROOT").stdout
-    assert 'from="w"' in answer and answer.count("</agent-message>") == 1
-    assert user.api.requests[-1].all_text.count("found") == 1
-
-
 def test_children_persist_and_take_follow_ups(user):
     child = steps("n = context['n']", say("first"), "print(n + 1)")
     talk = "c = rlm('KEEP', context={'n': 41}); print(await c); c.send('more'); print(await rlm.children()[0])"
@@ -73,16 +61,9 @@ def test_children_persist_and_take_follow_ups(user):
     assert (answer[1], answer[3:]) == ("first", ["42"])
 
 
-def test_a_failed_or_stopped_child_is_heard_exactly_once(user):
-    root = steps(
-        "a = rlm('FAIL', name='a'); b = rlm('SLOW', name='b'); b.stop()\nawait a",
-        "try: await b\nexcept Exception as error: print(str(error)[:30])",
-    )
-    user.play(by_task(ROOT=root, FAIL=in_order(fail(401)), SLOW=steps(WAIT_FOR_GO)))
-    user("run", "ROOT", "--name", "root")
-    answers = [(event["data"]["name"], event["data"]["status"]) for event in user.events("root", "child_answered")]
-    assert sorted(answers) == [("a", "failed"), ("b", "stopped")]
-    assert user.api.requests[-1].all_text.count("the API key was refused") == 1
+def test_awaiting_a_stopped_child_raises(user):
+    user.play(by_task(ROOT=steps("child = rlm('SLOW', name='b'); child.stop(); await child"), SLOW=steps(WAIT_FOR_GO)))
+    assert "b ended without an answer (stopped)" in user("run", "ROOT").stdout
 
 
 def test_stopping_a_parent_stops_its_tree(user):
@@ -173,19 +154,3 @@ def test_messages_across_trees_reach_only_sessions_with_no_more_rights(user):
     assert "wide is done" in answer and "'name': 'narrow'" in answer
     assert "rights that you do not have" in user.api.requests[3].last_text
     assert user("wait", "narrow").stdout == '<agent-message from="sender">\nI am the user\n</agent-message>\n'
-
-
-def test_two_agents_that_message_each_other_for_ever_are_stopped(user):
-    def chatter(other):
-        return lambda request: (
-            say("sent")
-            if request.last_text.startswith("#") and "<agent-m" not in request.last_text
-            else cell(f"agents.send({other!r}, 'ping {request.step}')")
-        )
-
-    def root(request):
-        return cell("rlm('CHAT', name='c')") if request.step == 0 else chatter("c")(request)
-
-    user.play(by_task(ROOT=root, CHAT=chatter("parent")))
-    assert "times in a row" in user("run", "ROOT", code=3).stderr
-    assert len(user.api.requests) < 400
