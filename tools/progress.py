@@ -14,78 +14,71 @@ WIDTH = 160
 
 
 def excerpt(text: str, most: int | None, prefix: str = "") -> str:
+    """The text with a prefix on each line. With `most`, only about that many lines stay, each cut to the width."""
     lines = clean(text).strip("\n").rstrip().split("\n")
-    if most and len(lines) > most + 1:
-        lines[most // 2 : -(most // 2)] = [f"... {len(lines) - most // 2 * 2:,} more lines"]
-    return "\n".join(prefix + (line if not most or len(line) <= WIDTH else line[: WIDTH - 3] + "...") for line in lines)
+    if most:
+        if len(lines) > most + 1:
+            half = most // 2
+            lines[half:-half] = [f"... {len(lines) - 2 * half:,} more lines"]
+        lines = [_cut(line) for line in lines]
+    return "\n".join(prefix + line for line in lines)
+
+
+def _cut(line: str) -> str:
+    if len(line) <= WIDTH:
+        return line
+    return line[: WIDTH - 3] + "..."
 
 
 def remarks(cell: kernel.CellFinished) -> list[str]:
     """What there is to say of a cell besides its output."""
-    return [f"[{text}]" for text in (f"{len(cell.images)} image(s)" * bool(cell.images), cell.note) if text]
+    found = []
+    if cell.images:
+        found.append(f"[{len(cell.images)} image(s)]")
+    if cell.note:
+        found.append(f"[{cell.note}]")
+    return found
 
 
 def describe(record: Record, most: int | None = 8) -> str:
-    """What a person wants to know of an event, in at most about `most` lines a part, or "" for bookkeeping."""
-    match event := record.event:
+    """What a person wants to know of an event, or "" for bookkeeping.
+
+    Each part takes at most about `most` lines. With None, nothing is shortened and a few more events are described.
+    """
+    for of_one_area in (_of_session, _of_model, _of_kernel, _of_background):
+        if text := of_one_area(record, most):
+            return text
+    return ""
+
+
+def _of_session(record: Record, most: int | None) -> str:
+    event = record.event
+    match event:
         case session.SessionCreated(parent=None):
-            scripted = " (scripted, not a real model)" * bool(event.config.script)
-            off = "; the sandbox is OFF" * (event.config.rights.sandbox == "off")
-            context = f"\n{excerpt(event.context.preview, 2 if most else None)}" if event.context else ""
-            return clean(f"session {event.name} on {event.config.model}{scripted}{off}{context}")
+            return _heading(event, most)
         case session.MessageReceived() if event.sender != "parent" or not most:
             return excerpt(f"{event.name or event.sender}: {event.text}", most)
-        case model.ModelReplied(purpose="turn") if event.stop == "tool_use" and event.text:
-            return excerpt(event.text, most)
-        case kernel.CellStarted():
-            return excerpt(event.code, most, ">>> ")
-        case kernel.CellFinished():
-            output = [excerpt(event.output, most, "    ")] * bool(event.output.strip())
-            return "\n".join(output + [clean(f"    {remark}") for remark in remarks(event)])
-        case kernel.CellSkipped():
-            return clean(f"    [{event.reason}]")
-        case model.ModelFailed() if event.kind not in ("cancelled", "fatal"):
-            return clean(event.message)
-        case model.RetryScheduled() if event.at == record.time:
-            return "sending it again"
-        case model.RetryScheduled():
-            wait_s = event.at - record.time
-            return f"{'parked: ' * (wait_s > 60)}retry {event.attempt} in {format_duration(wait_s)}"
         case session.ChildSpawned():
             return excerpt(f"started {event.name}: {event.task}", most and 2)
         case session.ChildAnswered():
             verb = "answered" if event.status == "done" else event.status
             return excerpt(f"{event.name} {verb}: {event.text}", most and 2)
-        case learning.ChangeReported() | learning.ErrandFinished() if event.report:
-            return excerpt(event.report, most and 24)
-        case kernel.FilesSaved() if event.error or event.skipped:
-            skipped = "".join(f"\n  {path}: {why}" for path, why in (event.skipped or {}).items())
-            return excerpt(f"not in the checkpoint, so a rewind will not restore it: {event.error}{skipped}", most)
         case session.BranchStarted():
             return excerpt(event.notice, most)
-        case autonomy.JobStarted():
-            return excerpt(f"{'gate' if event.gate else f'job {record.id}'}: {event.command}", most and 2)
-        case autonomy.JobFinished():
-            how = "ended" if event.code is None else f"exit {event.code}"
-            how = "not run again: no file has changed" if event.unchanged else how
-            return excerpt(f"{how} (job {event.job})\n{event.output}", most, "    ")
-        case autonomy.TimerFired():
-            return excerpt(event.text, most)
-        case session.TextAppended(nudge="goal" | "repeat" | "cut" | "empty" | "schema"):
+        case session.TextAppended(nudge="goal" | "repeat" | "cut" | "empty" | "schema" | "unchecked"):
             return excerpt(event.text.removeprefix("<notice>").removesuffix("</notice>"), most)
-        case learning.BriefingReceived() if event.skipped:
-            return clean("\n".join(event.skipped))
-        case kernel.McpCallStarted() if event.call.tool:
-            owner = "env" if event.call.server == ENVIRONMENT else f"mcp.{event.call.server}"
-            return clean(f"    [{owner}.{event.call.tool}]")
         case session.CompactionStarted():
             return "compacting the conversation"
         case session.CompactionFailed():
             return clean(f"could not compact: {event.reason}")
+        case session.ContextOpened() if most:
+            return "compacted"
         case session.ContextOpened():
-            return "compacted" if most else excerpt(f"compacted:\n{event.text}", most)
+            return excerpt(f"compacted:\n{event.text}", most)
         case session.ConfigChanged() if not most:
             return "the settings changed"
+        case session.RulesChanged() if not most:
+            return f"from here on, version {event.version} of the rules decides"
         case session.SessionResumed():
             return "carrying on after a restart"
         case session.SessionSuspended():
@@ -97,24 +90,122 @@ def describe(record: Record, most: int | None = 8) -> str:
     return ""
 
 
+def _heading(created: session.SessionCreated, most: int | None) -> str:
+    text = f"session {created.name} on {created.config.model}"
+    if created.config.script:
+        text += " (scripted, not a real model)"
+    if created.config.rights.sandbox == "off":
+        text += "; the sandbox is OFF"
+    if created.context:
+        text += "\n" + excerpt(created.context.preview, most and 2)
+    return clean(text)
+
+
+def _of_model(record: Record, most: int | None) -> str:
+    event = record.event
+    match event:
+        case model.ModelReplied(purpose="turn", stop="tool_use") if event.text:
+            return excerpt(event.text, most)
+        case model.ModelFailed() if event.kind not in ("cancelled", "fatal"):
+            return clean(event.message)
+        case model.RetryScheduled() if event.at == record.time:
+            return "sending it again"
+        case model.RetryScheduled():
+            wait_s = event.at - record.time
+            text = f"retry {event.attempt} in {format_duration(wait_s)}"
+            if wait_s > 60:
+                return f"parked: {text}"
+            return text
+    return ""
+
+
+def _of_kernel(record: Record, most: int | None) -> str:
+    event = record.event
+    match event:
+        case kernel.CellStarted():
+            return excerpt(event.code, most, ">>> ")
+        case kernel.CellFinished():
+            lines = [clean(f"    {remark}") for remark in remarks(event)]
+            if event.output.strip():
+                lines.insert(0, excerpt(event.output, most, "    "))
+            return "\n".join(lines)
+        case kernel.CellSkipped():
+            return clean(f"    [{event.reason}]")
+        case kernel.FilesSaved() if event.error or event.skipped:
+            lines = [f"not in the checkpoint, so a rewind will not restore it: {event.error}"]
+            lines += [f"  {path}: {why}" for path, why in (event.skipped or {}).items()]
+            return excerpt("\n".join(lines), most)
+        case kernel.McpCallStarted() if event.call.tool:
+            owner = "env" if event.call.server == ENVIRONMENT else f"mcp.{event.call.server}"
+            return clean(f"    [{owner}.{event.call.tool}]")
+    return ""
+
+
+def _of_background(record: Record, most: int | None) -> str:
+    """Jobs, timers and the refiner."""
+    event = record.event
+    match event:
+        case autonomy.JobStarted(gate=True):
+            return excerpt(f"gate: {event.command}", most and 2)
+        case autonomy.JobStarted():
+            return excerpt(f"job {record.id}: {event.command}", most and 2)
+        case autonomy.JobFinished():
+            return excerpt(f"{_outcome(event)} (job {event.job})\n{event.output}", most, "    ")
+        case autonomy.TimerFired():
+            return excerpt(event.text, most)
+        case learning.ChangeReported() | learning.ErrandFinished() if event.report:
+            return excerpt(event.report, most and 24)
+        case learning.BriefingReceived():
+            return clean("\n".join(event.skipped))
+    return ""
+
+
+def _outcome(job: autonomy.JobFinished) -> str:
+    if job.unchanged:
+        return "not run again: no file has changed"
+    if job.code is None:
+        return "ended"
+    return f"exit {job.code}"
+
+
 class Narrator:
-    """Marks the lines of sub-agents with their names."""
+    """Describes the events of a tree, and marks the lines of sub-agents with their names."""
 
     def __init__(self, log: Log, main: str) -> None:
-        self.log, self.labels = log, {main: ""}
+        self.log = log
+        self.labels = {main: ""}
 
     def line(self, record: Record, most: int | None = 8) -> str:
-        if not (text := describe(record, most)):
+        text = describe(record, most)
+        if not text:
             return ""
-        if record.session not in self.labels:
-            row = self.log.session(record.session)
-            self.labels[record.session] = f"[{row.name if row else record.session}] "
-        return "\n".join(self.labels[record.session] + line for line in text.split("\n"))
+        label = self._label(record.session)
+        return "\n".join(label + line for line in text.split("\n"))
+
+    def _label(self, id: str) -> str:
+        if id not in self.labels:
+            row = self.log.session(id)
+            name = row.name if row else id
+            self.labels[id] = f"[{name}] "
+        return self.labels[id]
 
 
 def spend(rows: Iterable[SessionRow]) -> str:
+    """What these sessions have used together, in one line."""
     rows = list(rows)
-    steps, tokens, cost = (sum(getattr(row, name) for row in rows) for name in ("steps", "tokens", "cost"))
-    agents = f"{len(rows)} agents, " * (len(rows) > 1)
-    dollars = f", ${cost:.{2 if cost >= 0.1 else 4}f}" * bool(cost)
-    return f"{agents}{steps:,} step{'s' * (steps != 1)}, {tokens:,} tokens{dollars}"
+    steps = sum(row.steps for row in rows)
+    tokens = sum(row.tokens for row in rows)
+    cost = sum(row.cost for row in rows)
+    parts = []
+    if len(rows) > 1:
+        parts.append(f"{len(rows)} agents")
+    if steps == 1:
+        parts.append("1 step")
+    else:
+        parts.append(f"{steps:,} steps")
+    parts.append(f"{tokens:,} tokens")
+    if cost >= 0.1:
+        parts.append(f"${cost:.2f}")
+    elif cost:
+        parts.append(f"${cost:.4f}")
+    return ", ".join(parts)

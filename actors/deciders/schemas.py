@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from reprise.actors.schemas.validation import schema_fault as schema_fault
 from reprise.events.base import digest_of
 from reprise.events.config import Schema
 from reprise.events.model import ModelReplied

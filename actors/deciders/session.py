@@ -35,7 +35,6 @@ A change to what these functions make of the same events, other than to their wo
 from collections.abc import Callable, Iterator
 
 from reprise.actors.deciders import children, compaction, dispatch, goals, halting, inbox, jobs, learning, timers, turn
-from reprise.actors.deciders.recovery import recovery as recovery
 from reprise.events.base import Decision, Event
 from reprise.events.record import Record
 from reprise.events.session import RulesChanged, Status, StatusChanged

@@ -2,7 +2,6 @@
 
 from reprise.actors.deciders import inbox
 from reprise.actors.deciders.serving import Asked, Refusal
-from reprise.actors.schedules import cron_times as cron_times
 from reprise.events.autonomy import Timer, TimerCancelled, TimerCancelRequested, TimerFired, TimerRequested, TimerSet
 from reprise.events.base import Decision
 from reprise.events.host_calls import CancelHeartbeat, CreateHeartbeat, ListTimers

@@ -15,9 +15,9 @@ def test_many_compactions_in_a_small_window_lose_nothing(user):
         step = next(count)
         if step == 1:
             return cell("kept = 5; print('the code is', 7 * 1234)")
-        if step < 300:
+        if step < 400:
             return cell(f"print({step}, 'pad ' * 20)")
-        return cell("print(history.search('code is [0-9]')[0].text, kept)") if step == 300 else say(request.last_text)
+        return cell("print(history.search('code is [0-9]')[0].text, kept)") if step == 400 else say(request.last_text)
 
     user.play(summarising(policy))
     answer = user("run", "never touch main.py", "--name", "s", "--context-window", "8000", "--max-cost", "100").stdout

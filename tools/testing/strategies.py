@@ -1,5 +1,6 @@
 """What a model might do. Few names are used, so that agents and users keep running into each other."""
 
+import itertools
 import json
 import re
 from dataclasses import replace
@@ -18,6 +19,7 @@ contents = st.integers(0, 99).map("x = {}".format)  # valid for every kind
 
 
 def action(do: str, **arguments: SearchStrategy[Any]) -> SearchStrategy[list[Action]]:
+    """One action, with arguments drawn from these strategies."""
     return st.fixed_dictionaries({"do": st.just(do), **arguments}).map(lambda made: [made])
 
 
@@ -47,7 +49,7 @@ actions = st.one_of(
     action("await_child", name=names),
     action("stop_child", name=names),
     action("send", to=names | st.just("parent"), text=words, follow_up=st.booleans()),
-    action("llm", prompt=words),
+    action("llm", prompt=words, schema=st.sampled_from([None, None, {"type": "integer"}, {"type": "nothing"}])),
     action("read_harness", kind=kinds, name=names),
     action("write", path=names, text=words),
     st.sampled_from(["hold", "die", "compact", "refine"]).flatmap(action),
@@ -59,8 +61,16 @@ actions = st.one_of(
 
 
 def cells(steps: SearchStrategy[list[Action]] = actions) -> SearchStrategy[Reply]:
-    one = st.lists(steps, min_size=1, max_size=3).map(lambda lists: does(*(each for some in lists for each in some)))
-    return st.lists(one, min_size=1, max_size=2).map(lambda replies: Reply([r.blocks[0] for r in replies], "tool_use"))
+    """A reply with one or two cells, each of up to three such steps."""
+    one_cell = st.lists(steps, min_size=1, max_size=3)
+    return st.lists(one_cell, min_size=1, max_size=2).map(_reply_with)
+
+
+def _reply_with(cells: list[list[list[Action]]]) -> Reply:
+    blocks = []
+    for steps in cells:
+        blocks += does(*itertools.chain.from_iterable(steps)).blocks
+    return Reply(blocks, "tool_use")
 
 
 answers = words.map(say)
@@ -85,5 +95,7 @@ verdicts = st.sampled_from(["accept", "accept", "reject"]).map(
 
 def plan(request: Request, actions: list[Action]) -> Reply:
     """The refiner's reply for these `edits`, citing the latest result."""
-    evidence = [int(id) for id in re.findall(r"^#(\d+)", request.all_text, re.MULTILINE)[-1:]]
-    return say(json.dumps({"summary": "learned", "edits": [edit | {"evidence": evidence} for edit in actions]}))
+    results = re.findall(r"^#(\d+)", request.all_text, re.MULTILINE)
+    evidence = [int(id) for id in results[-1:]]
+    cited = [edit | {"evidence": evidence} for edit in actions]
+    return say(json.dumps({"summary": "learned", "edits": cited}))
