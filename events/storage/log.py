@@ -1,8 +1,8 @@
 """Reading the log. Any number of processes may do so while the daemon writes."""
 
 import sqlite3
-from collections.abc import Iterable, Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, cached_property
 from pathlib import Path
 
 import msgspec
@@ -26,7 +26,12 @@ Types = Iterable[type[Tagged]]
 
 _TEMP_EVENTS = "create temp table events (id integer primary key, session, type, time, cause, data)"
 _RANGE = "session = ? and id > ? and id <= ?"
-_decode = msgspec.json.Decoder(AnyEvent).decode
+
+
+@cache
+def _decoder() -> Callable[[str | bytes], AnyEvent]:
+    """Building it takes milliseconds, and commands such as `ls` decode no event."""
+    return msgspec.json.Decoder(AnyEvent).decode
 
 
 class Log(SessionRows):
@@ -81,11 +86,14 @@ class Log(SessionRows):
         if ids_first:
             where = f"id in (select id from events where {where})"
         query = f"select id, session, time, cause, data from events where {where} order by {order}"
+        decode = None
         for id, session, time, cause, data in self.db.execute(query, values):
+            if decode is None:
+                decode = _decoder()
             try:
                 if blobs.MARK in data:
                     data = blobs.unpack(data, self._blob)
-                event = _decode(data)
+                event = decode(data)
             except (msgspec.DecodeError, LookupError) as error:
                 raise DamagedLog(self.path, f"event {id} cannot be read ({error})") from error
             if upgrade := UPGRADES.get(type(event)):

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -20,6 +19,8 @@ class Store:
 
     def put(self, chunks: Iterable[bytes]) -> str:
         """Store the bytes durably and return their digest. Blocks, so the daemon calls it in a thread."""
+        import tempfile  # every command imports this module, and few store anything
+
         self.folder.mkdir(parents=True, exist_ok=True)
         hasher = hashlib.sha256()
         with tempfile.TemporaryDirectory(dir=self.folder, prefix=".") as staging:
