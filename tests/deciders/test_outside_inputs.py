@@ -159,3 +159,33 @@ def test_a_schedule_that_is_overdue_when_it_is_set_fires():
         steering.add_timer(world, root, Timer("hourly", "user", MIDNIGHT, cron="0 * * * *", zone="UTC"))
         world.settle()
         assert world.log.last(root, TimerFired).event.next == MIDNIGHT + 3600
+
+
+def hold_checks(world):
+    """Makes each check wait, like a held cell, until the test releases it."""
+    blocking = world.control.runtime.blocking
+
+    async def held(function, *arguments):
+        if function is checking._examine:
+            await world.outside.wait()
+        return await blocking(function, *arguments)
+
+    world.control.runtime.blocking = held
+
+
+@pytest.mark.parametrize(
+    "reply", [say("7"), does({"do": "llm", "prompt": "how many?", "schema": INTEGER})], ids=["answer", "host call"]
+)
+def test_a_stop_does_not_wait_for_a_check(reply):
+    with World() as world:
+        root = world.start("go", schema=INTEGER)
+        hold_checks(world)
+        world.release(world.outside.waits[0], reply)
+        assert len(world.outside.waits) == 1
+        steering.stop(world, root)
+        world.settle()
+        assert world.log.last(root, TurnEnded).event.status == "stopped"
+        for check in list(world.outside.waits):
+            world.release(check, None)
+        assert world.log.last(root, HostCalled) is None
+        assert world.violations() == {}
