@@ -9,6 +9,9 @@ STREAM = "harness"
 Kind = Literal["prompt", "agent", "skill", "memory"]
 Scope = Literal["project", "user"]
 ChangeStatus = Literal["proposed", "accepted", "rejected", "withdrawn", "refused"]
+Judge = Literal["reviewer", "user"]
+# Why a change was withdrawn (its tree was rewound, or its file written again), or why it stays proposed.
+VerdictCause = Literal["", "rewind", "rewritten", "undecided"]
 
 
 class Edit(Value, frozen=True):
@@ -23,7 +26,7 @@ class Edit(Value, frozen=True):
 
 
 class HarnessChanged(Event, frozen=True):
-    """By the user, so it takes effect at once."""
+    """A change by the user, which takes effect at once."""
 
     project: str
     summary: str
@@ -39,7 +42,7 @@ class HarnessForked(Event, frozen=True):
 
 
 class HarnessProposed(Event, frozen=True):
-    """By an agent. Only its own tree sees it until it is accepted."""
+    """A change by an agent. Only its own tree sees it until it is accepted."""
 
     project: str
     tree: str
@@ -59,10 +62,15 @@ class InstructionsRead(Event, frozen=True):
 
 
 class HarnessJudged(Event, frozen=True):
+    """A verdict on a proposed change. One that leaves it proposed has either `waits_for` or a `cause`."""
+
     change: int
-    status: Literal["proposed", "accepted", "rejected", "withdrawn"]  # proposed: the review came to no verdict
-    reason: str
-    by: Literal["reviewer", "user"]
+    status: Literal["proposed", "accepted", "rejected", "withdrawn"]
+    reason: str  # only ever shown: users and reviewers can write anything here
+    by: Judge
+    cause: VerdictCause = ""
+    waits_for: int = 0  # it has passed, but builds on this change, which is still proposed
+    passed_because: str = ""  # with `waits_for`: the reason that it will be accepted with
 
 
 class HarnessRolledBack(Event, frozen=True):

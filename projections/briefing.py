@@ -1,15 +1,12 @@
 """H in words: for a model, within a fixed allowance, and as diffs for a person or a reviewer."""
 
 import difflib
-import math
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from functools import lru_cache
-from operator import attrgetter, truediv
+from collections.abc import Iterable
 
 from reprise.events.harness import Kind
 from reprise.projections.harness import Change, Entry, Step, View
+from reprise.projections.ranking import rank
 
 ALLOWANCE_CHARS: dict[Kind, int] = {"agent": 2000, "skill": 4000, "memory": 8000}
 NEWS_CHARS = 4000
@@ -20,109 +17,139 @@ _HEADINGS: dict[Kind, str] = {
     "skill": "Skills; help(skills.NAME) tells more",
     "memory": "Memories",
 }
-# Thai and CJK, where each character counts as a word.
-_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
-_WORD = rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+"  # slow to compile, so not at every command's start
 _DEFINITION = re.compile(r"^(?:async )?def ([a-zA-Z]\w*\([^)]{0,120}\))", re.MULTILINE)
 
 
-@lru_cache(maxsize=100_000)
-def _words(*texts: str) -> tuple[str, ...]:
-    return tuple({word.removesuffix("s") for word in re.findall(_WORD, " ".join(texts).lower())})
-
-
-@lru_cache(maxsize=8)
-def _index(entries: tuple[Entry, ...]) -> tuple[list[Entry], list[float], dict[str, list[int]]]:
-    """The entries, newest first, their sizes, and where each word is. An agent's children all rank the same ones."""
-    newest, sizes, places = sorted(entries, key=attrgetter("version"), reverse=True), [], defaultdict(list)
-    for place, entry in enumerate(newest):
-        sizes.append(math.log(20 + len(words := _words(entry.name, entry.description, entry.content))))
-        for word in words:
-            places[word].append(place)
-    return newest, sizes, places
-
-
-def rank(entries: Iterable[Entry], query: str) -> Iterator[tuple[float, Entry]]:
-    """Best first. Rare words count most, short entries beat long ones, and the newest breaks a tie."""
-    newest, sizes, places = _index(tuple(entries))
-    totals = [0.0] * len(newest)
-    # In order of weight, so that equal weights give equal sums.
-    for found in sorted(filter(None, map(places.get, _words.__wrapped__(query))), key=len):
-        weight = math.log(1 + len(newest) / len(found)) ** 2
-        for place in found:
-            totals[place] += weight
-    scores = list(map(truediv, totals, sizes))
-    return ((scores[n], newest[n]) for n in sorted(range(len(scores)), key=scores.__getitem__, reverse=True))
-
-
 def line(entry: Entry) -> str:
+    """Return what a model is told of an entry."""
+    if entry.pinned:
+        return f"- {entry.name} (pinned by the user): {_gist(entry)}"
+    return f"- {entry.name}: {_gist(entry)}"
+
+
+def _gist(entry: Entry) -> str:
     if entry.kind == "skill":
-        text = " ".join([entry.description, *_DEFINITION.findall(entry.content)[:4]]).strip()
-    elif entry.kind == "agent":
-        text = entry.description or " ".join(entry.content.rpartition("---\n")[2].split())[:200]
-    elif entry.kind == "memory" and len(entry.content) > SHOWN_MEMORY_CHARS and not entry.pinned:
-        text = f"{entry.description} {entry.content[:SHOWN_MEMORY_CHARS]}... (harness.memory.get has the rest)".strip()
-    else:
-        text = entry.content.strip()
-    return f"- {entry.name}{' (pinned by the user)' * entry.pinned}: {text}"
+        functions = _DEFINITION.findall(entry.content)[:4]
+        return " ".join([entry.description, *functions]).strip()
+    if entry.kind == "agent":
+        _, _, instructions = entry.content.rpartition("---\n")
+        return entry.description or " ".join(instructions.split())[:200]
+    if entry.kind == "memory" and len(entry.content) > SHOWN_MEMORY_CHARS and not entry.pinned:
+        start = entry.content[:SHOWN_MEMORY_CHARS]
+        return f"{entry.description} {start}... (harness.memory.get has the rest)".strip()
+    return entry.content.strip()
 
 
 def briefing(view: View, query: str) -> str:
+    """Return all that a new context is told of H."""
     parts = []
     for kind, heading in _HEADINGS.items():
         entries = [entry for entry in view.values() if entry.kind == kind]
-        lines = [line(entry) for entry in entries if entry.pinned or kind == "prompt"]
-        room = ALLOWANCE_CHARS.get(kind, 0)
-        for _, entry in rank([entry for entry in entries if not entry.pinned], query) if room else ():
-            if (room := room - len(text := line(entry))) < 0:
-                break
-            lines.append(text)
-        if len(lines) < len(entries):
-            lines.append(f"({len(entries) - len(lines):,} more: harness.search(query) finds them)")
-        parts += [f"{heading}:", *lines] if lines else []
-    return "\n".join(["Your harness, from earlier work on this project.", *parts]) if parts else ""
+        if entries:
+            parts.append(f"{heading}:")
+            parts += _section(kind, entries, query)
+    if not parts:
+        return ""
+    return "\n".join(["Your harness, from earlier work on this project.", *parts])
+
+
+def _section(kind: Kind, entries: list[Entry], query: str) -> list[str]:
+    """Prompts and pinned entries are all shown. Of the others, the best matches are, as far as they fit."""
+    if kind == "prompt":
+        return [line(entry) for entry in entries]
+    lines = [line(entry) for entry in entries if entry.pinned]
+    unpinned = [entry for entry in entries if not entry.pinned]
+    room = ALLOWANCE_CHARS[kind]
+    for _, entry in rank(unpinned, query):
+        text = line(entry)
+        room -= len(text)
+        if room < 0:
+            break
+        lines.append(text)
+    left_out = len(entries) - len(lines)
+    if left_out:
+        lines.append(f"({left_out:,} more: harness.search(query) finds them)")
+    return lines
 
 
 def news(before: View, after: View, known: set[int]) -> str:
-    """What changed, less the versions in `known`, which the session wrote itself."""
-    changed = [(key, after.get(key)) for key in before | after if before.get(key) != after.get(key)]
-    lines, room, rest = [], NEWS_CHARS, 0
-    for (kind, name), entry in changed:
-        if entry and entry.version in known and (kind, name) not in before:
+    """Return what changed, less the versions in `known`, which the session wrote itself."""
+    lines = []
+    room = NEWS_CHARS
+    left_out = 0
+    for key in before | after:
+        entry = after.get(key)
+        if entry == before.get(key):
             continue
-        text = f"{kind} {line(entry)[2:]}" if entry else f"{kind} {name} is gone: do not use it or follow it"
-        if kind == "prompt" or (room := room - len(text)) > 0:
+        if entry and entry.version in known and key not in before:
+            continue
+        kind, name = key
+        if entry:
+            text = f"{kind} {line(entry).removeprefix('- ')}"
+        else:
+            text = f"{kind} {name} is gone: do not use it or follow it"
+        if kind != "prompt":
+            room -= len(text)
+        if kind == "prompt" or room > 0:
             lines.append(f"- {text}")
         else:
-            rest += 1
-    lines += [f"({rest:,} more entries were added, changed or removed)"] * bool(rest)
-    return "\n".join(["Your harness has changed.", *lines]) if lines else ""
+            left_out += 1
+    if left_out:
+        lines.append(f"({left_out:,} more entries were added, changed or removed)")
+    if not lines:
+        return ""
+    return "\n".join(["Your harness has changed.", *lines])
 
 
 def diff(steps: Iterable[Step]) -> str:
-    def lines(entry: Entry | None) -> list[str]:
-        if entry is None:
-            return []
-        header = [f"(description: {entry.description})"] * bool(entry.description) + ["(pinned)"] * entry.pinned
-        return header + entry.content.splitlines()
-
-    parts: list[str] = []
+    """Return the steps as a unified diff."""
+    lines: list[str] = []
     for step in steps:
-        name = "user/" * (step.scope == "user") + "/".join(step.key)
-        names = (name if step.before else "(none)", name if step.after else "(deleted)")
-        parts += difflib.unified_diff(lines(step.before), lines(step.after), *names, lineterm="")
-    return "\n".join(parts)
+        name = "/".join(step.key)
+        if step.scope == "user":
+            name = f"user/{name}"
+        lines += difflib.unified_diff(
+            _diffed_lines(step.before),
+            _diffed_lines(step.after),
+            fromfile=name if step.before else "(none)",
+            tofile=name if step.after else "(deleted)",
+            lineterm="",
+        )
+    return "\n".join(lines)
+
+
+def _diffed_lines(entry: Entry | None) -> list[str]:
+    if entry is None:
+        return []
+    header = []
+    if entry.description:
+        header.append(f"(description: {entry.description})")
+    if entry.pinned:
+        header.append("(pinned)")
+    return header + entry.content.splitlines()
 
 
 def report(change: Change, steps: list[Step], most: int = 20) -> str:
-    """A change for the user: its id, its diff, and the command that undoes it."""
-    undo = {"proposed": f"reject {change.id}", "accepted": f"revert {change.id}"}.get(change.status)
-    undo = None if change.source == "file" and change.status == "accepted" else undo
-    undo = f"rollback {change.id - 1}" if change.source == "rollback" else undo
-    parts = [
-        f"change {change.id} {change.status}: {change.summary}" + f" ({change.reason})" * bool(change.reason),
-        diff(steps[:most]),
-        f"... and {len(steps) - most:,} more entries" * (len(steps) > most),
-        undo and f"undo with: reprise harness {undo}",
-    ]
-    return "\n".join(filter(None, parts))
+    """Return a change for the user: its id, its diff, and the command that undoes it."""
+    head = f"change {change.id} {change.status}: {change.summary}"
+    if change.reason:
+        head += f" ({change.reason})"
+    parts = [head]
+    if shown := diff(steps[:most]):
+        parts.append(shown)
+    if len(steps) > most:
+        parts.append(f"... and {len(steps) - most:,} more entries")
+    if undo := _undoing(change):
+        parts.append(f"undo with: reprise harness {undo}")
+    return "\n".join(parts)
+
+
+def _undoing(change: Change) -> str:
+    """Return the subcommand that undoes a change, if there is one."""
+    if change.source == "rollback":
+        return f"rollback {change.id - 1}"
+    if change.status == "proposed":
+        return f"reject {change.id}"
+    if change.status == "accepted" and change.source != "file":
+        return f"revert {change.id}"
+    return ""

@@ -1,14 +1,9 @@
 """H as a fold of the harness stream. Every version of every entry is kept, so H can be read as of any event."""
 
-from bisect import bisect_right
 from collections.abc import Iterable, Iterator
-from operator import itemgetter
-
-import msgspec
 
 from reprise.events.base import handlers
 from reprise.events.harness import (
-    ChangeStatus,
     Edit,
     HarnessChanged,
     HarnessForked,
@@ -16,86 +11,44 @@ from reprise.events.harness import (
     HarnessProposed,
     HarnessRolledBack,
     InstructionsRead,
-    Kind,
     Scope,
 )
 from reprise.events.record import Record
+from reprise.projections.harness_values import (
+    NOW,
+    USER,
+    Change,
+    Entry,
+    Key,
+    Step,
+    Versions,
+    View,
+    Viewpoint,
+    as_of,
+    owner_of,
+    written,
+)
 
-Key = tuple[Kind, str]
-USER = ""  # in place of a project: the user's scope
-NOW = 2**62
+__all__ = ["NOW", "USER", "Change", "Entry", "Harness", "Key", "Step", "View", "Viewpoint", "written"]
 
-
-class Entry(msgspec.Struct, frozen=True, gc=False):
-    kind: Kind
-    name: str
-    content: str
-    description: str = ""
-    pinned: bool = False
-    scope: Scope = "project"
-    version: int = 0  # the event that wrote it
-
-    def as_edit(self) -> Edit:
-        return Edit(self.kind, self.name, self.content, self.description, self.pinned, self.scope, self.version)
-
-
-View = dict[Key, Entry]
-
-
-class Step(msgspec.Struct, frozen=True, gc=False):
-    """What one change does to one entry."""
-
-    key: Key
-    scope: Scope
-    before: Entry | None
-    after: Entry | None
-    evidence: tuple[int, ...] = ()
-
-
-class Change(msgspec.Struct):
-    id: int
-    time: float
-    project: str
-    source: str  # user, cell, refiner or rollback
-    summary: str
-    status: ChangeStatus = "accepted"
-    tree: str = ""
-    session: str = ""
-    edits: list[tuple[int, Edit]] = []  # each with the event that brought it
-    reason: str = ""
-    settled: int = 0  # the event that accepted it or ended it
-    to: int = 0  # of a rollback
-    replaces: str | None = None  # the earlier text of a file
-    overlay: dict[Key, list[tuple[int, Entry | None]]] = {}  # of a proposal
-
-
-class Viewpoint(msgspec.Struct, frozen=True):
-    """Whose H: that of one agent tree, or with no tree, what the project has accepted."""
-
-    project: str
-    tree: str = ""
-
-
-def written(version: int, edit: Edit) -> Entry | None:
-    if edit.content is None:
-        return None
-    return Entry(edit.kind, edit.name, edit.content, edit.description, edit.pinned, edit.scope, version)
-
-
-def _as_of(versions: list[tuple[int, Entry | None]], at: int) -> Entry | None:
-    position = len(versions) if at == NOW else bisect_right(versions, at, key=itemgetter(0))
-    return versions[position - 1][1] if position else None
+SUMMARY_CHARS = 200  # a change's summary stops growing at this length
 
 
 class Harness:
+    """The H of every project of a home.
+
+    A tree's H has a base: what the project has accepted, or for a fork what it started from. The tree's own proposed
+    changes lie over that base. A fork's accepted changes do too, since its base never moves.
+    """
+
     def __init__(self, records: Iterable[Record] = ()) -> None:
-        self.accepted: dict[str, dict[Key, list[tuple[int, Entry | None]]]] = {}  # by project
+        self.accepted: dict[str, dict[Key, Versions]] = {}  # by project, or USER
         self.changes: dict[int, Change] = {}
         self.by_tree: dict[str, list[Change]] = {}
-        self.forks: dict[str, View] = {}
+        self.forks: dict[str, View] = {}  # by tree: its base
         self.cleared: set[str] = set()  # the texts of instruction files that any tree may load
         self.last_cleared: dict[str, str] = {}  # by path
-        self.drafts: dict[str, Change] = {}  # by text: those that an agent wrote
+        self.drafts: dict[str, Change] = {}  # by text: the instruction files that an agent wrote
         self.last = 0
         for record in records:
             self.apply(record)
@@ -105,95 +58,219 @@ class Harness:
             handler(self, record.event, record)
             self.last = record.id
 
+    # Reading
+
+    def versions(self, owner: str, key: Key) -> Versions:
+        """Return the accepted versions of an entry of a project or of the user's scope."""
+        return self.accepted.get(owner, {}).get(key, [])
+
     def stored(self, owner: str, key: Key, at: int = NOW) -> Entry | None:
-        return _as_of(self.accepted.get(owner, {}).get(key, []), at)
+        """Return an accepted entry of a project or of the user's scope."""
+        return as_of(self.versions(owner, key), at)
 
     def entries(self, owner: str, at: int = NOW) -> View:
-        versions = self.accepted.get(owner, {})
-        if at >= self.last:
-            return {key: entry for key, history in versions.items() if (entry := history[-1][1])}
-        return {key: entry for key, history in versions.items() if (entry := _as_of(history, at))}
-
-    def _overlays(
-        self, who: Viewpoint, at: int, key: Key | None = None, own: Iterable[Change] | None = None
-    ) -> Iterator[tuple[Key, Entry | None]]:
-        """The tree's own edits that lie over its base, oldest first."""
-        if own is None:
-            own = self.by_tree.get(who.tree, ())
-        for change in own:
-            pending = not 0 < change.settled <= at
-            if change.id <= at and (pending or (who.tree in self.forks and change.status == "accepted")):
-                for edited in change.overlay if key is None else change.overlay.keys() & {key}:
-                    if change.overlay[edited][0][0] <= at and (pending or not self._overruled(change, edited, at)):
-                        yield edited, _as_of(change.overlay[edited], at)
-
-    def _overruled(self, change: Change, key: Key, at: int) -> bool:
-        """Whether the user has since replaced, or rolled back, what an accepted change wrote."""
-        later = [(when, entry) for when, entry in self.accepted[change.project][key] if change.settled < when <= at]
-        by_user = [entry for when, entry in later if when in self.changes and not self.changes[when].tree]
-        return bool(by_user) and by_user[-1] != change.overlay[key][-1][1]
+        """Return the accepted entries of a project or of the user's scope."""
+        latest = at >= self.last
+        found = {}
+        for key, versions in self.accepted.get(owner, {}).items():
+            entry = versions[-1][1] if latest else as_of(versions, at)
+            if entry:
+                found[key] = entry
+        return found
 
     def view(self, who: Viewpoint, at: int = NOW, counted: Iterable[Change] | None = None) -> View:
-        """H as a tree or a project had it after that event. With `counted`, only those of the tree's changes apply."""
-        if who.tree in self.forks:
-            view = dict(self.forks[who.tree])
-        else:
-            own = self.entries(USER, at)
-            view = own | self.entries(who.project, at)
-            view |= {key: entry for key, entry in own.items() if entry.pinned}
+        """Return H as a tree or a project had it after that event.
+
+        With `counted`, only those of the tree's changes apply.
+        """
+        view = self._base(who, at)
         for key, entry in self._overlays(who, at, None, counted):
-            if not (key in view and view[key].pinned):
-                view.pop(key, None)
-                view |= {key: entry} if entry else {}
+            if key in view and view[key].pinned:
+                continue
+            view.pop(key, None)
+            if entry:
+                view[key] = entry
         return view
 
     def get(self, who: Viewpoint, key: Key, at: int = NOW) -> Entry | None:
-        """The same as `view(who, at).get(key)`, without the cost of the rest."""
-        if who.tree in self.forks:
-            entry = self.forks[who.tree].get(key)
-        else:
-            own = self.stored(USER, key, at)
-            entry = own if own and own.pinned else self.stored(who.project, key, at) or own
+        """Return the same as `view(who, at).get(key)`, without the cost of the rest."""
+        entry = self._base_entry(who, key, at)
+        if entry and entry.pinned:
+            return entry
         for _, edited in self._overlays(who, at, key):
-            entry = entry if entry and entry.pinned else edited
+            if not (entry and entry.pinned):
+                entry = edited
         return entry
 
+    def _base(self, who: Viewpoint, at: int) -> View:
+        """A project's entry hides the user's entry of that name, unless the user's is pinned."""
+        if who.tree in self.forks:
+            return dict(self.forks[who.tree])
+        users = self.entries(USER, at)
+        pinned = {key: entry for key, entry in users.items() if entry.pinned}
+        return users | self.entries(who.project, at) | pinned
+
+    def _base_entry(self, who: Viewpoint, key: Key, at: int) -> Entry | None:
+        if who.tree in self.forks:
+            return self.forks[who.tree].get(key)
+        users = self.stored(USER, key, at)
+        if users and users.pinned:
+            return users
+        return self.stored(who.project, key, at) or users
+
+    def _overlays(
+        self,
+        who: Viewpoint,
+        at: int,
+        only: Key | None = None,
+        own: Iterable[Change] | None = None,
+    ) -> Iterator[tuple[Key, Entry | None]]:
+        """Yield the tree's own edits that lie over its base, oldest first."""
+        if own is None:
+            own = self.by_tree.get(who.tree, ())
+        is_fork = who.tree in self.forks
+        for change in own:
+            pending = not 0 < change.settled <= at
+            lies_over = pending or (is_fork and change.status == "accepted")
+            if change.id > at or not lies_over:
+                continue
+            keys: Iterable[Key] = change.overlay
+            if only is not None:
+                keys = change.overlay.keys() & {only}
+            for key in keys:
+                versions = change.overlay[key]
+                first_edited, _ = versions[0]
+                if first_edited > at:
+                    continue
+                if pending or not self._overruled(change, key, at):
+                    yield key, as_of(versions, at)
+
+    def _overruled(self, change: Change, key: Key, at: int) -> bool:
+        """Return whether the user has since replaced, or rolled back, what an accepted change wrote."""
+        _, own = change.overlay[key][-1]
+        for when, entry in reversed(self.versions(change.project, key)):
+            by_user = when in self.changes and not self.changes[when].tree
+            if by_user and change.settled < when <= at:
+                return entry != own
+        return False
+
     def steps(self, change: Change) -> list[Step]:
+        """Return what a change does to each entry, however often it edits that one."""
         if change.source == "rollback":
-            moved = [
-                key for key, history in self.accepted.get(change.project, {}).items() if change.id in dict(history)
-            ]
-            before, after = self.entries(change.project, change.id - 1), self.entries(change.project, change.id)
-            return [Step(key, "project", before.get(key), after.get(key)) for key in moved]
+            return self._rollback_steps(change)
         steps: dict[tuple[Scope, Key], Step] = {}
         for version, edit in change.edits:
             key = (edit.kind, edit.name)
             if earlier := steps.get((edit.scope, key)):
-                old = earlier.before
-            elif change.source == "file":
-                old = Entry(*key, change.replaces) if change.replaces else None
-            elif change.tree and change.status != "accepted":
-                old = self.get(Viewpoint(change.project, change.tree), key, version - 1)
+                before = earlier.before
+                evidence = earlier.evidence + edit.evidence
             else:
-                old = self.stored(USER if edit.scope == "user" else change.project, key, change.settled - 1)
-            evidence = (*(earlier.evidence if earlier else ()), *edit.evidence)
-            steps[edit.scope, key] = Step(key, edit.scope, old, written(version, edit), tuple(dict.fromkeys(evidence)))
+                before = self._replaced(change, edit, version)
+                evidence = edit.evidence
+            evidence = tuple(dict.fromkeys(evidence))
+            after = written(version, edit)
+            steps[edit.scope, key] = Step(key, edit.scope, before, after, evidence)
         return list(steps.values())
 
-    def history(self, project: str) -> list[Change]:
-        """A project's changes, and those to the user's scope."""
-        changes = self.changes.values()
-        return [c for c in changes if c.project == project or any(edit.scope == "user" for _, edit in c.edits)]
-
-    def _accept(self, change: Change, at: int) -> None:
-        change.settled = at
+    def _replaced(self, change: Change, edit: Edit, version: int) -> Entry | None:
+        """Return what was there before a change's first edit of an entry."""
         if change.source == "file":
-            return self.on_instructions_read(
-                InstructionsRead(change.edits[0][1].name, change.edits[0][1].content or "")
+            if not change.replaces:
+                return None
+            return Entry(edit.kind, edit.name, change.replaces)
+        key = (edit.kind, edit.name)
+        if change.tree and change.status != "accepted":
+            return self.get(Viewpoint(change.project, change.tree), key, version - 1)
+        return self.stored(owner_of(edit.scope, change.project), key, change.settled - 1)
+
+    def _rollback_steps(self, rollback: Change) -> list[Step]:
+        steps = []
+        for key, versions in self.accepted.get(rollback.project, {}).items():
+            if rollback.id in dict(versions):
+                before = as_of(versions, rollback.id - 1)
+                after = as_of(versions, rollback.id)
+                steps.append(Step(key, "project", before, after))
+        return steps
+
+    def history(self, project: str) -> list[Change]:
+        """Return a project's changes, and those to the user's scope."""
+        found = []
+        for change in self.changes.values():
+            if change.project == project or _touches_user_scope(change):
+                found.append(change)
+        return found
+
+    # Folding
+
+    def on_harness_changed(self, event: HarnessChanged, record: Record) -> None:
+        change = Change(record.id, record.time, event.project, "user", event.summary, tree=event.tree)
+        self._add(change, event.edits, record.id)
+        self._accept(change, record.id)
+
+    def on_instructions_read(self, event: InstructionsRead, record: Record) -> None:
+        self._clear(event.path, event.text)
+
+    def on_harness_forked(self, event: HarnessForked, record: Record) -> None:
+        base = {}
+        for edit in event.entries:
+            if entry := written(edit.base, edit):
+                base[edit.kind, edit.name] = entry
+        self.forks[event.tree] = base
+
+    def on_harness_proposed(self, event: HarnessProposed, record: Record) -> None:
+        change = self.changes.get(event.joins)
+        if change is None:
+            change = Change(
+                record.id,
+                record.time,
+                event.project,
+                event.source,
+                summary="",
+                status="proposed",
+                tree=event.tree,
+                session=event.session,
             )
-        for version, edit in change.edits:
-            versions = self.accepted.setdefault(USER if edit.scope == "user" else change.project, {})
-            versions.setdefault((edit.kind, edit.name), []).append((at, written(version, edit)))
+        if len(change.summary) < SUMMARY_CHARS:
+            change.summary = "; ".join(filter(None, (change.summary, event.summary)))
+        if event.source == "file":
+            self._add_draft(change, event.edits[0], record.id)
+        else:
+            self._add(change, event.edits, record.id)
+        if event.refused:
+            change.status = "refused"
+            change.reason = event.refused
+            change.settled = record.id
+
+    def on_harness_judged(self, event: HarnessJudged, record: Record) -> None:
+        change = self.changes[event.change]
+        change.status = event.status
+        change.reason = event.reason
+        change.verdict = event
+        if event.status == "accepted":
+            self._accept(change, record.id)
+        elif event.status != "proposed":
+            change.settled = record.id
+
+    def on_harness_rolled_back(self, event: HarnessRolledBack, record: Record) -> None:
+        for versions in self.accepted.get(event.project, {}).values():
+            _, now = versions[-1]
+            then = as_of(versions, event.to)
+            if now is not then and not (now and now.pinned):
+                versions.append((record.id, then))
+        for change in self.changes.values():
+            if change.project == event.project and change.status == "proposed":
+                change.status = "withdrawn"
+                change.reason = f"by rollback {record.id}"
+                change.settled = record.id
+        self.changes[record.id] = Change(
+            record.id,
+            record.time,
+            event.project,
+            "rollback",
+            f"rolled back to event {event.to}",
+            settled=record.id,
+            to=event.to,
+        )
 
     def _add(self, change: Change, edits: Iterable[Edit], version: int) -> None:
         if change.id not in self.changes:
@@ -203,56 +280,34 @@ class Harness:
         for edit in edits:
             change.edits.append((version, edit))
             if change.tree:
-                change.overlay.setdefault((edit.kind, edit.name), []).append((version, written(version, edit)))
+                versions = change.overlay.setdefault((edit.kind, edit.name), [])
+                versions.append((version, written(version, edit)))
 
-    def on_harness_changed(self, event: HarnessChanged, record: Record) -> None:
-        change = Change(record.id, record.time, event.project, "user", event.summary, tree=event.tree)
-        self._add(change, event.edits, record.id)
-        self._accept(change, record.id)
+    def _add_draft(self, change: Change, file: Edit, version: int) -> None:
+        """An instruction file is no entry, so it lies over nothing."""
+        change.edits = [(version, file)]
+        change.replaces = self.last_cleared.get(file.name)
+        self.changes[change.id] = change
+        self.drafts[file.content or ""] = change
 
-    def on_instructions_read(self, event: InstructionsRead, record: Record | None = None) -> None:
-        self.cleared.add(event.text)
-        self.last_cleared[event.path] = event.text
+    def _accept(self, change: Change, at: int) -> None:
+        change.settled = at
+        if change.source == "file":
+            _, file = change.edits[0]
+            self._clear(file.name, file.content or "")
+            return
+        for version, edit in change.edits:
+            owned = self.accepted.setdefault(owner_of(edit.scope, change.project), {})
+            versions = owned.setdefault((edit.kind, edit.name), [])
+            versions.append((at, written(version, edit)))
 
-    def on_harness_forked(self, event: HarnessForked, record: Record) -> None:
-        self.forks[event.tree] = {(e.kind, e.name): entry for e in event.entries if (entry := written(e.base, e))}
+    def _clear(self, path: str, text: str) -> None:
+        self.cleared.add(text)
+        self.last_cleared[path] = text
 
-    def on_harness_proposed(self, event: HarnessProposed, record: Record) -> None:
-        if not (change := self.changes.get(event.joins)):
-            change = Change(
-                record.id, record.time, event.project, event.source, "", "proposed", event.tree, event.session
-            )
-        if len(change.summary) < 200:
-            change.summary = "; ".join(filter(None, (change.summary, event.summary)))
-        if event.source == "file":
-            (edit,) = event.edits
-            change.edits, change.replaces = [(record.id, edit)], self.last_cleared.get(edit.name)
-            self.changes[change.id] = self.drafts[edit.content or ""] = change
-        else:
-            self._add(change, event.edits, record.id)
-        if event.refused:
-            change.status, change.reason, change.settled = "refused", event.refused, record.id
 
-    def on_harness_judged(self, event: HarnessJudged, record: Record) -> None:
-        change = self.changes[event.change]
-        change.status, change.reason = event.status, event.reason
-        if event.status == "accepted":
-            self._accept(change, record.id)
-        elif event.status != "proposed":
-            change.settled = record.id
-
-    def on_harness_rolled_back(self, event: HarnessRolledBack, record: Record) -> None:
-        for versions in self.accepted.get(event.project, {}).values():
-            now, then = versions[-1][1], _as_of(versions, event.to)
-            if now is not then and not (now and now.pinned):
-                versions.append((record.id, then))
-        for change in self.changes.values():
-            if change.project == event.project and change.status == "proposed":
-                change.status, change.reason, change.settled = "withdrawn", f"by rollback {record.id}", record.id
-        summary = f"rolled back to event {event.to}"
-        self.changes[record.id] = Change(
-            record.id, record.time, event.project, "rollback", summary, settled=record.id, to=event.to
-        )
+def _touches_user_scope(change: Change) -> bool:
+    return any(edit.scope == "user" for _, edit in change.edits)
 
 
 _HANDLERS = handlers(Harness)

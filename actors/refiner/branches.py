@@ -16,7 +16,7 @@ from reprise.actors.runtime import Runtime
 from reprise.events import receipts
 from reprise.events.base import Event
 from reprise.events.errors import RepriseError
-from reprise.events.harness import HarnessProposed
+from reprise.events.harness import HarnessForked, HarnessProposed
 from reprise.events.kernel import FilesSaved
 from reprise.events.messages.refiner import CommitBranch, TakeBack
 from reprise.events.record import Record
@@ -29,15 +29,19 @@ async def commit_branch(store: HarnessStore, message: CommitBranch) -> None:
     states = {}
     for id, events in message.sessions.items():
         states[id] = await _state_before(runtime, id, events[0])
+    await store.current()  # a long fold comes before the commit, after which the log must be up to date
     await runtime.commit([])
 
+    harness = await store.current()
     amendments = message.amendments
-    if message.take_back:
-        _check_unmoved(runtime, message.take_back)
-        amendments = take_back(store.harness, message.take_back.project, message.take_back.tree, message.take_back.at)
-    with store.transaction(newcomers=message.sessions) as transaction:
+    if rewind := message.take_back:
+        _check_unmoved(runtime, rewind)
+        amendments = take_back(harness, rewind.project, rewind.tree, rewind.at)
+    with store.transaction(harness, newcomers=message.sessions) as transaction:
         for amendment in amendments:
-            if not isinstance(amendment, HarnessProposed):
+            if isinstance(amendment, HarnessForked):
+                transaction.note(amendment)
+            elif not isinstance(amendment, HarnessProposed):
                 transaction.amend(amendment)
         for id, events in message.sessions.items():
             transaction.records += _branch(runtime, id, states[id], events)
@@ -50,11 +54,12 @@ async def commit_branch(store: HarnessStore, message: CommitBranch) -> None:
 
 
 async def _state_before(runtime: Runtime, session: str, first: Event) -> Session | None:
-    """The state to which a session's new events are applied. One that is abandoned needs none."""
+    """Return the state to which a session's new events are applied. One that is abandoned needs none."""
     if isinstance(first, SessionRewound):
         return await load_session(runtime.log, session, first.to)
     if isinstance(first, SessionCreated) and first.origin:
-        return await load_session(runtime.log.archive(first.origin.archive), first.origin.session, first.origin.at)
+        origin = first.origin
+        return await load_session(runtime.log.archive(origin.archive), origin.session, origin.at)
     return None
 
 
@@ -63,12 +68,13 @@ def _check_unmoved(runtime: Runtime, rewind: TakeBack) -> None:
     for row in runtime.log.sessions(tree=rewind.tree):
         if runtime.post.is_running(addresses.session(row.id)):
             raise RepriseError(MOVED_ON)
-    if any(not isinstance(record.event, FilesSaved) for record in runtime.log.tree(rewind.tree, rewind.since)):
-        raise RepriseError(MOVED_ON)
+    for record in runtime.log.tree(rewind.tree, rewind.since):
+        if not isinstance(record.event, FilesSaved):
+            raise RepriseError(MOVED_ON)
 
 
 def _branch(runtime: Runtime, session: str, state: Session | None, events: Sequence[Event]) -> list[Record]:
-    """The records of these events, and of what the session decides when its branch starts."""
+    """Return the records of these events, and of what the session decides when its branch starts."""
     records = []
 
     def add(event: Event) -> None:

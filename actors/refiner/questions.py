@@ -1,18 +1,20 @@
 """What the refiner and the reviewer are asked, and the shapes of their answers."""
 
 import json
-from collections.abc import Iterable
 
-from reprise.actors.deciders.inbox import notice
+from reprise.actors.deciders.rendering import notice
 from reprise.events.config import Schema
 from reprise.events.text import shorten
 from reprise.projections import history
-from reprise.projections.briefing import diff, rank
-from reprise.projections.harness import Step, View
+from reprise.projections.briefing import diff
+from reprise.projections.harness import Entry, Step, View
+from reprise.projections.ranking import rank
 
 MAX_EDITS = 8
 SHOWN_CHARS = 12_000
 MAX_QUOTED = 60
+SAID_CHARS = 200_000  # of all the quoted messages of the user
+EVIDENCE_CHARS = 3000  # of one cited event
 _TEXT = {"type": "string"}
 PLAN: Schema = {
     "type": "object",
@@ -68,28 +70,48 @@ Reply with only this JSON: {{"verdict": "accept" or "reject", "reason": "one or 
 
 
 def refine(view: View, instructions: str, query: str) -> str:
-    shown, room = [], SHOWN_CHARS
+    """Return the refiner's question. It shows the entries that best match the query."""
+    shown = []
+    room = SHOWN_CHARS
     for _, entry in rank(view.values(), query):
-        fields = {"kind": entry.kind, "name": entry.name, "description": entry.description}
-        fields |= {"fixed": "only the user can change it"} if entry.pinned or entry.scope == "user" else {}
-        fields |= (
-            {"content": entry.content} if len(entry.content) < room // 2 else {"content_not_shown": "do not update it"}
-        )
-        if (room := room - len(text := json.dumps(fields, ensure_ascii=False))) < 0:
+        text = _entry_json(entry, room)
+        room -= len(text)
+        if room < 0:
             break
         shown.append(text)
-    present = f"The harness has {len(view):,} entries." + (" The most relevant:" if shown else "")
-    return notice(
-        "\n".join([REFINE, present, *shown, *([f"Look above all at this: {instructions}"] if instructions else [])])
-    )
+    present = f"The harness has {len(view):,} entries."
+    if shown:
+        present += " The most relevant:"
+    parts = [REFINE, present, *shown]
+    if instructions:
+        parts.append(f"Look above all at this: {instructions}")
+    return notice("\n".join(parts))
 
 
-def review(said: list[str], view: View, steps: list[Step], cited: Iterable[history.Entry]) -> str:
-    said = said if len(said) <= MAX_QUOTED else said[: MAX_QUOTED // 2] + said[-MAX_QUOTED // 2 :]
+def _entry_json(entry: Entry, room: int) -> str:
+    fields = {"kind": entry.kind, "name": entry.name, "description": entry.description}
+    if entry.pinned or entry.scope == "user":
+        fields["fixed"] = "only the user can change it"
+    if len(entry.content) < room // 2:
+        fields["content"] = entry.content
+    else:
+        fields["content_not_shown"] = "do not update it"
+    return json.dumps(fields, ensure_ascii=False)
+
+
+def review(said: list[str], view: View, steps: list[Step], cited: list[history.HistoryEntry]) -> str:
+    """Return the reviewer's question. Of many messages by the user, it quotes the first and the last."""
+    if len(said) > MAX_QUOTED:
+        half = MAX_QUOTED // 2
+        said = said[:half] + said[-half:]
+    evidence = []
+    for entry in cited[:MAX_QUOTED]:
+        text = shorten(entry.text, EVIDENCE_CHARS)
+        evidence.append({"id": entry.id, "kind": entry.kind, "text": text})
     dossier = {
-        "the_user_said": [shorten(text, 200_000 // len(said)) for text in said],
+        "the_user_said": [shorten(text, SAID_CHARS // len(said)) for text in said],
         "pinned_rules": [entry.content for entry in view.values() if entry.pinned],
         "change": diff(steps),
-        "evidence": [{"id": e.id, "kind": e.kind, "text": shorten(e.text, 3000)} for e in list(cited)[:MAX_QUOTED]],
+        "evidence": evidence,
     }
     return REVIEW.format(dossier=json.dumps(dossier, indent=1, ensure_ascii=False))

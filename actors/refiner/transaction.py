@@ -1,21 +1,21 @@
 """Changes to H and other events that are committed together, and the news that sessions get of them."""
 
-from collections.abc import Container
+from collections.abc import Container, Mapping
 
 from msgspec.structs import replace
 
 from reprise.actors import addresses
-from reprise.actors.deciders import harness_checks
+from reprise.actors.deciders import harness_checks, harness_verdicts
 from reprise.actors.runtime import Runtime
 from reprise.events.base import Event
 from reprise.events.harness import (
     STREAM,
-    Amendment,
     HarnessChanged,
     HarnessForked,
     HarnessJudged,
     HarnessProposed,
     HarnessRolledBack,
+    InstructionsRead,
 )
 from reprise.events.learning import ChangeReported, HarnessMoved
 from reprise.events.messages.journal import Append
@@ -24,6 +24,8 @@ from reprise.events.record import Record
 from reprise.events.session import BUSY, MessageSent
 from reprise.projections.briefing import report
 from reprise.projections.harness import Change, Harness
+
+ChangeEvent = HarnessChanged | HarnessProposed | HarnessJudged | HarnessRolledBack
 
 
 class Transaction:
@@ -42,25 +44,40 @@ class Transaction:
         self.records.append(record)
         return record
 
-    def amend(self, event: Amendment, cause: int | None = None) -> Change | None:
-        """Check an event of the harness stream and apply it to H. Returns the change that it makes or concerns."""
+    def note(self, event: HarnessForked | InstructionsRead) -> None:
+        """Apply to H an event that is no change, and so needs no check."""
+        self.harness.apply(self.add(STREAM, event))
+
+    def amend(self, event: ChangeEvent, cause: int | None = None) -> Change:
+        """Check an event of the harness stream and apply it to H. Return the change that it makes or concerns."""
         harness = self.harness
         if isinstance(event, HarnessJudged):
-            event = harness_checks.judge(harness, event)
+            event = harness_verdicts.judge(harness, event)
         elif isinstance(event, HarnessChanged | HarnessRolledBack):
             harness_checks.check_amendment(harness, event, self.runtime.log.last_id())
         record = self.add(STREAM, event, cause)
         harness.apply(record)
-        if isinstance(event, HarnessForked):
-            return None
         change = harness.changes[_change_id(event) or record.id]
         self.changes.append(change)
         self._report(change, event, record.id)
-        while isinstance(event, HarnessJudged) and (verdicts := harness_checks.released(harness, event)):
-            self.amend(verdicts[0], cause)
         return change
 
-    def _report(self, change: Change, event: Amendment, cause: int) -> None:
+    def settle(
+        self,
+        verdict: HarnessJudged,
+        objections: Mapping[int, HarnessJudged],
+        cause: int | None = None,
+    ) -> Change:
+        """Apply a verdict, and then accept the changes that only waited for it.
+
+        `objections` has another verdict for each of those that the present rules do not let through.
+        """
+        change = self.amend(verdict, cause)
+        for acceptance in harness_verdicts.released(self.harness, change):
+            self.settle(objections.get(acceptance.change, acceptance), objections, cause)
+        return change
+
+    def _report(self, change: Change, event: ChangeEvent, cause: int) -> None:
         """Write to the session that proposed the change."""
         session = change.session
         if not session or change.status == "refused":
@@ -69,7 +86,8 @@ class Transaction:
             return
         shown = change
         if isinstance(event, HarnessProposed):  # only what it adds to the change
-            shown = replace(change, edits=change.edits[-len(event.edits) :])
+            added = change.edits[-len(event.edits) :]
+            shown = replace(change, edits=added)
         text = report(change, self.harness.steps(shown))
         news = ChangeReported(change.id, change.status, change.source, change.reason, text)
         letter = self.add(STREAM, MessageSent(session, news), cause)
@@ -90,8 +108,8 @@ class Transaction:
                 runtime.post.offer(addresses.session(row.id), Deliver([HarnessMoved()]))
 
 
-def _change_id(event: Amendment) -> int:
-    """The earlier change that an event concerns, or 0 if it begins one."""
+def _change_id(event: ChangeEvent) -> int:
+    """Return the earlier change that an event concerns, or 0 if it begins one."""
     if isinstance(event, HarnessJudged):
         return event.change
     if isinstance(event, HarnessProposed):
@@ -100,6 +118,7 @@ def _change_id(event: Amendment) -> int:
 
 
 def _concerns(change: Change, tree: str, project: str) -> bool:
+    """Return whether a change may have moved the H of that tree. The user's own may be to the user's scope."""
     if change.tree == tree:
         return True
     return change.status == "accepted" and (change.project == project or not change.tree)

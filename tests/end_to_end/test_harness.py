@@ -250,12 +250,13 @@ def test_bisect_finds_one_of_64_in_7_runs(user):
 
     user("harness", "add", "memory", "start", "fine")
     good, project = last_event(user), ProjectHarness(Client(user.home), user.workspace)
-    ids = [project.change("add", [Edit("memory", f"m{n}", f"fact {n}.")])["id"] for n in range(64)]
+    ids = [project.change("add", [Edit("memory", f"m{n}", f"fact {n}.")]).id for n in range(64)]
+    last = last_event(user)
     for bad in (0, 37, 63):
         done = user("harness", "bisect", "--good", good, "--run", f'! grep -rqF "fact {bad}." "$REPRISE_HARNESS"')
         assert done.stdout.startswith(f"the first bad change is {ids[bad]}\n")
         assert done.stderr.count("as of event") <= 7
-    assert last_event(user) == ids[-1]
+    assert last_event(user) == last
     assert "none of them" in user("harness", "bisect", "--good", good, "--run", "true", code=1).stderr
 
 
