@@ -57,10 +57,6 @@ class Request(msgspec.Struct, frozen=True):
     mixed: bool = False
     call_ids: frozenset[str] = frozenset()
 
-    @property
-    def count(self) -> int:
-        return len(self.messages)
-
 
 class Conversation(msgspec.Struct):
     same_after_branch: ClassVar[bool] = True

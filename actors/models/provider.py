@@ -17,7 +17,7 @@ class CallSettings(NamedTuple):
 
 
 class Provider(Protocol):
-    """A model service's API. Its module is imported by commands too, so only `complete` may import an SDK."""
+    """A model service's API. Its module is imported by commands too, so only `complete` may import an SDK or trio."""
 
     @property
     def sdk(self) -> str:

@@ -86,7 +86,7 @@ assert not registry.unknown_model("openai:m", {})
 assert not {"trio", "reprise.actors.models.providers.openai", "reprise.projections"} & sys.modules.keys()
 for name in registry.provider_names():
     registry.provider_named(name)
-assert not {"anthropic", "openai", "httpx2", "genai_prices"} & sys.modules.keys()
+assert not {"anthropic", "openai", "httpx2", "genai_prices", "trio"} & sys.modules.keys()
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

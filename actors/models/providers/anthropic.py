@@ -5,7 +5,6 @@ import re
 from typing import TYPE_CHECKING, Any
 
 from reprise.actors.models.bodies import Json, messages_body
-from reprise.actors.models.clients import client_for
 from reprise.actors.models.exchange import Exchange, ServiceFault, arguments, setup_fault
 from reprise.actors.models.faults import classify, malformed, unreachable
 from reprise.actors.models.prices import Listing
@@ -66,6 +65,8 @@ class Anthropic:
     async def complete(self, exchange: Exchange) -> None:
         import anthropic
         import httpx2
+
+        from reprise.actors.models.clients import client_for
 
         client = client_for(_connect, "ANTHROPIC_", exchange.target.environ)
         advice = self.missing_key(exchange.target)

@@ -5,8 +5,6 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-import trio
-
 from reprise.actors.models import scripted
 from reprise.actors.models.bodies import Json
 from reprise.actors.models.exchange import Exchange, setup_fault
@@ -38,6 +36,8 @@ class Script:
         return anthropic.PROVIDER.body(exchange)
 
     async def complete(self, exchange: Exchange) -> None:
+        import trio
+
         body = self.body(exchange)
         reply = await trio.to_thread.run_sync(_play, exchange, body, abandon_on_cancel=True)
         scripted.fill(exchange, reply, len(body))

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from msgspec.json import decode, encode
 
 from reprise.actors.models.bodies import Json, system_and_tool, visible_blocks
-from reprise.actors.models.clients import client_for
 from reprise.actors.models.exchange import Exchange, ServiceFault, setup_fault
 from reprise.actors.models.faults import classify, malformed, unreachable
 from reprise.actors.models.prices import Listing
@@ -86,6 +85,8 @@ class OpenAi:
 
     async def complete(self, exchange: Exchange) -> None:
         import openai
+
+        from reprise.actors.models.clients import client_for
 
         if advice := self.missing_key(exchange.target):
             raise setup_fault(advice)
