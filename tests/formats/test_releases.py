@@ -182,6 +182,15 @@ def test_a_fork_of_an_old_fork_has_its_children(world):
     assert {row.name for row in world.log.sessions(tree=result.session)} == {"again", "adder", "greeter"}
 
 
+def test_a_change_that_waited_is_accepted_with_the_one_that_it_builds_on(world):
+    project = world.harness("work/learner")
+    changes = project.harness.by_tree[world.log.find("learner").id]
+    guess, _ = [change for change in changes if change.status == "proposed"]
+    project.judge(guess.id, accept=True)
+    world.settle()
+    assert memories(world, "learner")["guess"] == "CERTAIN"
+
+
 def test_undoing_an_old_rewind_brings_back_what_it_withdrew(world):
     row = world.log.find("rewound")
     assert memories(world, "rewound") == {}
