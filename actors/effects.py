@@ -151,7 +151,8 @@ class Effects:
         return self._cancel(event.call)
 
     def on_job_started(self, event: autonomy.JobStarted, record: Record) -> Effect:
-        return self._start(record.id, record.id, partial(run_job, self.runtime, self.caller(), record.id, event))
+        work = partial(run_job, self.runtime, self.caller(), record.id, event)
+        return self._start(record.id, record.id, work)
 
     def on_job_killed(self, event: autonomy.JobKilled, record: Record) -> Effect | None:
         return self._cancel(event.job)
@@ -174,7 +175,8 @@ class Effects:
 
     def on_mcp_call_started(self, event: kernel.McpCallStarted, record: Record) -> Effect:
         workspace = self.state.config.rights.workspace
-        return partial(self.post.send, self.mcp, McpCall(self.state.id, event.ticket, workspace, event.call))
+        message = McpCall(self.state.id, event.ticket, workspace, event.call)
+        return partial(self.post.send, self.mcp, message)
 
     def on_host_call_cancelled(self, event: kernel.HostCallCancelled, record: Record) -> Effect | None:
         if event.ticket not in self.state.kernel.mcp_calls:

@@ -90,7 +90,8 @@ async def _peek(runtime: Runtime, caller: Caller, row: SessionRow) -> str:
     withheld = await _withheld(runtime, caller)
     latest = runtime.log.latest(row.id, PEEK_ENTRIES, types=TYPES)
     lines = await runtime.blocking(_peek_lines, _foreign(runtime, latest, withheld))
-    return "\n".join([f"{row.name} is {row.status}, after {row.steps} steps.", *reversed(lines)])
+    heading = f"{row.name} is {row.status}, after {row.steps} steps."
+    return "\n".join([heading, *reversed(lines)])
 
 
 def _peek_lines(found: list[_Foreign]) -> list[str]:
@@ -168,9 +169,11 @@ def addressed(runtime: Runtime, state: Session, call: Send) -> Send:
     row = _find(runtime.log, state, call.to)
     if row.id == state.id:
         raise RepriseError("that is your own name")
-    # Any agent of a tree can pass words on to its root, so the root's rights are the ones that count.
-    if row.tree != state.setup.tree and not within(runtime.log.config(row.tree).rights, state.config.rights):
-        raise RepriseError(f"{row.name} has rights that you do not have, so only the user can write to it")
+    if row.tree != state.setup.tree:
+        # Any agent of a tree can pass words on to its root, so the root's rights are the ones that count.
+        root = runtime.log.config(row.tree)
+        if not within(root.rights, state.config.rights):
+            raise RepriseError(f"{row.name} has rights that you do not have, so only the user can write to it")
     return replace(call, to=row.id, asleep=not runtime.trees.is_awake(row.tree))
 
 

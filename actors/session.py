@@ -121,8 +121,7 @@ class SessionActor:
     def tick(self) -> bool:
         """Do what the passing of time calls for. True when the actor has nothing left to exist for."""
         due = wake_at(self.state)
-        now = self.runtime.now()
-        if due is not None and due <= now and (self.state.now < due or self.state.timers.unread(now)):
+        if due is not None and self.has_just_come(due):
             self.feed([ClockTicked()])
         if self.thinking:
             self.on_save_files(SaveFiles(self.runtime.log.last_id(), poll=True))
@@ -135,6 +134,13 @@ class SessionActor:
             self.resting = True
             self.tasks.start_soon(self.rest, self.idle_s > KEEP_UNSAVED_S)
         return False
+
+    def has_just_come(self, due: float) -> bool:
+        """Whether that time has come, and the rules have not yet had the chance to act on it."""
+        now = self.runtime.now()
+        if now < due:
+            return False
+        return self.state.now < due or bool(self.state.timers.unread(now))
 
     async def rest(self, force: bool) -> None:
         """Ask for the kernel to be put away. If it is not, a later tick asks again."""
@@ -239,7 +245,8 @@ class SessionActor:
         news = upgrade(state)
         if state.timers.all:
             now = self.runtime.now()
-            news += [read_schedule(id, state.timers.all[id], now) for id in state.timers.unread(now)]
+            for id in state.timers.unread(now):
+                news.append(read_schedule(id, state.timers.all[id], now))
         for item in news:
             record = self.runtime.stamp(state.id, item)
             apply(state, record)

@@ -31,9 +31,6 @@ class HistoryEntry(msgspec.Struct, frozen=True):
     whole: str = ""  # where the store has the text, if this is shortened
 
 
-Entry = HistoryEntry
-
-
 def entry(record: Record) -> HistoryEntry | None:
     """The entry for an event, or None if `history` does not show it."""
     made = functools.partial(HistoryEntry, record.id, record.session)

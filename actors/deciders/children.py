@@ -35,7 +35,8 @@ def serve_spawn(state: Session, call: Spawn, asked: Asked) -> list[Decision]:
     if len(children) >= MAX_CHILDREN:
         raise Refusal("too_many_children", f"a session may have {MAX_CHILDREN:,} children")
     config = _child_config(state, call)
-    id = hashlib.sha256(f"{state.id}/{asked.event}".encode()).hexdigest()[:12]
+    seed = f"{state.id}/{asked.event}"
+    id = hashlib.sha256(seed.encode()).hexdigest()[:12]
     return [ChildSpawned(id, name, call.task, config, call.context, call.read_only), asked.answer(name)]
 
 
@@ -174,7 +175,8 @@ def answer_waiters(state: Session) -> list[Decision]:
         tickets = family.awaited[name]
         # A task left over from an earlier cell shows the model nothing, so the answer must still come as a message.
         collected = 0
-        if state.kernel.cell and any(family.asked_in[ticket] == state.kernel.cell for ticket in tickets):
+        cells = [family.asked_in[ticket] for ticket in tickets]
+        if state.kernel.cell and state.kernel.cell in cells:
             collected = child.answer_id
         decisions += [_outcome(child, ticket, collected) for ticket in tickets]
     return decisions

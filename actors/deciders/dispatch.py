@@ -42,7 +42,8 @@ def table_of(modules: Iterable[ModuleType]) -> Table:
 def table() -> Table:
     """The table of every module in this package. It is built on first use, when all of them can be imported."""
     names = [f"{deciders.__name__}.{module.name}" for module in pkgutil.iter_modules(deciders.__path__)]
-    found = table_of(map(importlib.import_module, names))
+    modules = [importlib.import_module(name) for name in names]
+    found = table_of(modules)
     for kind in kinds(DecidedCall):
         if kind not in found:
             raise TypeError(f"no decider has a function serve_{kind.tag()}")

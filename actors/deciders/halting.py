@@ -36,7 +36,10 @@ def halt(state: Session, status: Ending, reason: str, *, limit: Limit = "", caus
 
 def stop_all_below(state: Session, reason: str) -> list[Decision]:
     """Kill the session's jobs, and stop its children."""
-    decisions: list[Decision] = [JobKilled(job) for job in state.jobs.running if job not in state.jobs.killed]
+    decisions: list[Decision] = []
+    for job in state.jobs.running:
+        if job not in state.jobs.killed:
+            decisions.append(JobKilled(job))
     for child in state.family.children.values():
         decisions += stop_child(state, child, reason)
     return decisions

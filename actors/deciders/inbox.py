@@ -1,8 +1,7 @@
 """When waiting messages reach the model, and how much of each."""
 
 from reprise.actors.deciders import rendering
-from reprise.actors.deciders.rendering import Item
-from reprise.actors.deciders.rendering import notice as notice
+from reprise.actors.deciders.rendering import Item, notice
 from reprise.events.base import Decision, digest_of
 from reprise.events.session import MessageReceived, TextAppended
 from reprise.projections.inbox import INSTRUCTORS, Notice

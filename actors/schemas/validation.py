@@ -88,7 +88,10 @@ def _checked(value: Any) -> Any:
         raise Invalid("uses patternProperties: use propertyNames and additionalProperties")
     if isinstance(value.get("pattern"), str):
         _compile(value["pattern"])
-    return {key: _checked(item) for key, item in value.items() if key != "$schema" or not isinstance(item, str)}
+    checked = {key: _checked(item) for key, item in value.items()}
+    if isinstance(checked.get("$schema"), str):
+        del checked["$schema"]
+    return checked
 
 
 def _compile(pattern: str) -> Any:

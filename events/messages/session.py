@@ -12,6 +12,8 @@ class Leave(Message, frozen=True):
 
 
 class Deliver(Message, frozen=True):
+    """Inputs for one transaction. It is answered once they, and all that came before them, are in the log."""
+
     events: list[AnyEvent]
     cause: int | None = None
     receipt: CommandAccepted | None = None  # of the command that these come from, logged in the same transaction
