@@ -24,6 +24,7 @@ FRAME_S = 0.06
 IDLE_FRAME_S = 0.15
 MAX_BLOCKS = 2000  # with more, the chat starts afresh from the end of the session
 PREDRAWN_BLOCKS = 8
+KEY_CHECK_DELAY_S = 0.2  # the check imports the model's provider, which would hold up the first frames
 WELCOME = f"Reprise. The work goes on if you leave. /help lists the commands.\n{slash.KEYS}"
 
 
@@ -97,6 +98,7 @@ class Chat(Screen[None]):
         preview = partial(sessions.preview_config, folder=current.folder, flags=current.request.flags)
         config = await self.ui.clients.read(preview)
         self.show_setup(config)
+        await asyncio.sleep(KEY_CHECK_DELAY_S)
         return await self.ui.clients.read(partial(_key_advice, config=config))
 
     async def _follow(self, session: str, remark: str) -> None:
