@@ -84,8 +84,8 @@ class Feed:
         self._opened_at = self._log.last_id()
         self._follower = Follower(client, self.row.tree, self._opened_at, revive=client.held())
         self._ledger = Ledger()
-        self._goal = sessions.goal_of(self._log, self.row.id)
-        self._counted = 0  # the ledger has the events up to this one
+        self._goal = sessions.GoalView("", paused=False)  # read with the first status, which may come after the past
+        self._counted = 0  # the ledger and the goal have the events up to this one
 
     @property
     def _log(self) -> Log:
@@ -131,16 +131,16 @@ class Feed:
         upto = self._follower.after
         for record in self._log.tree(self.row.tree, self._counted, upto, HANDLERS):
             self._ledger.apply(record)
-        if self._goal_has_moved(since=max(self._counted, self._opened_at)):
+        if not self._counted or self._goal_has_moved():
             self._goal = sessions.goal_of(self._log, self.row.id)
         self._counted = upto
 
-    def _goal_has_moved(self, since: int) -> bool:
+    def _goal_has_moved(self) -> bool:
         movers: list[type[Event]] = [GoalSet, GoalPaused]
         if self._goal.text:
             movers.append(TurnEnded)
         latest = self._log.last(self.row.id, *movers)
-        return latest is not None and latest.id > since
+        return latest is not None and latest.id > self._counted
 
     def _activity(self) -> Activity | None:
         record = self._log.last(self.row.id, ModelRequested, CellStarted)

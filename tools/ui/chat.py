@@ -129,10 +129,13 @@ class Chat(Screen[None]):
 
     async def _show_news(self, reader: SessionReader) -> None:
         transcript = self.transcript
-        earlier = []
-        if transcript.near_top:
-            earlier = await self.ui.clients.read(lambda _: reader.earlier())
-        news = await self.ui.clients.read(lambda _: reader.news())
+
+        def read(client: Client) -> tuple[list[blocks.Block], list[blocks.Block]]:
+            if transcript.near_top:
+                return reader.earlier(), reader.news()
+            return [], reader.news()
+
+        earlier, news = await self.ui.clients.read(read)
         if not earlier and not news and transcript.live == reader.live:
             return
         await asyncio.to_thread(self._draw_ahead, news[-PREDRAWN_BLOCKS:] + reader.live)
