@@ -12,6 +12,7 @@ import pytest
 from reprise.events.errors import UsageError
 from reprise.events.host_calls import CallMcp
 from reprise.tools.eval import environments
+from reprise.tools.eval.environment_classes import resolve
 from support.user import steps
 
 SUITE = Path(__file__).parents[2] / "examples" / "arc"
@@ -23,7 +24,7 @@ GOOD = "rrr" + "drdr" + "rrrrdddd"
 
 @contextlib.contextmanager
 def game():
-    with contextlib.closing(environments.Attached(environments.check({"arc": "walk"}, SUITE))) as running:
+    with contextlib.closing(environments.AttachedEnvironment(resolve({"arc": "walk"}, SUITE))) as running:
         yield running
 
 
@@ -114,11 +115,11 @@ def test_a_bad_game_is_refused(tmp_path, metadata, cause):
     shutil.copytree(SUITE / "walk", version := tmp_path / "walk" / "0a1b")
     (version / "metadata.json").write_text(metadata)
     with pytest.raises(UsageError, match=cause):
-        environments.check({"arc": "walk"}, tmp_path)
+        resolve({"arc": "walk"}, tmp_path)
 
 
 @pytest.mark.skipif(bool(INSTALLED), reason="the arc extra is installed")
 def test_without_the_toolkit_the_extra_is_named():
     with pytest.raises(UsageError, match=r"install 'reprise-agent\[arc\]' on Python 3.12"):
-        environments.check({"arc": "walk"}, SUITE)
+        resolve({"arc": "walk"}, SUITE)
     assert "PYTHON_DOTENV_DISABLED" not in os.environ

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import threading
 
@@ -6,6 +7,8 @@ import pytest
 from reprise.events.errors import RepriseError, UsageError
 from reprise.events.host_calls import CallMcp
 from reprise.tools.eval import environments
+from reprise.tools.eval.environment_classes import resolve
+from reprise.tools.eval.tasks import load
 from support.strict_api import say
 from support.user import by_task, steps
 
@@ -62,14 +65,14 @@ class Counter:
 COUNTER = {"file": "counter.py", "class": "Counter"}
 
 
-def play(user, *cells, flags=(), code=0, policy=None):
+def play(user, *cells, code=0, policy=None):
     """The rows of an eval of one task, and what each cell gave."""
     (suite := user.folder / "suite").mkdir()
     (suite / "counter.py").write_text(SOURCE)
     task = {"id": "count", "prompt": "ROOT", "environment": COUNTER | {"options": {"trace": str(suite / "trace")}}}
     (suite / "tasks.jsonl").write_text(json.dumps(task))
     user.play(policy or steps(*cells))
-    user("eval", suite / "tasks.jsonl", "--out", "out", "--jobs", 1, *flags, code=code)
+    user("eval", suite / "tasks.jsonl", "--out", "out", "--jobs", 1, code=code)
     rows = [json.loads(line) for line in (user.workspace / "out" / "results.jsonl").read_text().splitlines()]
     return rows, [request.last_text.partition("\n")[2].strip() for request in user.asked("turn")[1:]]
 
@@ -83,11 +86,6 @@ def test_calls_are_plain_and_run_once_and_replay_from_the_log(user):
     (user.folder / "suite" / "counter.py").unlink()
     user("replay", f"out/{row['bundle']}", "--execute")
     assert (user.folder / "suite" / "trace").read_text() == "3 2 closed"
-
-
-def test_nothing_passes_from_one_attempt_to_the_next(user):
-    rows, _ = play(user, "env.add(5)", flags=("--repeats", 2))
-    assert [row["score"] for row in rows] == [0.05, 0.05]
 
 
 def test_threads_and_sub_agents_share_it_one_call_at_a_time(user):
@@ -124,21 +122,33 @@ def test_a_fault_in_it_is_shown_to_the_user_alone_and_is_no_wrong_answer(user):
 
 
 @pytest.mark.parametrize("shown", [{"files": "game"}, {"context": "game/counter.py"}])
-def test_a_task_that_would_hand_over_the_source_is_refused(user, shown):
-    (user.workspace / "game").mkdir()
-    (user.workspace / "game" / "counter.py").write_text(SOURCE)
+def test_a_task_that_would_hand_over_the_source_is_refused(tmp_path, shown):
+    (tmp_path / "game").mkdir()
+    (tmp_path / "game" / "counter.py").write_text(SOURCE)
     task = {"id": 1, "prompt": "go", "environment": COUNTER | {"file": "game/counter.py"}, **shown}
-    (user.workspace / "tasks.jsonl").write_text(json.dumps(task))
-    assert "environment" in user("eval", "tasks.jsonl", "--out", "out", code=2).stderr
+    (tmp_path / "tasks.jsonl").write_text(json.dumps(task))
+    with pytest.raises(UsageError, match=r"would show the agent the answers.*environment"):
+        load(str(tmp_path / "tasks.jsonl"), tmp_path / "out")
 
 
 def test_a_session_without_one_is_told_so(user):
     assert "this session has no environment" in user.cells("env.add(1)")[0]
 
 
+def test_nothing_passes_from_one_attempt_to_the_next(tmp_path):
+    (tmp_path / "counter.py").write_text(SOURCE)
+    environment = resolve(COUNTER, tmp_path)
+    scores = []
+    for _ in range(2):
+        with contextlib.closing(environments.AttachedEnvironment(environment)) as running:
+            running.answer(CallMcp("", "add", {"args": [5]}))
+            scores.append(running.score())
+    assert scores == [0.05, 0.05]
+
+
 def test_an_action_that_never_returns_fails_the_attempt(tmp_path, monkeypatch):
     (tmp_path / "counter.py").write_text(SOURCE)
-    running = environments.Attached(environments.check(COUNTER, tmp_path))
+    running = environments.AttachedEnvironment(resolve(COUNTER, tmp_path))
     monkeypatch.setattr(environments, "CALL_S", 0.05)
     with pytest.raises(environments.Refused, match="has failed"):
         running.answer(CallMcp("", "slow"))
@@ -170,4 +180,4 @@ def test_an_action_that_never_returns_fails_the_attempt(tmp_path, monkeypatch):
 def test_a_bad_environment_is_refused_with_the_cause(tmp_path, change, old, new, cause):
     (tmp_path / "counter.py").write_text(SOURCE.replace(old, new))
     with pytest.raises(UsageError, match=cause):
-        environments.check(COUNTER | change, tmp_path)
+        resolve(COUNTER | change, tmp_path)

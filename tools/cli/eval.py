@@ -3,6 +3,8 @@
 import os
 import sys
 import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 from typing import Any, cast
@@ -21,31 +23,27 @@ from reprise.tools.cli.terminal import connect, note, say, table
 from reprise.tools.client import sessions
 from reprise.tools.client.harness import ProjectHarness
 from reprise.tools.eval import results, tasks
+from reprise.tools.eval.results import AttemptRow, EvalRun, RunPlan
 
-MODES, COUNT = click.Choice(("fresh", "frozen", "continual")), click.IntRange(1, 10_000)
+MODES = click.Choice(("fresh", "frozen", "continual"))
+COUNT = click.IntRange(1, 10_000)
 FOLDER = click.Path(file_okay=False, path_type=Path)
+SCRIPT = "script:"
+BELOW_MIN_SCORE = 3
 CANNOT_TELL = 126  # `harness bisect` then stops, where any other failure would blame the H under test
 
 
-def _settings(flags: dict[str, Any]) -> settings.Values:
-    """Gates and `refine.check` in a settings file are about the user's project, not about a task's workspace."""
-    client = connect()
-    values, held = settings_here(client.home, client.log)
-    if held:
-        note(f"ignoring the project's {', '.join(held)} until you run `reprise trust`")
-    values = settings.layered(values | {"gate": (), "refine.check": ""}, options.given(flags))
-    settings.connected(settings.configure(settings.DEFAULT_CONFIG, values), os.environ)  # checks the endpoints
-    return values
+@dataclass
+class RunOptions:
+    """The options of `reprise eval` that say how to make the attempts, apart from the settings of a session."""
 
-
-def _harness(mode: str, at: int | None, folder: Path | None) -> list[Edit]:
-    if (at is not None) + bool(folder) > (mode != "fresh"):
-        raise UsageError("give --at or --from, not both, and with --harness frozen or continual")
-    if folder or (mode != "frozen" and at is None):
-        return read_folder(folder) if folder else []
-    with tempfile.TemporaryDirectory() as copy:
-        ProjectHarness(connect(), Path.cwd()).export(Path(copy), at)
-        return read_folder(Path(copy))
+    repeats: int
+    jobs: int | None
+    scheduler: str | None
+    mode: str
+    at: int | None
+    folder: Path | None
+    under_test: bool = False  # a `refine.check` or a bisection has chosen H
 
 
 @click.command("eval")
@@ -62,52 +60,172 @@ def _harness(mode: str, at: int | None, folder: Path | None) -> list[Edit]:
 @options.setting_options
 def eval_(source: str | None, out: Path, against: Path | None, min_score: float | None, **flags: Any) -> int:
     """Score the agent on a file of tasks. Without TASKS, report on the run in DIR."""
-    from reprise.tools.eval import report
-
-    other = results.Run(against.resolve()) if against else None
-    if under_test := os.environ.pop("REPRISE_HARNESS", ""):
-        flags |= {"mode": "frozen", "at": None, "folder": Path(under_test)}
-    bisecting = under_test and min_score is not None
+    how = _take_run_options(flags)
+    bisecting = how.under_test and min_score is not None
+    other = None
+    if against:
+        other = EvalRun(against.resolve())
     try:
-        run = _run(source, out.resolve(), other, bool(under_test), flags) if source else results.Run(out.resolve())
+        if source:
+            run = _run(source, out.resolve(), other, how, flags)
+        else:
+            run = EvalRun(out.resolve())
     except RepriseError as error:
-        error.exit_code = CANNOT_TELL if bisecting else error.exit_code
+        if bisecting:
+            error.exit_code = CANNOT_TELL
         raise
-    (run.folder / "report.html").write_bytes(report.page(run, other))
-    table(report.summary(run, other))
-    note(f"the report is {run.folder / 'report.html'}", dim=True)
-    if missing := run.size - len(run.scored):
+    _report(run, other)
+    missing = run.size - len(run.scored)
+    if missing:
         note(f"reprise: {missing:,} of {run.size:,} attempts have no score. Run the eval again to make up for them.")
         return CANNOT_TELL if bisecting else 1
-    score = round(fmean(report.means(run).values()), 12)
-    if under_test:
+    score = _mean_score(run)
+    if how.under_test:
         say(str(score))
     if min_score is not None and score < min_score:
         note(f"reprise: the mean score of {score:g} is below {min_score:g} (--min-score)")
-        return 3
+        return BELOW_MIN_SCORE
     return 0
 
 
-def _run(source: str, out: Path, other: results.Run | None, under_test: bool, flags: dict[str, Any]) -> results.Run:
-    from reprise.tools.eval import attempt, report, runner
+def _take_run_options(flags: dict[str, Any]) -> RunOptions:
+    """Remove these options from `flags`, which leaves the settings. An H under test overrules the user's choice."""
+    how = RunOptions(
+        repeats=flags.pop("repeats"),
+        jobs=flags.pop("jobs"),
+        scheduler=flags.pop("scheduler"),
+        mode=flags.pop("mode"),
+        at=flags.pop("at"),
+        folder=flags.pop("folder"),
+    )
+    under_test = os.environ.pop("REPRISE_HARNESS", "")
+    if under_test:
+        how.under_test = True
+        how.mode = "frozen"
+        how.at = None
+        how.folder = Path(under_test)
+    return how
 
-    repeats, jobs, scheduler, mode = map(flags.pop, ("repeats", "jobs", "scheduler", "mode"))
-    harness = _harness(mode, flags.pop("at"), flags.pop("folder"))
-    values, (suite, digests) = _settings(flags), tasks.load(source, out)
-    script = read_text(Path(values["model"][7:])) if values["model"].startswith("script:") else ""
-    played = {"model": f"script:{Path(values['model']).name}", "script": tasks.digest(script)} if script else {}
-    plan = results.Plan(digests, repeats, mode, values | played | {"the content of H": tasks.digest(harness)})
-    hidden = [out, other.folder if other and report.shared_tasks(plan, other) else out, *tasks.secrets(source, suite)]
-    if under_test and (out / "run.json").exists() and tasks.digest(results.Run(out).plan) != tasks.digest(plan):
-        out /= tasks.digest(plan)  # a check or a bisection runs one command for many an H
-    template = attempt.Job(suite[0], 0, [], values, script, mode, harness, hidden, VERSION)
-    with runner.cluster(scheduler, jobs) if scheduler else runner.local(jobs) as pool, results.opened(out, plan) as run:
-        new, left = runner.carry_out(run, suite, template, pool), run.size - len(run.results)
-        terminal = sys.stderr.isatty()
-        with click.progressbar(new, left, label="attempts", show_pos=True, file=sys.stderr, hidden=not terminal) as bar:
-            for result in bar:
-                sessions.report_spend([cast(Any, result)])
-                if result.score is None or not terminal:
-                    how = f"error: {result.detail}" if result.score is None else f"{result.score:g}"
-                    note("\n" * terminal + f"{result.id}, attempt {result.attempt}: {how}")
+
+def _run(source: str, out: Path, other: EvalRun | None, how: RunOptions, flags: dict[str, Any]) -> EvalRun:
+    """Make the attempts that the run in `out` still lacks."""
+    from reprise.tools.eval import attempt, pools, report, runner
+
+    harness = _harness(how)
+    values = _settings(flags)
+    suite, digests = tasks.load(source, out)
+    script = _script(values["model"])
+    plan = RunPlan(digests, how.repeats, how.mode, _planned_settings(values, script, harness))
+    hidden = [out, *tasks.paths_with_answers(source, suite)]
+    if other:
+        report.shared_tasks(plan, other)  # refuses a comparison that cannot be made, before anything is spent
+        hidden.append(other.folder)
+    if how.under_test:
+        out = _folder_for(plan, out)
+    template = attempt.AttemptSpec(
+        task=suite[0],
+        attempt=0,
+        files=[],
+        settings=values,
+        script=script,
+        mode=how.mode,
+        harness=harness,
+        hidden=hidden,
+        version=VERSION,
+    )
+    if how.scheduler:
+        workers = pools.cluster(how.scheduler, how.jobs)
+    else:
+        workers = pools.local(how.jobs)
+    with workers as pool, results.opened(out, plan) as run:
+        left = run.size - len(run.rows)
+        new_rows = runner.EvalRunner(run, suite, template, pool).carry_out()
+        _show_progress(new_rows, left)
     return run
+
+
+def _harness(how: RunOptions) -> list[Edit]:
+    """Returns the H that the attempts begin with."""
+    has_moment = how.at is not None
+    both = has_moment and how.folder
+    needless = how.mode == "fresh" and (has_moment or how.folder)
+    if both or needless:
+        raise UsageError("give --at or --from, not both, and with --harness frozen or continual")
+    if how.folder:
+        return read_folder(how.folder)
+    if how.mode != "frozen" and not has_moment:
+        return []
+    with tempfile.TemporaryDirectory() as copy:
+        ProjectHarness(connect(), Path.cwd()).export(Path(copy), how.at)
+        return read_folder(Path(copy))
+
+
+def _settings(flags: dict[str, Any]) -> settings.Values:
+    """Returns the settings of every attempt.
+
+    Gates and `refine.check` in a settings file are left out: they are about the user's project, not a task's workspace.
+    """
+    client = connect()
+    values, held = settings_here(client.home, client.log)
+    if held:
+        note(f"ignoring the project's {', '.join(held)} until you run `reprise trust`")
+    values = settings.layered(values | {"gate": (), "refine.check": ""}, options.given(flags))
+    sessions.check_settings(values)
+    return values
+
+
+def _script(model: str) -> str:
+    """Returns the source of a scripted model, and "" for any other."""
+    if not model.startswith(SCRIPT):
+        return ""
+    return read_text(Path(model.removeprefix(SCRIPT)))
+
+
+def _planned_settings(values: settings.Values, script: str, harness: list[Edit]) -> settings.Values:
+    """Returns the settings as a plan keeps them. A script counts by its name and content, not by its place."""
+    planned = dict(values)
+    if script:
+        planned["model"] = SCRIPT + Path(values["model"]).name
+        planned["script"] = tasks.digest(script)
+    planned["the content of H"] = tasks.digest(harness)
+    return planned
+
+
+def _folder_for(plan: RunPlan, out: Path) -> Path:
+    """Returns `out`, or a folder in it if it holds another run: a check or a bisection runs one command for many an H."""
+    if not (out / results.PLAN_FILE).exists():
+        return out
+    name = tasks.digest(plan)
+    if tasks.digest(EvalRun(out).plan) == name:
+        return out
+    return out / name
+
+
+def _show_progress(rows: Iterator[AttemptRow], count: int) -> None:
+    """Take the rows as they come. A terminal gets a bar and the errors, and anything else a line for each row."""
+    terminal = sys.stderr.isatty()
+    progress = click.progressbar(rows, count, label="attempts", show_pos=True, file=sys.stderr, hidden=not terminal)
+    below_bar = "\n" if terminal else ""
+    with progress:
+        for row in progress:
+            sessions.report_spend([cast(Any, row)])  # it reads only `tokens` and `cost`
+            label = f"{row.id}, attempt {row.attempt}"
+            if row.score is None:
+                note(f"{below_bar}{label}: error: {row.detail}")
+            elif not terminal:
+                note(f"{label}: {row.score:g}")
+
+
+def _report(run: EvalRun, other: EvalRun | None) -> None:
+    from reprise.tools.eval import report
+
+    page = run.folder / results.REPORT_FILE
+    page.write_bytes(report.page(run, other))
+    table(report.summary(run, other))
+    note(f"the report is {page}", dim=True)
+
+
+def _mean_score(run: EvalRun) -> float:
+    from reprise.tools.eval import report
+
+    return round(fmean(report.means(run).values()), 12)

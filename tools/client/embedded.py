@@ -33,22 +33,44 @@ from reprise.tools.client.connection import POLL_MS, Client
 from reprise.tools.client.daemons import START_S, DaemonGone, occupied
 
 T = TypeVar("T")
+LOCK_POLL_S = 0.005
 
 
 class EmbeddedServer(ControlServer):
     async def leave_when_idle(self) -> None:
-        """It stays for as long as the caller does."""
+        """Does nothing: this server stays for as long as the caller does."""
 
 
 class ExternalControl(Control):
-    """Other commands may watch, steer and stop the work here. Work of their own would end with this process."""
+    """Serves other processes, which may watch, steer and stop the work here.
+
+    Work of their own is refused, since it would end with this process.
+    """
 
     async def serve(self, request: Request) -> Any:
-        command = request.command if isinstance(request, Submit) else None
-        sets_work_going = isinstance(command, StartSession | SessionCommand)
-        if command and sets_work_going and not self.runtime.trees.is_awake(queue_of(self.runtime.log, command)):
-            raise occupied(self.runtime.home, os.getpid())
+        if isinstance(request, Submit) and isinstance(request.command, StartSession | SessionCommand):
+            tree = queue_of(self.runtime.log, request.command)
+            if not self.runtime.trees.is_awake(tree):
+                raise occupied(self.runtime.home, os.getpid())
         return await super().serve(request)
+
+
+def _retire_idle_daemon(client: Client) -> None:
+    """Shut down the home's daemon, or raise if it is at work.
+
+    Nothing is lost: the next command starts another, and variables come back from the store.
+    """
+    daemon = client.daemon_info()
+    if daemon is None:
+        return
+    if not daemon.in_process:
+        working = client.log.sessions(statuses=ALIVE)
+        if working:
+            raise RepriseError(
+                f"the daemon of {client.home.folder} is at work on {working[0].name}: "
+                "use the daemon, stop it with `reprise shutdown`, or set REPRISE_HOME to another folder"
+            )
+    client.shut_down()
 
 
 class Embedded(Client):
@@ -78,33 +100,32 @@ class Embedded(Client):
         self._held.close()
 
     def _take_lock(self, held: contextlib.ExitStack) -> None:
-        """An idle daemon is retired: the next command starts another, and variables come back from the store."""
+        """Take the home's lock, until `held` closes."""
         deadline = time.monotonic() + START_S
         with contextlib.closing(Client(self.home)) as other:
             while time.monotonic() < deadline:
-                if (lock := held.enter_context(self._lock())) is not None:
-                    held.callback(fcntl.flock, lock, fcntl.LOCK_UN)  # a fork of the caller may have the file open too
+                lock = held.enter_context(self._lock())
+                if lock is not None:
+                    # Closing would not be enough: a fork of the caller may have the file open too.
+                    held.callback(fcntl.flock, lock, fcntl.LOCK_UN)
                     return
                 held.close()
-                if daemon := other.daemon_info():
-                    if not daemon.in_process and (rows := other.log.sessions(statuses=ALIVE)):
-                        raise RepriseError(
-                            f"the daemon of {self.home.folder} is at work on {rows[0].name}: "
-                            "use the daemon, stop it with `reprise shutdown`, or set REPRISE_HOME to another folder"
-                        )
-                    other.shut_down()
-                time.sleep(0.005)
+                _retire_idle_daemon(other)
+                time.sleep(LOCK_POLL_S)
         raise RepriseError(f"{self.home.lock} is still held after {START_S:g} s: see {self.home.diagnostics}")
 
     def twin(self) -> Self:
-        """A client of the same actors, for another thread."""
+        """Returns a client of the same actors, for another thread."""
         twin = copy.copy(self)
         vars(twin).pop("log", None)
         return twin
 
     def boot(self) -> None:
-        ready = self._ready = Future[None]()
-        ended = self._ended = Future[BaseException | None]()
+        """Start the actors on their thread, and wait until they take requests."""
+        ready = Future[None]()
+        ended = Future[BaseException | None]()
+        self._ready = ready
+        self._ended = ended
 
         def main() -> None:
             try:
@@ -113,7 +134,8 @@ class Embedded(Client):
                 self.failure = first_cause(error)
             ended.set_result(self.failure)
 
-        self.failure, self._thread = None, threading.Thread(target=main, name="reprise", daemon=True)
+        self.failure = None
+        self._thread = threading.Thread(target=main, name="reprise", daemon=True)
         self._thread.start()
         self._result(ready)
         self.refresh()
@@ -123,32 +145,34 @@ class Embedded(Client):
         context.set(zmq.MAX_SOCKETS, OPEN_FILES)
         try:
             with socket_folder(self.home) as sockets:
-                async with open_system(
-                    self.home, context, sockets, self.trees, tuning(self.home), **self.replacements
-                ) as runtime:
-                    self.control, self._token = Control(runtime), trio.lowlevel.current_trio_token()
+                tuned = tuning(self.home)
+                system = open_system(self.home, context, sockets, self.trees, tuned, **self.replacements)
+                async with system as runtime:
+                    self.control = Control(runtime)
+                    self._token = trio.lowlevel.current_trio_token()
                     async with trio.open_nursery() as self._tasks:
-                        if self.clock is None:  # a simulation has no visitors
-                            self._admit_visitors(context, sockets)
+                        if self.clock is None:  # no other process looks into a simulation
+                            self._serve_other_processes(context, sockets)
                         ready.set_result(None)
                         await trio.sleep_forever()
         finally:
             context.destroy(linger=0)
 
-    def _admit_visitors(self, context: "zmq.Context[zmq.Socket[bytes]]", sockets: Path) -> None:
-        daemon = DaemonInfo(os.getpid(), VERSION, f"ipc://{sockets}/control", secrets.token_hex(16), in_process=True)
+    def _serve_other_processes(self, context: "zmq.Context[zmq.Socket[bytes]]", sockets: Path) -> None:
+        """Open a control socket, and publish its address as a daemon does."""
+        address = f"ipc://{sockets}/control"
+        daemon = DaemonInfo(os.getpid(), VERSION, address, secrets.token_hex(16), in_process=True)
         socket = Socket(context, zmq.ROUTER)
         socket.raw.bind(daemon.address)
         write_private(self.home.daemon_info, msgspec.json.encode(daemon))
         _, no_signals = trio.open_memory_channel[int](0)
-        self._tasks.start_soon(
-            EmbeddedServer(ExternalControl(self.control.runtime), socket, daemon.token).run, no_signals
-        )
+        server = EmbeddedServer(ExternalControl(self.control.runtime), socket, daemon.token)
+        self._tasks.start_soon(server.run, no_signals)
 
     def run(
         self, function: Callable[..., Awaitable[T]], *arguments: Any, waiting: Callable[[], None] = lambda: None
     ) -> T:
-        """Call an async function among the actors."""
+        """Call an async function among the actors, and return its result. `waiting` is called meanwhile."""
         future: Future[T] = Future()
 
         async def call() -> None:
@@ -166,6 +190,7 @@ class Embedded(Client):
         return self._result(future, waiting)
 
     def _result(self, future: "Future[T]", waiting: Callable[[], None] = lambda: None) -> T:
+        """Wait for the future, or raise DaemonGone if the actors stop first."""
         either: list[Future[Any]] = [future, self._ended]
         while not wait(either, POLL_MS / 1000, FIRST_COMPLETED).done:
             waiting()
@@ -177,7 +202,7 @@ class Embedded(Client):
         return str(self._ended.result() or "Reprise has stopped")
 
     def reach(self, start: bool = True) -> None:
-        pass
+        """Does nothing: there is no socket to connect."""
 
     def _exchange(self, payload: bytes, start: bool, timeout_s: float | None, waiting: Callable[[], None]) -> bytes:
         return self.run(self.control.answer, payload, waiting=waiting)
@@ -186,7 +211,9 @@ class Embedded(Client):
         return not self._ended.done()
 
     def daemon_info(self) -> DaemonInfo | None:
-        return DaemonInfo(os.getpid(), VERSION, "", "") if self.held() else None
+        if not self.held():
+            return None
+        return DaemonInfo(os.getpid(), VERSION, "", "")
 
     def shut_down(self) -> bool:
         if self._ready is None:

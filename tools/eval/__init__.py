@@ -1,1 +1,5 @@
-"""`reprise eval`: tasks, attempts, and what their scores say."""
+"""`reprise eval`: tasks, attempts, and what their scores say.
+
+`tasks` reads a task file, and `runner` hands each attempt to a worker. There `attempt` runs the agent and scores it.
+`results` keeps a row for each attempt in the run's folder, and `report` sums them up.
+"""

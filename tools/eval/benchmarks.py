@@ -13,11 +13,12 @@ from reprise.events.errors import UsageError
 CHOICES = ("A", "B", "C", "D")
 COMPARISONS = ("more common", "less common", "same frequency")
 SHORT_CHARS = 20  # OOLONG takes a reply that is shorter than this as it stands
+MAX_DISTANCE = 10_000  # the score of a count is 0.0 long before it is this far off
 _ASK = "Answer this question about the text in `context`."
 _OOLONG_SCORERS = {"ANSWER_TYPE.NUMERIC": "oolong-number", "ANSWER_TYPE.DATE": "oolong-date"}
 
 
-class Oolong(msgspec.Struct):
+class OolongRow(msgspec.Struct):
     id: int | str
     context_window_text: str
     question: str
@@ -25,7 +26,7 @@ class Oolong(msgspec.Struct):
     answer_type: str = ""  # only OOLONG-synth has it
 
 
-class LongBench(msgspec.Struct, rename={"id": "_id"}):
+class LongBenchRow(msgspec.Struct, rename={"id": "_id"}):
     id: str
     context: str
     question: str
@@ -37,42 +38,59 @@ class LongBench(msgspec.Struct, rename={"id": "_id"}):
 
 
 def convert(row: dict[str, Any]) -> dict[str, Any]:
-    """An OOLONG or LongBench v2 row as a task row. Any other row is returned as it is."""
-    try:
-        if "context_window_text" in row:
-            return _oolong_task(msgspec.convert(row, Oolong))
-        longbench = "choice_A" in row or {"_id", "question"} <= row.keys()
-        return _longbench_task(msgspec.convert(row, LongBench)) if longbench else row
-    except ValueError as error:
-        name = "OOLONG" if "context_window_text" in row else "LongBench v2"
-        raise UsageError(f"this is not a whole {name} row: {error}") from None
+    """Returns an OOLONG or LongBench v2 row as a task row. Any other row is returned as it is."""
+    if "context_window_text" in row:
+        try:
+            return _oolong_task(msgspec.convert(row, OolongRow))
+        except ValueError as error:
+            raise UsageError(f"this is not a whole OOLONG row: {error}") from None
+    if "choice_A" in row or ("_id" in row and "question" in row):
+        try:
+            return _longbench_task(msgspec.convert(row, LongBenchRow))
+        except ValueError as error:
+            raise UsageError(f"this is not a whole LongBench v2 row: {error}") from None
+    return row
 
 
 def _task(id: int | str, question: str, form: str, text: str, expect: str, scorer: str) -> dict[str, Any]:
-    prompt = f"{_ASK}\n\n{question.strip()}\n\n{form}"
-    return {"id": str(id), "prompt": prompt, "context_text": text, "expect": expect, "scorer": scorer}
+    return {
+        "id": str(id),
+        "prompt": f"{_ASK}\n\n{question.strip()}\n\n{form}",
+        "context_text": text,
+        "expect": expect,
+        "scorer": scorer,
+    }
 
 
-def _longbench_task(row: LongBench) -> dict[str, Any]:
+def _longbench_task(row: LongBenchRow) -> dict[str, Any]:
     if row.answer not in CHOICES:
         raise ValueError(f"`answer` is {row.answer!r}, not A, B, C or D")
-    choices = (f"({letter}) {getattr(row, f'choice_{letter}').strip()}" for letter in CHOICES)
+    lines = [row.question.strip()]
+    for letter in CHOICES:
+        choice = getattr(row, f"choice_{letter}")
+        lines.append(f"({letter}) {choice.strip()}")
     form = "Reply with `The correct answer is (X)`, where X is the letter that you choose."
-    return _task(row.id, "\n".join([row.question.strip(), *choices]), form, row.context, row.answer, "longbench-v2")
+    return _task(row.id, "\n".join(lines), form, row.context, row.answer, "longbench-v2")
 
 
-def _oolong_task(row: Oolong) -> dict[str, Any]:
-    if not row.answer_type:
+def _oolong_task(row: OolongRow) -> dict[str, Any]:
+    if row.answer_type:
+        form = "End your reply with the answer, in the form asked for."
+        expect = _first_answer(row.answer)
+        scorer = _OOLONG_SCORERS.get(row.answer_type, "oolong")
+    else:
         form = r"Put your answer in \boxed{}, with commas between the items of a list."
-        return _task(row.id, row.question, form, row.context_window_text, row.answer, "oolong-real")
-    form, scorer = "End your reply with the answer, in the form asked for.", _OOLONG_SCORERS.get(row.answer_type)
-    return _task(row.id, row.question, form, row.context_window_text, _first(row.answer), scorer or "oolong")
+        expect = row.answer
+        scorer = "oolong-real"
+    return _task(row.id, row.question, form, row.context_window_text, expect, scorer)
 
 
-def _first(answers: str) -> str:
-    """OOLONG-synth prints its answers as a Python list, and only the first one counts."""
-    if date := re.match(r"\[datetime\.date\((\d+), (\d+), (\d+)\)", answers):
-        return str(datetime.datetime(int(date[1]), int(date[2]), int(date[3])))
+def _first_answer(answers: str) -> str:
+    """Returns the only answer that counts. OOLONG-synth prints its answers as a Python list."""
+    date = re.match(r"\[datetime\.date\((\d+), (\d+), (\d+)\)", answers)
+    if date:
+        year, month, day = map(int, date.groups())
+        return str(datetime.datetime(year, month, day))
     try:
         match ast.literal_eval(answers):
             case [first, *_]:
@@ -83,11 +101,19 @@ def _first(answers: str) -> str:
 
 
 def _stated(answer: str) -> str:
-    """The part of a reply that OOLONG-synth scores."""
+    """Returns the part of a reply that OOLONG-synth scores."""
     if ":" not in answer:
-        return answer if len(answer) < SHORT_CHARS else "".join(answer.split()[-1:])
-    last = re.sub(r"[*\[\]]", "", answer.rpartition(":")[2].strip())
-    return next((phrase for phrase in COMPARISONS if phrase in last), last) if len(last) >= SHORT_CHARS else last
+        if len(answer) < SHORT_CHARS:
+            return answer
+        words = answer.split()
+        return words[-1] if words else ""
+    _, _, after_colon = answer.rpartition(":")
+    stated = re.sub(r"[*\[\]]", "", after_colon.strip())
+    if len(stated) >= SHORT_CHARS:
+        for phrase in COMPARISONS:
+            if phrase in stated:
+                return phrase
+    return stated
 
 
 def _integer(text: str) -> int | None:
@@ -98,16 +124,23 @@ def _integer(text: str) -> int | None:
 
 
 def _closeness(given: int | None, wanted: int | None) -> float:
-    return 0.0 if given is None or wanted is None else 0.75 ** min(abs(given - wanted), 10_000)  # 0.0 long before that
+    """Returns OOLONG's partial credit for a count."""
+    if given is None or wanted is None:
+        return 0.0
+    distance = min(abs(given - wanted), MAX_DISTANCE)
+    return 0.75**distance
 
 
 def oolong(answer: str, expect: str) -> float:
     stated = _stated(answer)
-    return float(stated == expect or (stated in COMPARISONS and stated in expect))
+    same_comparison = stated in COMPARISONS and stated in expect
+    return float(stated == expect or same_comparison)
 
 
 def oolong_number(answer: str, expect: str) -> float:
-    return oolong(answer, expect) or _closeness(_integer(_stated(answer)), _integer(expect))
+    if oolong(answer, expect):
+        return 1.0
+    return _closeness(_integer(_stated(answer)), _integer(expect))
 
 
 def oolong_date(answer: str, expect: str) -> float:
@@ -119,23 +152,42 @@ def oolong_date(answer: str, expect: str) -> float:
         return oolong(answer, expect)
 
 
+def _boxed(answer: str) -> str | None:
+    for pattern in (r"\\boxed\{\\text\{([^}]*)\}\}", r"\\boxed\{+([^}]*)\}"):
+        if box := re.search(pattern, answer):
+            return box[1]
+    return None
+
+
+def _items(text: str) -> list[str]:
+    stripped = [item.strip() for item in text.split(",")]
+    return [item for item in stripped if item]
+
+
 def oolong_real(answer: str, expect: str) -> float:
-    box = re.search(r"\\boxed\{\\text\{([^}]*)\}\}", answer) or re.search(r"\\boxed\{+([^}]*)\}", answer)
-    given = box[1] if box else answer
-    if (wanted := _integer(expect)) is not None:
-        return _closeness(_integer(given) if box else None, wanted)
+    """Scores a count by its closeness, a list by the share of its items that are named, and text by equality."""
+    boxed = _boxed(answer)
+    count = _integer(expect)
+    if count is not None:
+        return _closeness(_integer(boxed or ""), count)
     if "," not in expect:
+        given = answer if boxed is None else boxed
         return float(given.strip().lower() == expect.strip().lower())
-    if not (box and "," in given):  # the benchmark does not take one item as a list
+    if boxed is None or "," not in boxed:  # the benchmark does not take one item as a list
         return 0.0
-    items = [item for item in map(str.strip, expect.split(",")) if item]
-    return len(set(items) & set(map(str.strip, given.split(",")))) / max(len(items), 1)
+    wanted = _items(expect)
+    named = set(wanted) & set(_items(boxed))
+    return len(named) / max(len(wanted), 1)
 
 
 def longbench(answer: str, expect: str) -> float:
     plain = answer.replace("*", "")
-    found = (re.search(f"The correct answer is {letter}", plain) for letter in (r"\(([A-D])\)", "([A-D])"))
-    return float(next((match[1] for match in found if match), "") == expect)
+    chosen = ""
+    for letter in (r"\(([A-D])\)", "([A-D])"):
+        if match := re.search(f"The correct answer is {letter}", plain):
+            chosen = match[1]
+            break
+    return float(chosen == expect)
 
 
 SCORERS: dict[str, Callable[[str, str], float]] = {

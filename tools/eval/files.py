@@ -3,51 +3,69 @@
 import functools
 import os
 import stat
+from collections import deque
 from pathlib import Path
+from typing import NamedTuple
 
 from reprise.events.errors import UsageError
 
-Files = list[tuple[bytes, int, bytes]]  # a relative path, its mode, and its content or link target
 MAX_BYTES = 1 << 30
 MODIFIED_S = 10**9  # long ago, so that make and Python's bytecode cache see any edit as newer
 
 
+class PackedFile(NamedTuple):
+    """A file, folder or link. These are part of a task's digest, so their order and form are fixed."""
+
+    name: bytes  # a relative path
+    mode: int
+    data: bytes  # a file's content, or a link's target
+
+
 @functools.lru_cache(maxsize=1)
-def pack(folder: str | None) -> Files:
-    """Each folder comes before what it holds. Links stay links, so none brings in a file from outside."""
+def pack(folder: str | None) -> list[PackedFile]:
+    """Returns all that is in the folder, each folder before what it holds.
+
+    Links stay links, so none brings in a file from outside.
+    """
     if not folder:
         return []
-    files, total_bytes, pending = Files(), 0, sorted(Path(folder).iterdir())
-    for path in pending:
-        found, data = path.lstat(), b""
+    files = []
+    total_bytes = 0
+    pending = deque(sorted(Path(folder).iterdir()))
+    while pending:
+        path = pending.popleft()
         if path.name == "__pycache__":
             continue
-        if (total_bytes := total_bytes + found.st_size) > MAX_BYTES:
+        status = path.lstat()
+        total_bytes += status.st_size
+        if total_bytes > MAX_BYTES:
             raise UsageError(f"{folder} holds over {MAX_BYTES >> 30} GB: share large data with --allow-read")
-        if stat.S_ISDIR(found.st_mode):
-            pending += sorted(path.iterdir())
-        elif stat.S_ISLNK(found.st_mode):
+        if stat.S_ISDIR(status.st_mode):
+            data = b""
+            pending.extend(sorted(path.iterdir()))
+        elif stat.S_ISLNK(status.st_mode):
             data = os.readlink(bytes(path))
-        elif stat.S_ISREG(found.st_mode):
+        elif stat.S_ISREG(status.st_mode):
             data = path.read_bytes()
         else:  # a socket, pipe or device has no content to copy
             continue
-        files.append((bytes(path.relative_to(folder)), found.st_mode, data))
+        name = bytes(path.relative_to(folder))
+        files.append(PackedFile(name, status.st_mode, data))
     return files
 
 
-def unpack(files: Files, workspace: Path) -> None:
-    """Links are made last, so nothing is written through one."""
-    placed = [(workspace / os.fsdecode(name), mode, data) for name, mode, data in files]
-    for path, mode, data in placed:
-        if stat.S_ISDIR(mode):
+def unpack(files: list[PackedFile], workspace: Path) -> None:
+    """Write the files into the workspace. Links are made last, so nothing is written through one."""
+    placed = [(workspace / os.fsdecode(file.name), file) for file in files]
+    for path, file in placed:
+        if stat.S_ISDIR(file.mode):
             path.mkdir()
-        elif stat.S_ISREG(mode):
-            with path.open("xb") as file:
-                file.write(data)
-    for path, mode, data in reversed(placed):  # a folder may be read-only
-        if stat.S_ISLNK(mode):
-            os.symlink(data, path)
+        elif stat.S_ISREG(file.mode):
+            with path.open("xb") as target:
+                target.write(file.data)
+    for path, file in reversed(placed):  # a folder may be read-only
+        if stat.S_ISLNK(file.mode):
+            os.symlink(file.data, path)
         else:
-            path.chmod(mode & 0o755)
+            path.chmod(file.mode & 0o755)
             os.utime(path, (MODIFIED_S, MODIFIED_S))

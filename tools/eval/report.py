@@ -6,99 +6,165 @@ from statistics import fmean
 
 from reprise.events.errors import UsageError
 from reprise.tools.eval import stats
-from reprise.tools.eval.results import Plan, Run
+from reprise.tools.eval.results import EvalRun, RunPlan
 from reprise.tools.report.page import Series, dollars, duration, line_plot, render
 
-Lines = list[tuple[str, str]]
+Lines = list[tuple[str, str]]  # each a label and its value
+USUAL_KS = (1, 2, 5, 10, 100)  # for pass@k and best@k
 
 
-def scores(run: Run) -> dict[str, list[float]]:
-    """Of the tasks that have any, in the order of the task file."""
-    found: dict[str, list[float]] = {id: [] for id in run.plan.tasks}
-    for result in run.scored:
-        found[str(result.id)].append(result.score or 0.0)
-    return {id: own for id, own in found.items() if own}
+def scores(run: EvalRun) -> dict[str, list[float]]:
+    """Returns the scores of each task that has any, in the order of the task file."""
+    by_task: dict[str, list[float]] = {id: [] for id in run.plan.tasks}
+    for row in run.rows:
+        if row.score is not None:
+            by_task[str(row.id)].append(row.score)
+    return {id: found for id, found in by_task.items() if found}
 
 
-def means(run: Run) -> dict[str, float]:
-    return {id: fmean(own) for id, own in scores(run).items()}
+def means(run: EvalRun) -> dict[str, float]:
+    return {id: fmean(found) for id, found in scores(run).items()}
 
 
-def _shown(estimate: stats.Estimate, tasks: int, sign: str = "") -> str:
-    value, low, high = (f"{number:{sign}.3f}" for number in estimate)
-    return f"{value}  (95% interval {low} to {high}, {tasks:,} task{'s' * (tasks != 1)})"
-
-
-def _quality(run: Run) -> Lines:
-    by_task, curve, repeats = scores(run).values(), list(means(run).values()), run.plan.repeats
-    lines = [("mean score", _shown(stats.mean(curve), len(curve)))]
-    for name, measure in (("pass", stats.pass_at), ("best", stats.best_at)):
-        for k in sorted({repeats, *(k for k in (1, 2, 5, 10, 100) if k < repeats)}):
-            if values := [measure(k, own) for own in by_task if len(own) >= k]:
-                lines.append((f"{name}@{k}", _shown(stats.mean(values), len(values))))
-    edges = itertools.pairwise(sorted({len(curve) * fifth // 5 for fifth in range(6)}))
-    steps = "  ".join(f"{fmean(curve[start:end]):.2f}" for start, end in edges)
-    return [*lines, ("learning curve", f"{steps}  (mean score by fifth of the task file)")]
-
-
-def _compute(run: Run) -> Lines:
-    rows = run.results + run.retried
-    tokens, cost, seconds = (sum(getattr(row, name) for row in rows) for name in ("tokens", "cost", "seconds"))
-    return [
-        ("tokens", f"{tokens:,}  ({tokens // len(rows):,} an attempt)"),
-        ("cost", f"{dollars(cost)}  ({dollars(cost / len(rows))} an attempt)" if cost else "none known"),
-        ("time", f"{duration(seconds)}  ({duration(seconds / len(rows))} an attempt)"),
-    ]
-
-
-def shared_tasks(plan: Plan, other: Run) -> list[str]:
-    if not (ids := [id for id, content in plan.tasks.items() if other.plan.tasks.get(id) == content]):
+def shared_tasks(plan: RunPlan, other: EvalRun) -> list[str]:
+    """Returns the ids of the tasks that are the same in both. It is an error if there is none."""
+    ids = [id for id, content in plan.tasks.items() if other.plan.tasks.get(id) == content]
+    if not ids:
         raise UsageError(f"{other.folder} has none of the same tasks, so the runs cannot be compared")
     return ids
 
 
-def _comparison(run: Run, other: Run) -> Lines:
-    ours, theirs = means(run), means(other)
-    if not (ids := [id for id in shared_tasks(run.plan, other) if id in ours and id in theirs]):
+def summary(run: EvalRun, other: EvalRun | None) -> Lines:
+    """Returns the table that `reprise eval` prints. With `other`, it ends in a comparison."""
+    lines = [("model", run.plan.settings["model"]), ("harness", run.plan.harness)]
+    if run.plan.settings["sandbox"] == "off":
+        lines.append(("sandbox", "off, so agents could read the answers"))
+    lines += _counts(run)
+    if run.scored:
+        lines += _quality(run)
+    if run.rows:
+        lines += _compute(run)
+    if other:
+        lines += _comparison(run, other)
+    return lines
+
+
+def page(run: EvalRun, other: EvalRun | None) -> bytes:
+    """Returns the content of report.html."""
+    places = {id: place for place, id in enumerate(run.plan.tasks, 1)}
+    curves = []
+    if other:
+        curves.append(Series(other.folder.name, _mean_so_far(run.plan, other, places), "second"))
+    curves.append(Series("this run", _mean_so_far(run.plan, run, places), "first"))
+    label = "{:g}".format
+    return render(
+        "eval.html",
+        name=run.folder.name,
+        lines=summary(run, other),
+        plot=line_plot("Learning curve", curves, label, label, len(places)),
+        rows=sorted(run.rows, key=lambda row: (places[str(row.id)], row.attempt)),
+        against=other,
+    )
+
+
+def _mean_so_far(plan: RunPlan, run: EvalRun, places: dict[str, int]) -> list[tuple[float, float]]:
+    """Returns a point for each task of the plan that the run has scored: its place, and the mean up to it."""
+    by_task = means(run)
+    ids = [id for id in shared_tasks(plan, run) if id in by_task]
+    points: list[tuple[float, float]] = []
+    total = 0.0
+    for count, id in enumerate(ids, 1):
+        total += by_task[id]
+        points.append((places[id], total / count))
+    return points
+
+
+def _counts(run: EvalRun) -> Lines:
+    scored = run.scored
+    details = [f"{run.plan.repeats} a task"]
+    for status, count in Counter(row.status for row in scored).most_common():
+        details.append(f"{count:,} {status}")
+    errors = len(run.rows) - len(scored)
+    redone = len(run.retried)
+    return [
+        ("scored", f"{len(scored):,} of {run.size:,} attempts  ({'; '.join(details)})"),
+        ("errors", f"{errors:,}  (of Reprise or the service, so not scored; {redone:,} more were redone)"),
+    ]
+
+
+def _quality(run: EvalRun) -> Lines:
+    by_task = scores(run).values()
+    task_means = list(means(run).values())
+    repeats = run.plan.repeats
+    ks = [k for k in USUAL_KS if k < repeats]
+    ks.append(repeats)
+    lines = [("mean score", _shown(stats.mean(task_means), len(task_means)))]
+    for name, measure in (("pass", stats.pass_at), ("best", stats.best_at)):
+        for k in ks:
+            values = [measure(k, found) for found in by_task if len(found) >= k]
+            if values:
+                lines.append((f"{name}@{k}", _shown(stats.mean(values), len(values))))
+    lines.append(("learning curve", _by_fifth(task_means)))
+    return lines
+
+
+def _by_fifth(task_means: list[float]) -> str:
+    edges = sorted({len(task_means) * fifth // 5 for fifth in range(6)})
+    steps = []
+    for start, end in itertools.pairwise(edges):
+        steps.append(f"{fmean(task_means[start:end]):.2f}")
+    return f"{'  '.join(steps)}  (mean score by fifth of the task file)"
+
+
+def _compute(run: EvalRun) -> Lines:
+    """Returns what the run has used, its errors included."""
+    rows = run.rows + run.retried
+    count = len(rows)
+    tokens = sum(row.tokens for row in rows)
+    cost = sum(row.cost for row in rows)
+    seconds = sum(row.seconds for row in rows)
+    spent = "none known"
+    if cost:
+        spent = f"{dollars(cost)}  ({dollars(cost / count)} an attempt)"
+    return [
+        ("tokens", f"{tokens:,}  ({tokens // count:,} an attempt)"),
+        ("cost", spent),
+        ("time", f"{duration(seconds)}  ({duration(seconds / count)} an attempt)"),
+    ]
+
+
+def _comparison(run: EvalRun, other: EvalRun) -> Lines:
+    ours = means(run)
+    theirs = means(other)
+    ids = [id for id in shared_tasks(run.plan, other) if id in ours and id in theirs]
+    if not ids:
         return [("against", f"{other.folder}: no task is scored in both")]
     changes = [round(ours[id] - theirs[id], 12) for id in ids]
-    _, low, high = change = stats.difference(changes)
-    better, worse = sum(c > 0 for c in changes), sum(c < 0 for c in changes)
-    verdict = "better" if low > 0 else "worse" if high < 0 else "not clearly different"
-    tally = f"better on {better:,}, worse on {worse:,}, equal on {len(ids) - better - worse:,}"
-    return [
-        ("against", f"{other.folder}: {other.plan.settings['model']}, {other.plan.harness} harness"),
-        *((f"its {name}", value) for name, value in _compute(other)),
-        ("paired difference", _shown(change, len(ids), "+")),
-        ("verdict", f"this run is {verdict}  ({tally})"),
-    ]
+    change = stats.difference(changes)
+    model = other.plan.settings["model"]
+    lines = [("against", f"{other.folder}: {model}, {other.plan.harness} harness")]
+    lines += [(f"its {name}", value) for name, value in _compute(other)]
+    lines.append(("paired difference", _shown(change, len(ids), sign="+")))
+    lines.append(("verdict", f"this run is {_verdict(change)}  ({_tally(changes)})"))
+    return lines
 
 
-def summary(run: Run, other: Run | None) -> Lines:
-    plan, endings = run.plan, Counter(result.status for result in run.scored).most_common()
-    ended, errors = "".join(f"; {count:,} {status}" for status, count in endings), len(run.results) - len(run.scored)
-    return [
-        ("model", plan.settings["model"]),
-        ("harness", plan.harness),
-        *[("sandbox", "off, so agents could read the answers")] * (plan.settings["sandbox"] == "off"),
-        ("scored", f"{len(run.scored):,} of {run.size:,} attempts  ({plan.repeats} a task{ended})"),
-        ("errors", f"{errors:,}  (of Reprise or the service, so not scored; {len(run.retried):,} more were redone)"),
-        *(_quality(run) if run.scored else []),
-        *(_compute(run) if run.results else []),
-        *(_comparison(run, other) if other else []),
-    ]
+def _verdict(change: stats.Estimate) -> str:
+    if change.low > 0:
+        return "better"
+    if change.high < 0:
+        return "worse"
+    return "not clearly different"
 
 
-def page(run: Run, other: Run | None) -> bytes:
-    places = {id: place for place, id in enumerate(run.plan.tasks, 1)}
+def _tally(changes: list[float]) -> str:
+    better = len([change for change in changes if change > 0])
+    worse = len([change for change in changes if change < 0])
+    equal = len(changes) - better - worse
+    return f"better on {better:,}, worse on {worse:,}, equal on {equal:,}"
 
-    def curve(name: str, of: Run, look: str) -> Series:
-        own = means(of)
-        ids = [id for id in shared_tasks(run.plan, of) if id in own]
-        totals = zip(ids, itertools.accumulate(own[id] for id in ids), strict=True)
-        return Series(name, [(places[id], total / count) for count, (id, total) in enumerate(totals, 1)], look)
 
-    curves = [*([curve(other.folder.name, other, "second")] if other else []), curve("this run", run, "first")]
-    plot = line_plot("Learning curve", curves, "{:g}".format, "{:g}".format, len(places))
-    rows = sorted(run.results, key=lambda result: (places[str(result.id)], result.attempt))
-    return render("eval.html", name=run.folder.name, lines=summary(run, other), plot=plot, rows=rows, against=other)
+def _shown(estimate: stats.Estimate, tasks: int, sign: str = "") -> str:
+    value, low, high = (f"{number:{sign}.3f}" for number in estimate)
+    noun = "task" if tasks == 1 else "tasks"
+    return f"{value}  (95% interval {low} to {high}, {tasks:,} {noun})"

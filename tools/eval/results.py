@@ -4,9 +4,9 @@ import contextlib
 import fcntl
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import msgspec
 
@@ -15,10 +15,16 @@ from reprise.events.harness import Edit
 from reprise.events.session import Ending
 from reprise.tools.eval.tasks import digest
 
-_encode = msgspec.json.Encoder().encode_lines
+T = TypeVar("T")
+PLAN_FILE = "run.json"
+RESULTS_FILE = "results.jsonl"
+RETRIED_FILE = "retried.jsonl"
+REPORT_FILE = "report.html"
+LABEL_CHARS = 60  # of a task's id, in the name of a bundle
+SHOWN_DIFFERENCES = 5
 
 
-class Plan(msgspec.Struct, frozen=True):
+class RunPlan(msgspec.Struct, frozen=True):
     """Everything that a score depends on. A run goes on only with the same."""
 
     tasks: dict[str, str]  # id: digest, in order
@@ -26,12 +32,27 @@ class Plan(msgspec.Struct, frozen=True):
     harness: str
     settings: dict[str, Any]
 
-    def facts(self) -> dict[str, Any]:
+    def differences(self, other: "RunPlan") -> list[str]:
+        """Returns the names of all that differs between the plans, as the user is to read them."""
+        ours = self._facts()
+        theirs = other._facts()
+        # Digests are compared because a stored plan has lists where a new one has tuples.
+        return [name for name in ours | theirs if digest(ours.get(name)) != digest(theirs.get(name))]
+
+    def _facts(self) -> dict[str, Any]:
         tasks = {f"task {id!r}": content for id, content in self.tasks.items()}
-        return {"repeats": self.repeats, "harness": self.harness, **self.settings, **tasks, "task order": [*tasks]}
+        return {
+            "repeats": self.repeats,
+            "harness": self.harness,
+            **self.settings,
+            **tasks,
+            "task order": list(tasks),
+        }
 
 
-class Result(msgspec.Struct):
+class AttemptRow(msgspec.Struct):
+    """One line of results.jsonl."""
+
     id: str | int
     attempt: int
     score: float | None = None  # None exactly if the status is "error"
@@ -44,60 +65,54 @@ class Result(msgspec.Struct):
     detail: str = ""
 
 
-class Outcome(msgspec.Struct):
-    result: Result
+class AttemptOutcome(msgspec.Struct):
+    """What a worker sends back."""
+
+    row: AttemptRow
     bundle: bytes = b""
     harness: list[Edit] = []  # what a continual run has accepted so far
-    unusable: str = ""  # why no attempt can reach the model, such as a missing key
+    unusable: str | None = None  # why no attempt can reach the model, such as a missing key
 
 
-def _write(path: Path, data: bytes, append: bool = False) -> None:
-    with open(draft := path if append else path.with_name(f".{path.name}"), "ab" if append else "wb") as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
+class EvalRun:
+    """The run in a folder, as it is on disk."""
 
-
-def _decode(path: Path, kind: Any) -> list[Any]:
-    """A last line with no end was cut short by a crash, and does not count."""
-    try:
-        return msgspec.json.Decoder(kind).decode_lines(path.read_bytes().rpartition(b"\n")[0] if path.exists() else b"")
-    except msgspec.DecodeError as error:
-        raise UsageError(f"{path} is damaged: {error}") from None
-
-
-class Run:
     def __init__(self, folder: Path) -> None:
-        if not (plans := _decode(folder / "run.json", Plan)):
+        plans = _read_lines(folder / PLAN_FILE, RunPlan)
+        if not plans:
             raise UsageError(f"{folder} holds no eval run: it has no run.json")
-        self.folder, self.size = folder, len(plans[0].tasks) * plans[0].repeats
-        self.plan: Plan = plans[0]
-        self.results: list[Result] = _decode(folder / "results.jsonl", Result)
-        self.retried: list[Result] = _decode(folder / "retried.jsonl", Result)  # errors that a resume ran again
+        self.folder = folder
+        self.plan = plans[0]
+        self.size = len(self.plan.tasks) * self.plan.repeats
+        self.rows = _read_lines(folder / RESULTS_FILE, AttemptRow)
+        self.retried = _read_lines(folder / RETRIED_FILE, AttemptRow)  # errors that a resume ran again
 
     @property
-    def scored(self) -> list[Result]:
-        return [result for result in self.results if result.score is not None]
+    def scored(self) -> list[AttemptRow]:
+        return [row for row in self.rows if row.score is not None]
 
-    def add(self, outcome: Outcome) -> None:
-        """The row comes last, so all that it names is there."""
-        result = outcome.result
+    def add(self, outcome: AttemptOutcome) -> None:
+        """Store an attempt. The row comes last, so all that it names is there."""
+        row = outcome.row
         if outcome.bundle:
-            label = re.sub(r"[^\w-]+", "_", str(result.id), flags=re.ASCII)[:60]
-            result.bundle = f"bundles/{label}.{result.attempt}.{digest(outcome.bundle)[:8]}.bundle"
-            _write(self.folder / result.bundle, outcome.bundle)
+            row.bundle = _bundle_name(outcome)
+            _replace(self.folder / row.bundle, outcome.bundle)
             if self.plan.harness == "continual":
-                _write(self.folder / f"{result.bundle}.harness", _encode(outcome.harness))
-        _write(self.folder / "results.jsonl", _encode([result]), append=True)
-        self.results.append(result)
+                _replace(self._harness_file(row), _as_lines(outcome.harness))
+        _write_synced(self.folder / RESULTS_FILE, "ab", _as_lines([row]))
+        self.rows.append(row)
 
-    def harness_after(self, result: Result) -> list[Edit]:
-        return msgspec.json.Decoder(Edit).decode_lines((self.folder / f"{result.bundle}.harness").read_bytes())
+    def harness_after(self, row: AttemptRow) -> list[Edit]:
+        """Returns H as that attempt of a continual run left it."""
+        lines = self._harness_file(row).read_bytes()
+        return msgspec.json.Decoder(Edit).decode_lines(lines)
+
+    def _harness_file(self, row: AttemptRow) -> Path:
+        return self.folder / f"{row.bundle}.harness"
 
 
 @contextlib.contextmanager
-def opened(folder: Path, plan: Plan) -> Iterator[Run]:
+def opened(folder: Path, plan: RunPlan) -> Iterator[EvalRun]:
     """Begin a run, or take up the one that is there, less its errors."""
     (folder / "bundles").mkdir(parents=True, exist_ok=True)
     with open(folder / ".lock", "a") as lock:
@@ -105,14 +120,64 @@ def opened(folder: Path, plan: Plan) -> Iterator[Run]:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise UsageError(f"another eval is writing to {folder}: wait for it, or choose another --out") from None
-        begun = any((folder / name).exists() for name in ("run.json", "results.jsonl", "report.html"))
-        if not begun or not ((earlier := Run(folder)).results or earlier.retried):
-            _write(folder / "run.json", _encode([plan]))
-        run = Run(folder)
-        old, new = run.plan.facts(), plan.facts()
-        if changed := [name for name in old | new if digest(old.get(name)) != digest(new.get(name))]:
-            raise UsageError(f"{folder} holds a run that differs in {', '.join(changed[:5])}: choose another --out")
-        if errors := [result for result in run.results if result.score is None and result not in run.retried]:
-            _write(folder / "retried.jsonl", _encode(run.retried + errors))
-        _write(folder / "results.jsonl", _encode(run.scored))
-        yield Run(folder)
+        if not _has_attempts(folder):
+            _replace(folder / PLAN_FILE, _as_lines([plan]))
+        run = EvalRun(folder)
+        differences = run.plan.differences(plan)
+        if differences:
+            names = ", ".join(differences[:SHOWN_DIFFERENCES])
+            raise UsageError(f"{folder} holds a run that differs in {names}: choose another --out")
+        _set_errors_aside(run)
+        yield EvalRun(folder)
+
+
+def _has_attempts(folder: Path) -> bool:
+    """Whether a run has rows here. A folder with such files but no plan is refused, lest they be overwritten."""
+    names = (PLAN_FILE, RESULTS_FILE, REPORT_FILE)
+    if not any((folder / name).exists() for name in names):
+        return False
+    run = EvalRun(folder)
+    return bool(run.rows or run.retried)
+
+
+def _set_errors_aside(run: EvalRun) -> None:
+    """Move the rows with no score to retried.jsonl, so that their attempts are made again."""
+    errors = [row for row in run.rows if row.score is None and row not in run.retried]
+    if errors:
+        _replace(run.folder / RETRIED_FILE, _as_lines(run.retried + errors))
+    _replace(run.folder / RESULTS_FILE, _as_lines(run.scored))
+
+
+def _bundle_name(outcome: AttemptOutcome) -> str:
+    label = re.sub(r"[^\w-]+", "_", str(outcome.row.id), flags=re.ASCII)
+    content = digest(outcome.bundle)[:8]
+    return f"bundles/{label[:LABEL_CHARS]}.{outcome.row.attempt}.{content}.bundle"
+
+
+def _as_lines(values: Sequence[object]) -> bytes:
+    return msgspec.json.Encoder().encode_lines(values)
+
+
+def _write_synced(path: Path, mode: Literal["ab", "wb"], data: bytes) -> None:
+    with open(path, mode) as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _replace(path: Path, data: bytes) -> None:
+    """Write the file whole or not at all."""
+    draft = path.with_name(f".{path.name}")
+    _write_synced(draft, "wb", data)
+    draft.replace(path)
+
+
+def _read_lines(path: Path, kind: type[T]) -> list[T]:
+    """Returns the values in a JSON Lines file. A last line with no end was cut short by a crash, and does not count."""
+    if not path.exists():
+        return []
+    whole_lines, _, _ = path.read_bytes().rpartition(b"\n")
+    try:
+        return msgspec.json.Decoder(kind).decode_lines(whole_lines)
+    except msgspec.DecodeError as error:
+        raise UsageError(f"{path} is damaged: {error}") from None

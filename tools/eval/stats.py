@@ -3,28 +3,60 @@
 import math
 from collections.abc import Sequence
 from statistics import fmean, stdev
+from typing import NamedTuple
 
-Estimate = tuple[float, float, float]  # the value, and the ends of its interval
+CONFIDENCE = 0.95
+BISECTIONS = 40
+
+
+class Estimate(NamedTuple):
+    """A value, and the ends of its interval."""
+
+    value: float
+    low: float
+    high: float
 
 
 def t_quantile(freedom: int) -> float:
-    """The t that leaves 5% in the two tails, from the exact series (Abramowitz and Stegun, 26.7.3 and 26.7.4)."""
-    low, high, odd = 0.0, math.pi / 2, freedom % 2
-    for _ in range(40):
+    """Returns the t that leaves 5% in the two tails, with that many degrees of freedom."""
+    low = 0.0
+    high = math.pi / 2
+    for _ in range(BISECTIONS):
         angle = (low + high) / 2
-        total, term = 0.0, math.cos(angle) ** odd
-        for n in range(odd, freedom - 1, 2):
-            total, term = total + term, term * math.cos(angle) ** 2 * (n + 1) / (n + 2)
-        inside = (angle + math.sin(angle) * total) * 2 / math.pi if odd else math.sin(angle) * total
-        low, high = (angle, high) if inside < 0.95 else (low, angle)
+        if _probability_within(angle, freedom) < CONFIDENCE:
+            low = angle
+        else:
+            high = angle
     return math.sqrt(freedom) * math.tan(low)
 
 
+def _probability_within(angle: float, freedom: int) -> float:
+    """Returns P(|t| < sqrt(freedom) * tan(angle)), from the exact series (Abramowitz and Stegun, 26.7.3 and 26.7.4)."""
+    cosine = math.cos(angle)
+    first_power = freedom % 2
+    term = cosine**first_power
+    total = 0.0
+    for power in range(first_power, freedom - 1, 2):
+        total += term
+        term = term * cosine**2 * (power + 1) / (power + 2)
+    series = math.sin(angle) * total
+    if freedom % 2 == 0:
+        return series
+    return (angle + series) * 2 / math.pi
+
+
 def _estimate(values: Sequence[float], ends: Sequence[float]) -> Estimate:
-    """A 95% t interval, with made-up tasks at the ends of the scale. Without them, equal values would claim certainty."""
-    value, padded = fmean(values), [*values, *ends]
-    centre, half = fmean(padded), t_quantile(len(padded) - 1) * stdev(padded) / math.sqrt(len(padded))
-    return value, min(value, max(ends[0], centre - half)), max(value, min(ends[-1], centre + half))
+    """Returns the mean with a 95% t interval, for which made-up tasks are added at the ends of the scale.
+
+    Without them, equal values would claim certainty.
+    """
+    value = fmean(values)
+    padded = [*values, *ends]
+    centre = fmean(padded)
+    margin = t_quantile(len(padded) - 1) * stdev(padded) / math.sqrt(len(padded))
+    low = max(ends[0], centre - margin)
+    high = min(ends[-1], centre + margin)
+    return Estimate(value, min(value, low), max(value, high))
 
 
 def mean(by_task: Sequence[float]) -> Estimate:
@@ -36,10 +68,16 @@ def difference(by_task: Sequence[float]) -> Estimate:
 
 
 def best_at(k: int, scores: Sequence[float]) -> float:
-    """The best of k scores, averaged over every way to choose them."""
-    return sum(math.comb(n, k - 1) / math.comb(len(scores), k) * score for n, score in enumerate(sorted(scores)))
+    """Returns the best of k scores, averaged over every way to choose them."""
+    choices = math.comb(len(scores), k)
+    shares = []
+    for lower, score in enumerate(sorted(scores)):
+        best_in = math.comb(lower, k - 1)  # the choices whose other scores are all lower
+        shares.append(best_in / choices * score)
+    return sum(shares)
 
 
 def pass_at(k: int, scores: Sequence[float]) -> float:
-    """The unbiased estimate (Chen et al., 2021) that one of k attempts has the full score."""
-    return 1 - math.comb(sum(score < 1 for score in scores), k) / math.comb(len(scores), k)
+    """Returns the unbiased estimate (Chen et al., 2021) that one of k attempts has the full score."""
+    failures = [score for score in scores if score < 1]
+    return 1 - math.comb(len(failures), k) / math.comb(len(scores), k)

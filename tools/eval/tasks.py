@@ -10,12 +10,14 @@ from msgspec.structs import replace
 from reprise.events.commands import check_prompt
 from reprise.events.errors import UsageError
 from reprise.events.text import read_text
-from reprise.tools.eval import environments, sources
+from reprise.tools.eval import environment_classes, sources
 from reprise.tools.eval.benchmarks import SCORERS, convert
 from reprise.tools.eval.files import pack
 
 
-class Task(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+class EvalTask(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """One row of a task file."""
+
     id: str | int
     prompt: str
     files: str | None = None
@@ -29,57 +31,105 @@ class Task(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_default
 
 
 def digest(*values: object) -> str:
-    return hashlib.sha256(msgspec.msgpack.encode(values, order="sorted")).hexdigest()[:16]
+    """Returns a short hash of the values. Runs store these, so equal values must keep their digest."""
+    encoded = msgspec.msgpack.encode(values, order="sorted")
+    return hashlib.sha256(encoded).hexdigest()[:16]
 
 
-def secrets(source: str, suite: list[Task]) -> list[Path]:
-    """What lies beside a task file may be its checks or its generator, and its repository has a copy."""
-    named = filter(Path.exists, map(Path, {source, *(task.environment["file"] for task in suite if task.environment)}))
-    files = [file for path in named for file in (path.absolute(), path.resolve())]
-    near = [path for file in files for path in (file, file.parent, *(above / ".git" for above in file.parents))]
-    return list(filter(Path.exists, near + (sources.hub_caches() if source.startswith(sources.HUB) else [])))
-
-
-def context_of(task: Task) -> str | None:
-    return read_text(Path(task.context)) if task.context else task.context_text
-
-
-def _checked(task: Task, folder: Path, secret: list[Path]) -> Task:
-    check_prompt(task.prompt)
-    gate = (task.gate,) if isinstance(task.gate, str) else task.gate
-    files, context = (None if name is None else str((folder / name).resolve()) for name in (task.files, task.context))
-    environment = None if task.environment is None else environments.check(task.environment, folder)
-    secret = [*secret, Path(environment["file"])] if environment else secret
-    exposed = any(path.is_relative_to(shown) for path in secret for shown in (files, context) if shown)
-    linked = files and (Path(files, ".git").is_file() or Path(files, ".git").is_symlink())
-    faults = {
-        "a command is empty": any(not command.strip() for command in (*gate, task.check) if command is not None),
-        "give `expect` or `check`, so that it can be scored": task.expect is None and not (task.check or environment),
-        "put `expect` in quotes: it is compared as text, and 2.50 would become 2.5": isinstance(task.expect, float),
-        "give `context` or `context_text`, not both": context and task.context_text is not None,
-        f"`scorer` must be one of {', '.join(SCORERS)}": task.scorer not in (None, *SCORERS),
-        f"`files` names {files}, which is not a folder": files and not Path(files).is_dir(),
-        f"{files} is a linked git worktree, so attempts would share its repository": linked,
-        "`files` or `context` would show the agent the answers: the task file, the environment or --out": exposed,
-    }
-    if fault := next((fault for fault, found in faults.items() if found), None):
-        raise UsageError(fault)
-    return replace(task, files=files, context=context, gate=gate, environment=environment)
-
-
-def load(source: str, out: Path) -> tuple[list[Task], dict[str, str]]:
-    """The tasks in order, with their paths made absolute, and by id a digest of what each says and holds."""
-    path, tasks, prints = Path(source), list[Task](), dict[str, str]()
+def load(source: str, out: Path) -> tuple[list[EvalTask], dict[str, str]]:
+    """Returns the tasks in order, with their paths made absolute, and by id a digest of each."""
+    path = Path(source)
+    tasks = []
+    digests: dict[str, str] = {}
     for number, row in sources.read_rows(source):
         try:
-            task = _checked(msgspec.convert(convert(row), Task), path.parent, [path.resolve(), out])
-            if str(task.id) in prints:
+            task = msgspec.convert(convert(row), EvalTask)
+            check_prompt(task.prompt)
+            task = _resolved(task, path.parent)
+            _check_fields(task)
+            _check_paths(task, [path.resolve(), out])
+            if str(task.id) in digests:
                 raise UsageError(f"an earlier task has the id {task.id!r}")
-            placeless = replace(task, files=None, context=None, environment=(task.environment or {}) | {"file": ""})
-            prints[str(task.id)] = digest(placeless, pack(task.files), context_of(task))
+            digests[str(task.id)] = _content_digest(task)
         except (UsageError, ValueError, OSError) as error:
             raise UsageError(f"{source}, line {number}: {error}") from None
         tasks.append(task)
     if not tasks:
         raise UsageError(f"{source} holds no task")
-    return tasks, prints
+    return tasks, digests
+
+
+def context_of(task: EvalTask) -> str | None:
+    if task.context:
+        return read_text(Path(task.context))
+    return task.context_text
+
+
+def paths_with_answers(source: str, suite: list[EvalTask]) -> list[Path]:
+    """Returns the paths to keep from the agent.
+
+    What lies beside a task file may be its checks or its generator, and its repository has a copy.
+    """
+    names = {task.environment["file"] for task in suite if task.environment}
+    names.add(source)
+    paths = []
+    for name in names:
+        named = Path(name)
+        if not named.exists():
+            continue
+        for file in (named.absolute(), named.resolve()):
+            paths += [file, file.parent]
+            paths += [folder / ".git" for folder in file.parents]
+    if source.startswith(sources.HUB):
+        paths += sources.hub_caches()
+    return [path for path in paths if path.exists()]
+
+
+def _resolved(task: EvalTask, folder: Path) -> EvalTask:
+    """Returns the task with absolute paths, a tuple of gates, and the source of its environment."""
+    if isinstance(task.gate, str):
+        task = replace(task, gate=(task.gate,))
+    if task.files is not None:
+        task = replace(task, files=str((folder / task.files).resolve()))
+    if task.context is not None:
+        task = replace(task, context=str((folder / task.context).resolve()))
+    if task.environment is not None:
+        task = replace(task, environment=environment_classes.resolve(task.environment, folder))
+    return task
+
+
+def _check_fields(task: EvalTask) -> None:
+    for command in (*task.gate, task.check):
+        if command is not None and not command.strip():
+            raise UsageError("a command is empty")
+    if task.expect is None and not task.check and not task.environment:
+        raise UsageError("give `expect` or `check`, so that it can be scored")
+    if isinstance(task.expect, float):
+        raise UsageError("put `expect` in quotes: it is compared as text, and 2.50 would become 2.5")
+    if task.context and task.context_text is not None:
+        raise UsageError("give `context` or `context_text`, not both")
+    if task.scorer is not None and task.scorer not in SCORERS:
+        raise UsageError(f"`scorer` must be one of {', '.join(SCORERS)}")
+
+
+def _check_paths(task: EvalTask, answers: list[Path]) -> None:
+    if task.files:
+        if not Path(task.files).is_dir():
+            raise UsageError(f"`files` names {task.files}, which is not a folder")
+        git = Path(task.files, ".git")
+        if git.is_file() or git.is_symlink():
+            raise UsageError(f"{task.files} is a linked git worktree, so attempts would share its repository")
+    if task.environment:
+        answers = [*answers, Path(task.environment["file"])]
+    for shown in (task.files, task.context):
+        if shown and any(path.is_relative_to(shown) for path in answers):
+            raise UsageError(
+                "`files` or `context` would show the agent the answers: the task file, the environment or --out"
+            )
+
+
+def _content_digest(task: EvalTask) -> str:
+    """Returns a digest of what the task says and holds. Paths are left out, so that a suite can be moved."""
+    environment = (task.environment or {}) | {"file": ""}
+    placeless = replace(task, files=None, context=None, environment=environment)
+    return digest(placeless, pack(task.files), context_of(task))

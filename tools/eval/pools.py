@@ -1,0 +1,79 @@
+"""Where attempts run: in processes on this machine, or on a Dask cluster."""
+
+import contextlib
+import multiprocessing.connection
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor
+from typing import NamedTuple
+
+from reprise.events.errors import RepriseError
+from reprise.tools.eval import homes
+from reprise.tools.eval.sources import from_extra
+
+LOCAL_JOBS = 4
+CONNECT_S = 15
+WORKERS_S = 600  # how long a cluster may be without a worker
+
+
+class WorkerPool(NamedTuple):
+    executor: Executor
+    capacity: Callable[[], int]  # how many attempts it should hold now
+
+
+@contextlib.contextmanager
+def local(jobs: int | None) -> Iterator[WorkerPool]:
+    size = jobs or LOCAL_JOBS
+    workers_end, our_end = multiprocessing.Pipe(duplex=False)
+    executor = ProcessPoolExecutor(
+        max_workers=size,
+        mp_context=multiprocessing.get_context("spawn"),
+        initializer=_exit_with_parent,
+        initargs=(workers_end,),
+    )
+    with executor:
+        try:
+            yield WorkerPool(executor, lambda: size)
+        except BrokenExecutor:
+            raise RepriseError("a worker process was killed: run the same command again to go on") from None
+        except BaseException:
+            our_end.close()
+            raise
+
+
+def _exit_with_parent(pipe: multiprocessing.connection.Connection) -> None:
+    """Have this worker end, with its agent, when the pipe closes. It does so even if the command gets `kill -9`."""
+
+    def watch() -> None:
+        try:
+            pipe.poll(None)
+            homes.close_all()
+        finally:
+            os._exit(0)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()
+
+
+@contextlib.contextmanager
+def cluster(address: str, jobs: int | None) -> Iterator[WorkerPool]:
+    distributed = from_extra("distributed", "dask")
+    try:
+        client = distributed.Client(address, timeout=CONNECT_S, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise RepriseError(f"cannot reach a Dask scheduler at {address}: {error}") from None
+
+    def capacity() -> int:
+        try:
+            client.wait_for_workers(1, timeout=WORKERS_S)
+            if jobs:
+                return jobs
+            threads: int = sum(client.nthreads().values())
+            return max(1, threads)
+        except (OSError, RuntimeError) as error:
+            raise RepriseError(f"the cluster at {address} is lost ({error}): run the same command to go on") from None
+
+    with client:
+        yield WorkerPool(client.get_executor(pure=False), capacity)
