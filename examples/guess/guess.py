@@ -10,14 +10,23 @@ class Guess:
     actions = ("guess",)
 
     def __init__(self, seed: int):
-        self.secret, self.guesses, self.found = random.Random(seed).randint(1, 100), 0, False
+        self.secret = random.Random(seed).randint(1, 100)
+        self.guesses = 0
+        self.found = False
 
     def guess(self, number: int) -> str:
         """Says whether my number is "higher" or "lower", or that yours is "right"."""
         if self.found:
             raise Refused("you have already found it")
-        self.guesses, self.found = self.guesses + 1, number == self.secret
-        return "right" if self.found else "higher" if self.secret > number else "lower"
+        self.guesses += 1
+        if self.secret > number:
+            return "higher"
+        if self.secret < number:
+            return "lower"
+        self.found = True
+        return "right"
 
     def score(self) -> float:
-        return min(1, 7 / self.guesses) if self.found else 0
+        if not self.found:
+            return 0
+        return min(1, 7 / self.guesses)

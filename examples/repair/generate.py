@@ -9,6 +9,7 @@ import hashlib
 import json
 import shlex
 from pathlib import Path
+from typing import NamedTuple
 
 MERGE = '''def merge(spans):
     """Join the (start, end) spans that overlap or touch. They come in any order, and the result is sorted."""
@@ -34,16 +35,34 @@ RANKS = '''def ranks(scores):
     ordered = sorted(scores, reverse=True)
     return [ordered.index(score) + 1 for score in scores]
 '''
-# For each function: the right code, the faults to put in, the input of the visible test, and the hidden inputs.
+
+
+class Repair(NamedTuple):
+    source: str  # the right code
+    faults: dict[str, str]  # what to replace in it, and by what
+    shown: object  # the input of the visible test
+    hidden: list  # the other inputs of the check
+
+
 REPAIRS = {
-    "merge": (
-        MERGE,
-        {"start <= merged": "start < merged", "max(end, merged[-1][1])": "end"},
-        [(1, 2), (2, 3)],
-        [[], [(1, 9), (2, 3)], [(7, 8), (4, 7), (0, 1)]],
+    "merge": Repair(
+        source=MERGE,
+        faults={"start <= merged": "start < merged", "max(end, merged[-1][1])": "end"},
+        shown=[(1, 2), (2, 3)],
+        hidden=[[], [(1, 9), (2, 3)], [(7, 8), (4, 7), (0, 1)]],
     ),
-    "seconds": (SECONDS, {r"(\d+)": r"(\d)", "86400": "84600"}, "90s", ["2d", "1d12h", "1h30m15s"]),
-    "ranks": (RANKS, {", reverse=True": "", "sorted(scores": "sorted(set(scores)"}, [10, 30, 20], [[], [5, 9, 9, 1]]),
+    "seconds": Repair(
+        source=SECONDS,
+        faults={r"(\d+)": r"(\d)", "86400": "84600"},
+        shown="90s",
+        hidden=["2d", "1d12h", "1h30m15s"],
+    ),
+    "ranks": Repair(
+        source=RANKS,
+        faults={", reverse=True": "", "sorted(scores": "sorted(set(scores)"},
+        shown=[10, 30, 20],
+        hidden=[[], [5, 9, 9, 1]],
+    ),
 }
 TEST = """import unittest
 
@@ -56,25 +75,35 @@ class Test(unittest.TestCase):
 """
 
 
-def generate(folder, name, source, faults, shown, hidden):
-    right = {}
-    exec(source, right)
-    for good, bad in faults.items():
-        source = source.replace(good, bad)
-    (folder / name).mkdir(parents=True, exist_ok=True)
-    (folder / name / "library.py").write_text(source)
-    (folder / name / "test_library.py").write_text(TEST.format(name=name, given=shown, wanted=right[name](shown)))
-
-    inputs = [shown, *hidden]
-    digest = hashlib.sha256(json.dumps([right[name](given) for given in inputs]).encode()).hexdigest()
+def check_command(name, right, inputs):
+    """Returns a command that passes only if the library's function agrees with `right` on the inputs."""
+    results = json.dumps([right(given) for given in inputs])
+    digest = hashlib.sha256(results.encode()).hexdigest()
     probe = f"import json, runpy; print(json.dumps([*map(runpy.run_path('library.py')[{name!r}], {inputs!r})]))"
     judge = f"import hashlib, sys; sys.exit(hashlib.sha256(sys.stdin.buffer.read().strip()).hexdigest() != {digest!r})"
+    return f"python3 -I -c {shlex.quote(probe)} | python3 -I -c {shlex.quote(judge)}"
+
+
+def generate(folder, name, repair):
+    """Write the faulty repository, and return its task."""
+    namespace = {}
+    exec(repair.source, namespace)
+    right = namespace[name]
+    faulty = repair.source
+    for good, bad in repair.faults.items():
+        faulty = faulty.replace(good, bad)
+    test = TEST.format(name=name, given=repair.shown, wanted=right(repair.shown))
+
+    repository = folder / name
+    repository.mkdir(parents=True, exist_ok=True)
+    (repository / "library.py").write_text(faulty)
+    (repository / "test_library.py").write_text(test)
     return {
         "id": name,
         "prompt": f"The tests fail. Make `{name}` in library.py do all that its docstring says.",
         "files": name,
         "gate": "python3 -B -m unittest",
-        "check": " | ".join(f"python3 -I -c {shlex.quote(code)}" for code in (probe, judge)),
+        "check": check_command(name, right, [repair.shown, *repair.hidden]),
     }
 
 
@@ -82,6 +111,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     folder = parser.parse_args().folder
-    tasks = [generate(folder, name, *repair) for name, repair in REPAIRS.items()]
-    (folder / "tasks.jsonl").write_text("".join(json.dumps(task) + "\n" for task in tasks))
-    print(folder / "tasks.jsonl")
+    tasks = [generate(folder, name, repair) for name, repair in REPAIRS.items()]
+    task_file = folder / "tasks.jsonl"
+    task_file.write_text("".join(json.dumps(task) + "\n" for task in tasks))
+    print(task_file)
