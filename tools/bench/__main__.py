@@ -1,14 +1,27 @@
 import shlex
+from collections.abc import Callable
 
 import click
 
 from reprise.tools.bench import evals, overhead, soak, travel, ui, wide
-from reprise.tools.bench.peer import Peer
-from reprise.tools.bench.rig import open_rig
+from reprise.tools.bench.peer import PeerRig
+from reprise.tools.bench.rig import Figures, Rig, open_rig
 
 HEADLINE = ("runs", "steps", "children")
-SUITES = {suite.__name__: suite for suite in (overhead.runs, overhead.steps, overhead.children, overhead.crowd)}
-SUITES |= {suite.__name__: suite for suite in (*travel.SUITES, soak.soak, ui.ui, wide.wide, evals.evals)}
+SUITES: dict[str, Callable[[Rig], Figures]] = {
+    "runs": overhead.runs,
+    "steps": overhead.steps,
+    "children": overhead.children,
+    "crowd": overhead.crowd,
+    "history": travel.history,
+    "long_run": travel.long_run,
+    "large_array": travel.large_array,
+    "checkpoints": travel.checkpoints,
+    "soak": soak.soak,
+    "ui": ui.ui,
+    "wide": wide.wide,
+    "evals": evals.evals,
+}
 
 
 @click.command()
@@ -16,17 +29,22 @@ SUITES |= {suite.__name__: suite for suite in (*travel.SUITES, soak.soak, ui.ui,
 @click.option("--peer", metavar="CMD", help="Also run the headline suites on this Prime Agent, and print ratios.")
 def bench(suites: tuple[str, ...], peer: str | None) -> None:
     """Time the installed `reprise`, with its defaults, against a scripted model on loopback. Linux only."""
-    Peer.command = tuple(shlex.split(peer or ""))
-    for name in suites or (HEADLINE if peer else SUITES):
+    if peer:
+        PeerRig.command = tuple(shlex.split(peer))
+        suites = suites or HEADLINE
+    for name in suites or SUITES:
         with open_rig() as rig:
             ours = list(SUITES[name](rig))
         theirs = {}
         if peer and name in HEADLINE:
-            with open_rig(Peer) as rig:
+            with open_rig(PeerRig) as rig:
                 theirs = {measure: value for measure, value, _ in SUITES[name](rig)}
         for measure, value, unit in ours:
-            other = f"{theirs[measure]:>12.3f} {unit:<3}{theirs[measure] / value:>7.1f}x" if theirs else ""
-            click.echo(f"{measure:<60}{value:>10.3f} {unit:<3}{other}")
+            line = f"{measure:<60}{value:>10.3f} {unit:<3}"
+            if theirs:
+                ratio = theirs[measure] / value
+                line += f"{theirs[measure]:>12.3f} {unit:<3}{ratio:>7.1f}x"
+            click.echo(line)
 
 
 bench()

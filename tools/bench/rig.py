@@ -1,6 +1,8 @@
 """A scratch home and workspace in which to time a harness, and the memory of all its processes."""
 
 import contextlib
+import itertools
+import json
 import os
 import subprocess
 import sys
@@ -10,43 +12,70 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import psutil
 
 from reprise.events.errors import RepriseError
+from reprise.events.home import Home
 from reprise.tools.bench.server import ModelServer
+
+Figures = Iterator[tuple[str, float, str]]  # what a suite yields: each measure's name, value and unit
+SAMPLE_S = 0.05
 
 
 def survivors(processes: Iterable[psutil.Process], timeout_s: float = 10) -> list[psutil.Process]:
-    """Those that still run after a while. A zombie has ended, whether or not init has noticed."""
-    living, deadline = list(processes), time.monotonic() + timeout_s
+    """Wait for the processes to end. Returns those that still run after `timeout_s`."""
+    living = list(processes)
+    deadline = time.monotonic() + timeout_s
     while living and time.monotonic() < deadline:
         time.sleep(0.02)
-        earlier, living = living, []
-        for process in earlier:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                living += [process] * (process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
+        living = [process for process in living if _is_alive(process)]
     return living
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    """A zombie has ended, whether or not init has noticed."""
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def _pss_kb(process: psutil.Process) -> int:
+    """Returns the process's proportional set size, or 0 if it has gone."""
+    try:
+        rollup = Path(f"/proc/{process.pid}/smaps_rollup").read_text()
+    except OSError:
+        return 0
+    _, found, rest = rollup.partition("Pss:")
+    if not found:
+        return 0
+    return int(rest.split()[0])
 
 
 class Rig:
     command: tuple[str, ...] = (str(Path(sys.executable).with_name("reprise")),)
 
     def __init__(self, folder: Path, server: ModelServer) -> None:
-        self.folder, self.server, self.workspace = folder, server, folder / "project"
+        self.folder = folder
+        self.server = server
+        self.home = Home(folder / "state")
+        self.workspace = folder / "project"
         self.workspace.mkdir()
         (folder / "user").mkdir()
         self.env = {
             "PATH": os.environ["PATH"],
             "LANG": "C.UTF-8",
             "HOME": str(folder / "user"),
-            "REPRISE_HOME": str(folder / "state"),
+            "REPRISE_HOME": str(self.home.folder),
             "ANTHROPIC_API_KEY": "not-a-real-key",
             "ANTHROPIC_BASE_URL": server.url,
         }
-        self.before = set(psutil.pids())
+        self._earlier_pids = set(psutil.pids())
 
     def call(self, *arguments: object) -> str:
+        """Run a command of the harness, which must succeed. Returns what it printed."""
         command = [*self.command, *map(str, arguments)]
         done = subprocess.run(command, cwd=self.workspace, env=self.env, stdin=subprocess.DEVNULL, capture_output=True)
         if done.returncode:
@@ -54,19 +83,32 @@ class Rig:
         return done.stdout.decode()
 
     def timed(self, *arguments: object) -> float:
+        """As `call`, but returns the seconds that it took."""
         started = time.monotonic()
         self.call(*arguments)
         return time.monotonic() - started
 
     def run(self, prompt: str) -> float:
+        """Returns the seconds that a whole run takes."""
         return self.timed("run", prompt)
 
     def fan_out(self, count: int) -> str:
+        """Returns the code of a cell that starts that many children."""
         return f"len(await asyncio.gather(*(rlm('go') for _ in range({count}))))"
+
+    def events(self, session: str, type: str) -> list[dict[str, Any]]:
+        """Returns the session's events of one type, as `reprise log --json` prints them."""
+        lines = self.call("log", session, "--json").splitlines()
+        return [event for event in map(json.loads, lines) if event["type"] == type]
+
+    def step_times_ms(self) -> list[float]:
+        """Returns the times from each reply in a turn being sent to the next request arriving."""
+        turns = [request for request in self.server.requests if request.purpose == "turn"]
+        return [(after.arrived - before.answered) * 1000 for before, after in itertools.pairwise(turns)]
 
     @contextlib.contextmanager
     def session(self, prompt: str) -> Iterator[None]:
-        """A session that lasts at least as long as the block, with its client attached while it works."""
+        """Run a session that lasts at least as long as the block, with its client attached while it works."""
         with ThreadPoolExecutor() as pool:
             running = pool.submit(self.run, prompt)
             yield
@@ -83,36 +125,36 @@ class Rig:
         self.call("shutdown")
 
     def left_by_shutdown(self) -> list[psutil.Process]:
+        """Shut the daemon down. Returns the processes that outlive it."""
         running = self.processes()
         self.stop()
         return survivors({*running, *self.processes()})
 
     def processes(self) -> list[psutil.Process]:
-        """All that started with this rig's HOME, wherever they have been re-parented, and their descendants."""
+        """Returns all that started with this rig's HOME, wherever they have been re-parented, and their descendants."""
         found: set[psutil.Process] = set()
-        for pid in set(psutil.pids()) - self.before:
+        for pid in set(psutil.pids()) - self._earlier_pids:
             with contextlib.suppress(psutil.Error):
-                if (process := psutil.Process(pid)).environ().get("HOME") == self.env["HOME"]:
+                process = psutil.Process(pid)
+                if process.environ().get("HOME") == self.env["HOME"]:
                     found |= {process, *process.children(recursive=True)}
         return list(found)
 
     def memory_mb(self) -> float:
-        total_kb = 0
-        for process in self.processes():
-            with contextlib.suppress(OSError, IndexError):
-                total_kb += int(Path(f"/proc/{process.pid}/smaps_rollup").read_text().split("Pss:")[1].split()[0])
-        return total_kb / 1024
+        return sum(_pss_kb(process) for process in self.processes()) / 1024
 
     @contextlib.contextmanager
     def sampling_memory(self) -> Iterator[list[float]]:
+        """Gives a list that fills with `memory_mb` while the block lasts."""
         samples: list[float] = []
         done = threading.Event()
 
         def sample() -> None:
-            while not done.wait(0.05):
+            while not done.wait(SAMPLE_S):
                 samples.append(self.memory_mb())
 
-        (thread := threading.Thread(target=sample)).start()
+        thread = threading.Thread(target=sample)
+        thread.start()
         try:
             yield samples
         finally:
