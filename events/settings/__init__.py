@@ -4,10 +4,6 @@
 a folder, and `configs` puts the result into a `Config`.
 """
 
-from collections.abc import Mapping  # Shim
-
-from reprise.events.config import Config, unknown_endpoint  # Shim
-from reprise.events.errors import UsageError  # Shim
 from reprise.events.settings.configs import changed, changes_of, configure, keeping, with_openai_api, with_present_rules
 from reprise.events.settings.sources import from_toml, home_settings, known, layered, merged, parse, tuning
 from reprise.events.settings.table import DEFAULT_CONFIG, DEFAULT_MODEL, DEFAULTS, SETTINGS, TABLE, Setting, Values
@@ -17,10 +13,3 @@ __all__ = [
     "changed", "changes_of", "configure", "from_toml", "home_settings", "keeping", "known", "layered", "merged",
     "parse", "tuning", "with_openai_api", "with_present_rules",
 ]  # fmt: skip
-
-
-def connected(config: Config, environ: Mapping[str, str]) -> Config:  # Shim
-    for name in (config.model, config.refine.model, config.refine.reviewer):
-        if fault := unknown_endpoint(name, config.endpoints):
-            raise UsageError(fault)
-    return with_openai_api(config, environ)
