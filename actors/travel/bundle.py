@@ -4,68 +4,33 @@ import contextlib
 import itertools
 import json
 import mmap
-import re
 import shutil
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import IO, Any
 
 import msgspec
 from markupsafe import escape
 
-from reprise.events import harness, receipts
+from reprise.actors.travel.event_lines import as_lines, parse, records_of
 from reprise.events.errors import RepriseError, UsageError
-from reprise.events.home import Blanked, Home, ProjectTrusted
+from reprise.events.home import Home
 from reprise.events.kernel import FilesSaved
-from reprise.events.record import AnyEvent, Record
-from reprise.events.session import SessionCreated, SessionRemoved, TreeImported
-from reprise.events.storage.lineage import lineage, spans
+from reprise.events.record import Record
+from reprise.events.storage.lineage import lineage
 from reprise.events.storage.log import FORMAT, DatabaseError, Log
 from reprise.events.storage.references import StoreReferences
 from reprise.events.version import VERSION
 from reprise.kernel_bridge.files import objects
 from reprise.kernel_bridge.files.checkpoints import Checkpoints
-from reprise.projections.harness import Harness, Viewpoint
 from reprise.projections.session import fold
 
-MAX_EVENT_ID, MAX_TIME = 2**40, 2**35
-MAX_EVENTS_BYTES, MAX_BYTES = 4 << 30, 100 << 30
-STREAM_NAME = re.compile(f"[0-9a-f]{{12}}|{harness.STREAM}")
-RECEIPTS = receipts.CommandAccepted | receipts.StagingOpened | receipts.PlacementPromised | receipts.StagingClosed
-BROKEN = zipfile.BadZipFile, zlib.error, msgspec.DecodeError, KeyError, TypeError, ValueError, EOFError, RuntimeError
-
-
-class Line(msgspec.Struct):
-    id: int
-    session: str
-    type: str
-    time: float
-    cause: int | None
-    data: dict[str, Any]
-
-
-def records_of(log: Log, tree: str) -> list[Record]:
-    """The tree, the past that it was forked from, and its own H: not the project's whole history."""
-    rows, found = log.sessions(tree=tree), dict[int, Record]()
-    for span in (span for row in rows for span in spans(log, row.id, rewinds=False)):
-        found |= {record.id: record for record in span.log.stream(span.session, upto=span.upto)}
-    stream = list(log.stream(harness.STREAM))
-    whole = Harness(stream)
-    own = {change.id for change in whole.by_tree.get(tree, [])}
-    for record in stream:
-        if getattr(record.event, "tree", None) == tree or getattr(record.event, "change", None) in own:
-            found[record.id] = record
-    if tree not in whole.forks and (view := whole.view(Viewpoint(rows[0].project), rows[0].first)):
-        start = harness.HarnessForked(tree, tuple(entry.as_edit() for entry in view.values()))
-        found[rows[0].first - 1] = Record(rows[0].first - 1, harness.STREAM, found[rows[0].first].time, None, start)
-    return [found[id] for id in sorted(found)]
-
-
-def as_lines(records: Iterable[Record]) -> bytes:
-    return msgspec.json.Encoder().encode_lines([record.as_json() for record in records])
+MAX_EVENTS_BYTES = 4 << 30
+MAX_BYTES = 100 << 30
+CHUNK_BYTES = 1 << 20
+BROKEN = (zipfile.BadZipFile, zlib.error, msgspec.DecodeError, KeyError, TypeError, ValueError, EOFError, RuntimeError)
 
 
 def refuse_secrets(what: str, data: bytes | mmap.mmap, secrets: Mapping[str, str]) -> None:
@@ -76,57 +41,53 @@ def refuse_secrets(what: str, data: bytes | mmap.mmap, secrets: Mapping[str, str
 
 
 def write(home: Home, log: Log, tree: str, file: Path, secrets: Mapping[str, str]) -> list[str]:
-    """Returns what the bundle holds besides events."""
-    store, checkpoints = home.store(tree), Checkpoints(home.checkpoints)
-    saves = (r.event for r in log.tree(tree, types=[FilesSaved]) if isinstance(r.event, FilesSaved))
-    trees = [id for id in dict.fromkeys(saved.checkpoint for saved in saves) if id and checkpoints.has(id)]
-    steps = (checkpoints.changes(old, new) for old, new in itertools.pairwise(["", *trees]))
-    files = [(after.id, f"file {path}") for step in steps for path, (_, after) in step.items() if after]
-    blobs = dict(files)
-    values = {
-        store.path(id): label for id, label in StoreReferences.of(log, tree).labels.items() if store.path(id).exists()
-    }
-    refuse_secrets("an event", lines := as_lines(records_of(log, tree)), secrets)
-    if secrets and blobs:
-        for label, data in zip(blobs.values(), objects.contents(checkpoints.folder, list(blobs)), strict=True):
+    """Write the tree's bundle, unless it would hold a secret. Returns what it holds besides events."""
+    checkpoints = Checkpoints(home.checkpoints)
+    ids = _stored_checkpoints(log, tree, checkpoints)
+    files = list(_file_versions(checkpoints, ids))
+    store = home.store(tree)
+    labels = StoreReferences.of(log, tree).labels
+    values = {store.path(digest): label for digest, label in labels.items() if store.path(digest).exists()}
+    lines = as_lines(records_of(log, tree))
+
+    refuse_secrets("an event", lines, secrets)
+    if secrets and files:
+        by_id = dict(files)
+        for label, data in zip(by_id.values(), objects.contents(checkpoints.folder, list(by_id)), strict=True):
             refuse_secrets(label, data, secrets)
+    for path, label in values.items():
+        if path.stat().st_size:  # an empty file cannot be mapped
+            with path.open("rb") as source, mmap.mmap(source.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
+                refuse_secrets(label, mapped, secrets)
+
     with tempfile.TemporaryDirectory(dir=file.parent) as staging:
-        with zipfile.ZipFile(draft := Path(staging, "bundle"), "w", zipfile.ZIP_DEFLATED, compresslevel=1) as bundle:
+        draft = Path(staging, "bundle")
+        pack = Path(staging, "pack")
+        checkpoints.pack(ids, pack)
+        with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as bundle:
             bundle.writestr("manifest.json", msgspec.json.encode({"format": FORMAT, "version": VERSION}))
             bundle.writestr("events.jsonl", lines)
-            for path, label in values.items():
-                with path.open("rb") as source:
-                    if path.stat().st_size:  # an empty file cannot be mapped
-                        refuse_secrets(label, mmap.mmap(source.fileno(), 0, access=mmap.ACCESS_READ), secrets)
+            for path in values:
                 bundle.write(path, f"store/{path.name}")
-            checkpoints.pack(trees, pack := Path(staging, "pack"))
             bundle.write(pack, "files.pack", zipfile.ZIP_STORED)
         draft.replace(file)
-    return sorted({label for _, label in [*files, *values.items()]})
+    return sorted({*values.values(), *(label for _, label in files)})
 
 
-def _parse(source: IO[bytes], name: Path) -> tuple[str, list[Record]]:
-    records: list[Record] = []
-    for number, text in enumerate(source, 1):
-        if not (text := text.removeprefix(b"\xef\xbb\xbf").strip()):
-            continue
-        try:
-            line = msgspec.json.decode(text, type=Line)
-            event = msgspec.convert({**line.data, "type": line.type}, AnyEvent)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            raise UsageError(f"{name}, event line {number}: {error}") from None
-        ordered = (records[-1].id if records else 0) < line.id < MAX_EVENT_ID and 0 <= (line.cause or 0) < line.id
-        if not (ordered and 0 <= line.time < MAX_TIME and STREAM_NAME.fullmatch(line.session)):
-            raise UsageError(f"{name}, event line {number}: its id, time, cause or session is out of place")
-        if isinstance(event, TreeImported | SessionRemoved | ProjectTrusted | Blanked | RECEIPTS):
-            raise UsageError(f"{name}, event line {number}: {line.type} has no place in an export")
-        records.append(Record(line.id, line.session, line.time, line.cause, event))
-    created = [(r.session, r.event) for r in records if isinstance(r.event, SessionCreated)]
-    roots = [session for session, event in created if event.tree == session and not event.parent]
-    streams = {record.session for record in records} - {harness.STREAM}
-    if not roots or sorted(session for session, _ in created) != sorted(streams):
-        raise UsageError(f"{name} does not hold a whole session")
-    return roots[-1], records
+def _stored_checkpoints(log: Log, tree: str, checkpoints: Checkpoints) -> list[str]:
+    ids = []
+    for record in log.tree(tree, types=[FilesSaved]):
+        if isinstance(record.event, FilesSaved) and record.event.checkpoint:
+            ids.append(record.event.checkpoint)
+    return [id for id in dict.fromkeys(ids) if checkpoints.has(id)]
+
+
+def _file_versions(checkpoints: Checkpoints, ids: list[str]) -> Iterator[tuple[str, str]]:
+    """The blob id and a label for each version of a file in these checkpoints."""
+    for old, new in itertools.pairwise(["", *ids]):
+        for path, (_, after) in checkpoints.changes(old, new).items():
+            if after:
+                yield after.id, f"file {path}"
 
 
 def read(file: Path, home: Home | None) -> tuple[str, list[Record]]:
@@ -137,21 +98,26 @@ def read(file: Path, home: Home | None) -> tuple[str, list[Record]]:
         with file.open("rb") as lines:
             if lines.peek(2).startswith(b"PK"):
                 raise UsageError(f"{file} is a bundle that was cut short")
-            return _parse(lines, file)
+            return parse(lines, file)
+    with _archive(file) as bundle, bundle.open("events.jsonl") as events:
+        tree, records = parse(events, file)
+    if home:
+        unpack(file, home, tree)
+    return tree, records
+
+
+@contextlib.contextmanager
+def _archive(file: Path) -> Iterator[zipfile.ZipFile]:
+    """The open bundle, once its size and its format are known to be acceptable."""
     try:
         with zipfile.ZipFile(file) as bundle:
             text_bytes = max(bundle.getinfo(name).file_size for name in ("manifest.json", "events.jsonl"))
             if text_bytes > MAX_EVENTS_BYTES or sum(item.file_size for item in bundle.infolist()) > MAX_BYTES:
-                raise UsageError(
-                    f"{file} is over {MAX_BYTES >> 30} GB, or has over {MAX_EVENTS_BYTES >> 30} GB of events"
-                )
+                limits = f"over {MAX_BYTES >> 30} GB, or has over {MAX_EVENTS_BYTES >> 30} GB of events"
+                raise UsageError(f"{file} is {limits}")
             if msgspec.json.decode(bundle.read("manifest.json"))["format"] > FORMAT:
                 raise RepriseError(f"{file} was written by a newer Reprise: upgrade Reprise")
-            with bundle.open("events.jsonl") as events:
-                tree, records = _parse(events, file)
-            if home:
-                _unpack(bundle, home, tree)
-            return tree, records
+            yield bundle
     except BROKEN as error:
         raise UsageError(f"{file} is not a whole bundle: {error}") from None
 
@@ -161,12 +127,10 @@ def unpack(file: Path, home: Home, tree: str) -> None:
     if not zipfile.is_zipfile(file):
         return
     try:
-        with zipfile.ZipFile(file) as bundle:
+        with _archive(file) as bundle:
             _unpack(bundle, home, tree)
-    except BROKEN as error:
-        raise UsageError(f"{file} is not a whole bundle: {error}") from None
     except OSError as error:
-        raise RepriseError(f"nothing was imported: {error}") from None
+        raise RepriseError(f"cannot unpack {file}: {error}") from None
 
 
 def _unpack(bundle: zipfile.ZipFile, home: Home, tree: str) -> None:
@@ -174,7 +138,7 @@ def _unpack(bundle: zipfile.ZipFile, home: Home, tree: str) -> None:
     for name in bundle.namelist():
         if name.startswith("store/"):
             with bundle.open(name) as value:
-                home.store(tree).put(iter(lambda: value.read(1 << 20), b""))
+                home.store(tree).put(iter(lambda: value.read(CHUNK_BYTES), b""))
     with bundle.open("files.pack") as source, tempfile.NamedTemporaryFile(dir=home.folder) as pack:
         shutil.copyfileobj(source, pack)
         pack.flush()

@@ -37,21 +37,13 @@ class Moment:
 
     @classmethod
     def of(cls, log: Log, event: int | None, row: SessionRow | None = None) -> "Moment":
-        """With no row, in the event's own session. With no event, now."""
+        """The moment after that event, or with none the present. With no row, it is in the event's own session."""
         if event is not None:
-            owner = log.session(stream := log.get(event).session)
-            if row is None and owner and owner.status == "removed":
-                raise UsageError(f"event {event} belongs to a session that was removed")
-            if row is None and not owner:
-                raise UsageError(f"event {event} belongs to no session, but to {stream!r}")
-            if row and owner and owner.tree != row.tree:
-                raise UsageError(f"event {event} belongs to {owner.name}, not to the tree of {row.name}")
-            row = row or owner
+            row = _session_at(log, event, row)
         assert row
-        if event is not None and event < row.first:
-            raise UsageError(f"{row.name} began at event {row.first}, after event {event}")
         source = log.archive(row.tree)
-        return cls(source, source.session(row.id) or row, source.last_id() if event is None else event - source.offset)
+        at = source.last_id() if event is None else event - source.offset
+        return cls(source, source.session(row.id) or row, at)
 
     @property
     def event(self) -> int:
@@ -65,10 +57,13 @@ class Moment:
 
     def settled(self) -> "Moment":
         """This moment, or if a cell was running, the one just before that cell."""
-        if (end := self._end_of_branching()) != self.at:
+        end = self._end_of_branching()
+        if end != self.at:
             return replace(self, at=end)
         last = self.log.last(self.row.id, CellStarted, CellFinished, SessionRewound, upto=self.at)
-        return replace(self, at=last.id - 1) if last and isinstance(last.event, CellStarted) else self
+        if last and isinstance(last.event, CellStarted):
+            return replace(self, at=last.id - 1)
+        return self
 
     def _end_of_branching(self) -> int:
         """A fork or a rewind is several events, and the tree is whole only after the last of them."""
@@ -85,10 +80,11 @@ class Moment:
         return max(self.at, end)
 
     def late_saves(self, state: Session) -> tuple[VariablesSaved, ...]:
-        """Variables are saved while the model thinks, so those of the last cell are logged after this moment."""
-        later = self.log.stream(self.row.id, self.at, types=[VariablesSaved, SessionRewound])
+        """The saves of this moment's cells that were logged after it, since variables are saved while the model thinks."""
+        if not state.kernel.results:
+            return ()
         saves = []
-        for record in later if state.kernel.results else ():
+        for record in self.log.stream(self.row.id, self.at, types=[VariablesSaved, SessionRewound]):
             if not (isinstance(record.event, VariablesSaved) and record.event.cell in state.kernel.results):
                 break
             saves.append(record.event)
@@ -119,14 +115,17 @@ class Moment:
     def family(self) -> Iterator[tuple["Moment", Session]]:
         """This session and those below it, parents first, each at its last settled point."""
         moment = self.settled()
-        yield moment, (state := moment.state())
+        state = moment.state()
+        yield moment, state
         for child in state.family.children.values():
-            if child.started:
-                # A child that had been sent its task has it, even if it arrived a moment later.
-                began = next(self.log.stream(child.spawn.id, types=[MessageReceived, BranchStarted]), None)
-                if not (began and (row := self.log.session(child.spawn.id))):
-                    raise RepriseError(f"{child.spawn.name} is only now starting: try again")
-                yield from Moment(self.log, row, max(moment.at, began.id)).family()
+            if not child.started:
+                continue
+            # A child that had been sent its task has it, even if it arrived a moment later.
+            began = next(self.log.stream(child.spawn.id, types=[MessageReceived, BranchStarted]), None)
+            row = self.log.session(child.spawn.id)
+            if not (began and row):
+                raise RepriseError(f"{child.spawn.name} is only now starting: try again")
+            yield from Moment(self.log, row, max(moment.at, began.id)).family()
 
     def gaps(self, state: Session) -> Gaps:
         files = self.files()
@@ -137,3 +136,20 @@ class Moment:
             files.skipped,
             files.error if files.checkpoint else "",
         )
+
+
+def _session_at(log: Log, event: int, row: SessionRow | None) -> SessionRow:
+    """The given session, or else the event's own, if the event is a moment of it."""
+    stream = log.get(event).session
+    owner = log.session(stream)
+    if row is None:
+        if owner is None:
+            raise UsageError(f"event {event} belongs to no session, but to {stream!r}")
+        if owner.status == "removed":
+            raise UsageError(f"event {event} belongs to a session that was removed")
+        row = owner
+    if owner and owner.tree != row.tree:
+        raise UsageError(f"event {event} belongs to {owner.name}, not to the tree of {row.name}")
+    if event < row.first:
+        raise UsageError(f"{row.name} began at event {row.first}, after event {event}")
+    return row

@@ -20,16 +20,27 @@ from reprise.events.errors import RepriseError
 from reprise.kernel_bridge.sandbox import linux
 
 MAX_FILE_BYTES = 50_000_000
-TICK_S, COARSE_TICK_S = 0.025, 2.1  # of the clock that stamps files, and of one that has only whole seconds
-AT_FDCWD, AT_SYMLINK_NOFOLLOW, STATX_BTIME, STATX_CTIME = -100, 0x100, 0x800, 0x80
+TICK_S = 0.025  # of the clock that stamps files
+COARSE_TICK_S = 2.1  # of one that has only whole seconds
+AT_FDCWD = -100
+AT_SYMLINK_NOFOLLOW = 0x100
+STATX_BTIME = 0x800
+STATX_CTIME = 0x80
 UNSEEN = re.compile("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")  # HFS+ drops these from a name
+
+# What tells that a file has changed. It is a plain tuple, since a scan makes and marshals one for every file.
 Stamp = tuple[int, int, int, int, int]
+MODE = 0
+SIZE = 1
+CHANGED_NS = 4
 stamp = operator.attrgetter("st_mode", "st_size", "st_ino", "st_mtime_ns", "st_ctime_ns")
 
 
 def settled(seen: Stamp) -> bool:
     """Whether a write from now on must change the stamp. Within one tick of the file system's clock it need not."""
-    return time.time() - seen[4] / 1e9 > (TICK_S if seen[4] % 1_000_000_000 else COARSE_TICK_S)
+    changed_ns = seen[CHANGED_NS]
+    tick_s = TICK_S if changed_ns % 1_000_000_000 else COARSE_TICK_S
+    return time.time() - changed_ns / 1e9 > tick_s
 
 
 def born_at(path: Path) -> float:
@@ -63,7 +74,8 @@ def enter(root: Path | int, path: str = "", create: bool = False) -> Iterator[in
             if create:
                 with suppress(FileExistsError):
                     os.mkdir(name, dir_fd=fd)
-            fd, parent = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=fd), fd
+            parent = fd
+            fd = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
             os.close(parent)
         yield fd
     finally:
@@ -76,6 +88,13 @@ def read(folder: int, name: str) -> bytes:
         if not stat.S_ISREG(info.st_mode) or info.st_size > MAX_FILE_BYTES:
             raise OSError("not a regular file within the size limit")
         return file.read(info.st_size)
+
+
+def content(folder: int, name: str, mode: int) -> bytes:
+    """What git stores for a file of this mode: its bytes, or for a link its target."""
+    if stat.S_ISLNK(mode):
+        return os.fsencode(os.readlink(name, dir_fd=folder))
+    return read(folder, name)
 
 
 def read_optional(root: Path | int, path: str) -> bytes:
@@ -99,7 +118,8 @@ def obstacles(root: Path, path: str) -> Iterator[str]:
     """The files that have to go before `path` can be a file."""
     for step in (*parents(path), path):
         if (root / step).is_symlink() or not (root / step).is_dir():
-            yield from [step] * os.path.lexists(root / step)
+            if os.path.lexists(root / step):
+                yield step
             return
     for folder, folders, files in os.walk(root / path):
         links = (name for name in folders if os.path.islink(f"{folder}/{name}"))
@@ -107,17 +127,31 @@ def obstacles(root: Path, path: str) -> Iterator[str]:
 
 
 def create(folder: int, name: str, mode: int, data: bytes, before: int | None = None) -> None:
-    """`before` is the mode of what the file replaces. A private file stays private."""
+    """Make a new file or link.
+
+    `before` is given for a draft that is to take a name: the mode of what has that name, or 0. A draft is flushed to
+    disk, and takes over the rights of the file that it replaces, so a private file stays private.
+    """
     if stat.S_ISLNK(mode):
-        return os.symlink(data, name, dir_fd=folder)
-    rights = mode & 0o111 | (0o666 if mode & 0o077 else 0o600)
+        os.symlink(data, name, dir_fd=folder)
+        return
+    shared = mode & 0o077
+    rights = mode & 0o111 | (0o666 if shared else 0o600)
     with open(name, "xb", opener=lambda path, flags: os.open(path, flags, rights, dir_fd=folder)) as file:
-        if before and stat.S_ISREG(before) and mode & 0o077:
-            os.fchmod(file.fileno(), before & 0o666 | ((before & 0o044) >> 2 | 0o100 if mode & 0o100 else 0))
+        if before and stat.S_ISREG(before) and shared:
+            os.fchmod(file.fileno(), _inherited_rights(before, executable=bool(mode & stat.S_IXUSR)))
         file.write(data)
         if before is not None:
             file.flush()
             os.fsync(file.fileno())
+
+
+def _inherited_rights(before: int, executable: bool) -> int:
+    """The same people may read and write. An executable may be run by its owner, and by whoever may read it."""
+    rights = before & 0o666
+    if executable:
+        rights |= stat.S_IXUSR | (before & 0o044) >> 2
+    return rights
 
 
 def remove_empty_folder(folder: int, name: str) -> None:
@@ -137,8 +171,9 @@ def remove_empty_parents(root: Path, deleted: Iterable[str]) -> None:
 
 
 def replace(folder: int, name: str, mode: int, data: bytes) -> None:
-    """By renaming, so that a crash leaves no half of a file, and nothing is written through a link."""
-    before, draft = 0, f".reprise-{secrets.token_hex(8)}"
+    """Write a file by renaming a draft, so that a crash leaves no half of a file, and nothing is written through a link."""
+    draft = f".reprise-{secrets.token_hex(8)}"
+    before = 0
     with suppress(FileNotFoundError):
         before = os.lstat(name, dir_fd=folder).st_mode
     remove_empty_folder(folder, name)

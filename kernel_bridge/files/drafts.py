@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from reprise.events.errors import RepriseError
 from reprise.kernel_bridge.files import disk
-from reprise.kernel_bridge.files.checkpoints import Blob, Checkpoints
-from reprise.kernel_bridge.files.objects import EXECUTABLE, FILE, SYMLINK, contents
+from reprise.kernel_bridge.files.checkpoints import Blob, Checkpoints, mode_on_disk
+from reprise.kernel_bridge.files.objects import contents, git_mode, object_id
 
 UNREADABLE = Blob(0, "")  # a file that no checkpoint could hold, such as a socket or one past the size limit
 
@@ -35,17 +35,11 @@ def on_disk(workspace: Path, path: str) -> Blob | None:
             mode = os.lstat(name, dir_fd=folder).st_mode
             if stat.S_ISDIR(mode):
                 return None
-            if stat.S_ISLNK(mode):
-                return _blob(SYMLINK, os.readlink(os.fsencode(name), dir_fd=folder))
-            return _blob(EXECUTABLE if mode & stat.S_IXUSR else FILE, disk.read(folder, name))
+            return Blob(git_mode(mode), object_id(b"blob", disk.content(folder, name, mode)))
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError:
         return UNREADABLE
-
-
-def _blob(mode: int, data: bytes) -> Blob:
-    return Blob(mode, hashlib.sha1(b"blob %d\0%s" % (len(data), data)).hexdigest())
 
 
 def nearest_folder(workspace: Path, path: str) -> str:
@@ -97,7 +91,7 @@ class Drafts:
             return
         data = contents(checkpoints.folder, [blob.id for blob in self.writes.values()])
         for path, blob in self.writes.items():
-            mode = blob.mode & ~0o077 if path in self.private else blob.mode
+            mode = mode_on_disk(blob, path in self.private)
             replaced_mode = 0
             if self.homes[path] == os.path.dirname(path):
                 with suppress(FileNotFoundError):

@@ -1,7 +1,9 @@
 """Git objects, through a git program that is cut off from the user's settings, hooks and remotes."""
 
 import hashlib
+import os
 import shutil
+import stat
 import struct
 import tempfile
 import zlib
@@ -16,9 +18,16 @@ from dulwich.pack import pack_object_header
 from reprise.events.errors import RepriseError
 from reprise.kernel_bridge.files import disk
 
-FILE, EXECUTABLE, SYMLINK, TREE = 0o100644, 0o100755, 0o120000, 0o40000
+# The modes of a git tree's entries.
+FILE = 0o100644
+EXECUTABLE = 0o100755
+SYMLINK = 0o120000
+TREE = 0o40000
+
 EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
-MAX_LOOSE, BATCH_BYTES = 32, 64_000_000  # each loose object costs a flush of the disk, a pack only one
+PACK_TYPES = {b"tree": 2, b"blob": 3}
+MAX_LOOSE = 32  # each loose object costs a flush of the disk, and a pack only one
+BATCH_BYTES = 64_000_000
 # Not the user's PATH: it often starts inside the workspace, where a cell could plant a `git`.
 PATH = f"/opt/homebrew/bin:/usr/local/bin:/usr/bin:/bin:/run/current-system/sw/bin:{Path.home()}/.nix-profile/bin"
 ENVIRON = {"PATH": PATH, "GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1", "GIT_ALLOW_PROTOCOL": ""}  # and no HOME
@@ -36,24 +45,62 @@ def git(
     timeout_s: float = 1800,
     bounded: bool = False,
 ) -> bytes:
-    """The output of a command in the git folder `folder`. Empty if it fails with an exit code up to `accept`."""
-    if not (program := shutil.which("git", path=PATH)):
+    """The output of a command in the git folder `folder`. It is empty if that fails with an exit code up to `accept`.
+
+    Pass `bounded` for a stranger's data, in which a few bytes of a delta can ask for gigabytes.
+    """
+    program = shutil.which("git", path=PATH)
+    if not program:
         raise RepriseError(f"File checkpoints need git. Install it in one of {PATH}.")
-    feed = "".join(f"{line}\n" for line in feed).encode() if isinstance(feed, list) else feed
-    data, stdin = (feed, None) if isinstance(feed, bytes) else (None, feed)
-    command, env = [program, *OPTIONS, *words], {**ENVIRON, "GIT_DIR": str(folder)}
-    env |= {"GIT_ALLOC_LIMIT": "256m"} if bounded else {}  # a few bytes of a stranger's delta can ask for gigabytes
-    done = run(command, input=data, stdin=stdin, stdout=into, stderr=PIPE, env=env, cwd="/", timeout=timeout_s)
+    if isinstance(feed, list):
+        feed = "".join(f"{line}\n" for line in feed).encode()
+    source: dict[str, Any] = {"input": feed} if isinstance(feed, bytes) else {"stdin": feed}
+    environ = {**ENVIRON, "GIT_DIR": str(folder)}
+    if bounded:
+        environ["GIT_ALLOC_LIMIT"] = "256m"
+    command = [program, *OPTIONS, *words]
+    done = run(command, stdout=into, stderr=PIPE, env=environ, cwd="/", timeout=timeout_s, **source)
     if not 0 <= done.returncode <= accept:
         reason = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise RepriseError(f"`git {words[0]}` failed in {folder}: {reason}")
-    return b"" if done.returncode else done.stdout
+    if done.returncode:
+        return b""
+    output: bytes = done.stdout
+    return output
+
+
+def object_id(kind: bytes, data: bytes) -> str:
+    return hashlib.sha1(b"%s %d\0%s" % (kind, len(data), data)).hexdigest()
+
+
+def git_mode(mode: int) -> int:
+    """The mode under which git keeps a file or a link that has this one on disk."""
+    if stat.S_ISLNK(mode):
+        return SYMLINK
+    if mode & stat.S_IXUSR:
+        return EXECUTABLE
+    return FILE
+
+
+def encode_tree(entries: dict[str, tuple[int, str]]) -> bytes:
+    """A git tree, from the mode and id of each name. git sorts a folder as if its name ended with a slash."""
+    rows = []
+    for name, (mode, id) in entries.items():
+        encoded = os.fsencode(name)
+        sort_key = encoded + b"/" if mode == TREE else encoded
+        rows.append((sort_key, b"%o %s\0%s" % (mode, encoded, bytes.fromhex(id))))
+    return b"".join(row for _, row in sorted(rows))
 
 
 def kinds(folder: Path, ids: Iterable[str]) -> dict[str, str]:
     """The kind of each object that exists."""
-    rows = git(folder, "cat-file", "--batch-check", "--buffer", feed=list(ids)).decode().splitlines()
-    return {row[0]: row[1] for row in map(str.split, rows) if row[1] != "missing"}
+    listing = git(folder, "cat-file", "--batch-check", "--buffer", feed=list(ids))
+    found = {}
+    for line in listing.decode().splitlines():
+        id, kind, *_ = line.split()
+        if kind != "missing":
+            found[id] = kind
+    return found
 
 
 def contents(store: Path, ids: list[str]) -> Iterator[bytes]:
@@ -62,33 +109,51 @@ def contents(store: Path, ids: list[str]) -> Iterator[bytes]:
         git(store, "cat-file", "--batch=%(objectsize)", "--buffer", feed=ids, into=spool)
         spool.seek(0)
         for _ in ids:
-            yield spool.read(int(spool.readline()) + 1)[:-1]
+            size = int(spool.readline())
+            yield spool.read(size)
+            spool.read(1)  # the line break after it
 
 
 class Batch:
     """New objects, which are durable after `flush`."""
 
     def __init__(self, store: Path) -> None:
-        self.store, self.size_bytes = store, 0
+        self.store = store
+        self.size_bytes = 0
         self.pending: dict[str, tuple[int, bytes]] = {}
 
     def add(self, kind: bytes, data: bytes, stored: str = "") -> str:
-        if (id := hashlib.sha1(b"%s %d\0%s" % (kind, len(data), data)).hexdigest()) != stored:
-            self.pending[id] = 2 if kind == b"tree" else 3, data
+        """Returns the object's id. `stored` is one that the store is known to have."""
+        id = object_id(kind, data)
+        if id != stored:
+            self.pending[id] = (PACK_TYPES[kind], data)
             self.size_bytes += len(data)
         if self.size_bytes > BATCH_BYTES:
             self.flush()
         return id
 
     def flush(self) -> None:
-        pending, self.pending, self.size_bytes = self.pending, {}, 0
-        for id in kinds(self.store, pending) if len(pending) > MAX_LOOSE else ():
-            del pending[id]
-        loose, pack = len(pending) <= MAX_LOOSE, bytearray(struct.pack(">4sII", b"PACK", 2, len(pending)))
-        for kind, data in pending.values():
-            pack += bytes(pack_object_header(kind, None, len(data), SHA1)) + zlib.compress(data, 0 if loose else 1)
-        if pending:
-            command = ("unpack-objects", "-q") if loose else ("index-pack", "--stdin")
-            git(self.store, *command, feed=bytes(pack) + hashlib.sha1(pack).digest())
-            folders = {self.store / "objects" / (id[:2] if loose else "pack") for id in pending}
-            disk.sync(*filter(Path.exists, folders), self.store / "objects")  # git flushes only the files
+        pending = self.pending
+        self.pending = {}
+        self.size_bytes = 0
+        if len(pending) > MAX_LOOSE:
+            for id in kinds(self.store, pending):
+                del pending[id]
+        if not pending:
+            return
+        objects = self.store / "objects"
+        if len(pending) <= MAX_LOOSE:
+            git(self.store, "unpack-objects", "-q", feed=_pack(pending, level=0))
+            folders = {objects / id[:2] for id in pending}
+        else:
+            git(self.store, "index-pack", "--stdin", feed=_pack(pending, level=1))
+            folders = {objects / "pack"}
+        disk.sync(*filter(Path.exists, folders), objects)  # git flushes only the files
+
+
+def _pack(objects: dict[str, tuple[int, bytes]], level: int) -> bytes:
+    pack = bytearray(struct.pack(">4sII", b"PACK", 2, len(objects)))
+    for kind, data in objects.values():
+        pack += bytes(pack_object_header(kind, None, len(data), SHA1))
+        pack += zlib.compress(data, level)
+    return bytes(pack) + hashlib.sha1(pack).digest()

@@ -11,13 +11,17 @@ from reprise.kernel_bridge.files.checkpoints import Checkpoints
 from reprise.kernel_bridge.files.scan import MAX_FILES
 
 
-def digest(checkpoints: Checkpoints, tree: str, workspace: Path, exclude: Path) -> str:
-    """Of the names, modes, sizes and times of all that `tree` lacks. If that cannot be told, it equals no other."""
+def digest(checkpoints: Checkpoints, checkpoint: str, workspace: Path, exclude: Path) -> str:
+    """A digest of the names, modes, sizes and times of all that the checkpoint lacks.
+
+    If that cannot be told, it equals no other.
+    """
     try:
-        captured = {f"{workspace}/{path}" for path in checkpoints.files(tree)}
+        captured = {f"{workspace}/{path}" for path in checkpoints.files(checkpoint)}
     except RepriseError:
         return secrets.token_hex(16)
-    hasher, count = hashlib.blake2b(digest_size=16), 0
+    hasher = hashlib.blake2b(digest_size=16)
+    count = 0
     for folder, folders, files in os.walk(workspace):
         folders[:] = sorted(name for name in folders if f"{folder}/{name}" != str(exclude))
         hasher.update(ascii(folders).encode())
@@ -25,6 +29,7 @@ def digest(checkpoints: Checkpoints, tree: str, workspace: Path, exclude: Path) 
             with contextlib.suppress(OSError):  # deleted since it was listed
                 seen = os.lstat(path)
                 hasher.update(ascii((path, seen.st_mode, seen.st_size, seen.st_mtime_ns)).encode())
-        if (count := count + len(files) + len(folders)) > 2 * MAX_FILES:
+        count += len(files) + len(folders)
+        if count > 2 * MAX_FILES:
             return secrets.token_hex(16)
     return hasher.hexdigest()

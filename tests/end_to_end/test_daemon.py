@@ -1,4 +1,5 @@
 import json
+import re
 import sqlite3
 
 import psutil
@@ -63,7 +64,8 @@ def test_a_wait_for_a_frozen_daemon_ends(user):
     daemon = psutil.Process(user.pid)
     daemon.suspend()
     try:
-        assert "did not answer" in user("wait", "s", "--timeout", "0.1s", code=1).stderr
+        said = user("wait", "s", "--timeout", "0.1s", code=1).stderr
+        assert re.search(r"did not answer in \d\d? s", said)  # the bound for any other wait is 120 s
     finally:
         daemon.resume()
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from reprise.actors.travel import bundle
+from reprise.actors.travel import bundle, event_lines
 from reprise.events.base import Event, kinds
 from reprise.events.home import Home
 from reprise.events.model import ModelRequested
@@ -81,6 +81,6 @@ def test_every_event_comes_back_from_a_sample_frozen_today(tmp_path):
 
 def test_every_event_comes_back_from_a_line_of_an_export():
     records = [record for record in sample_records() if record.event.tag() != "blanked"]  # no export holds one
-    for record, text in zip(records, bundle.as_lines(records).splitlines(), strict=True):
+    for record, text in zip(records, event_lines.as_lines(records).splitlines(), strict=True):
         line = json.loads(text)
         assert msgspec.convert(line["data"] | {"type": line["type"]}, AnyEvent) == record.event

@@ -253,7 +253,7 @@ def test_an_unsafe_pack_is_refused(store, tmp_path, flaw):
     git(tmp_path, "init", "-q", "--bare", "maker")
     batch = objects.Batch(tmp_path / "maker")
     entry = objects.FILE, batch.add(b"blob", b"x")
-    data = scan.encode_tree({flaw: (objects.FILE, "1" * 40) if flaw == "missing" else entry})
+    data = objects.encode_tree({flaw: (objects.FILE, "1" * 40) if flaw == "missing" else entry})
     tree = batch.add(b"tree", data * (2 if flaw == "twice" else 1))
     ids = "".join(f"{id}\n" for id in batch.pending)
     batch.flush()
@@ -344,7 +344,7 @@ def test_a_pack_that_expands_too_far_is_refused(store, tmp_path):
     batch = objects.Batch(maker._created())
     entry = objects.FILE, batch.add(b"blob", b"x")
     for _ in range(6):
-        entry = objects.TREE, batch.add(b"tree", scan.encode_tree(dict.fromkeys("abcdefghij", entry)))
+        entry = objects.TREE, batch.add(b"tree", objects.encode_tree(dict.fromkeys("abcdefghij", entry)))
     batch.flush()
     maker.pack([entry[1]], tmp_path / "pack")
     with pytest.raises(RepriseError, match="expand"):

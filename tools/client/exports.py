@@ -83,12 +83,12 @@ def _is_stream(path: Path) -> bool:
 
 def _render(log: Log, row: SessionRow, form: str, image_folder: str) -> tuple[bytes, dict[str, bytes]]:
     """Return the file's content, and the images that go beside it."""
-    from reprise.actors.travel import bundle
+    from reprise.actors.travel import event_lines
     from reprise.tools.report import atif, html, notebook
 
     match form:
         case "jsonl":
-            return bundle.as_lines(bundle.records_of(log, row.tree)), {}
+            return event_lines.as_lines(event_lines.records_of(log, row.tree)), {}
         case "atif":
             trajectory = atif.Export(log, row.tree, image_folder)
             return trajectory.encode(log.find(row.id)), trajectory.images

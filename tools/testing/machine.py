@@ -195,7 +195,7 @@ class Everything(Agents):
     def resume(self, n: int, flags: dict[str, Any]) -> None:
         self.command(self.resuming(self.pick(n, roots=n % 5 > 0), flags))
 
-    def resuming(self, row: SessionRow, flags: dict[str, Any]) -> Callable[[], None]:
+    def resuming(self, row: SessionRow, flags: dict[str, Any]) -> Callable[[], object]:
         return lambda: sessions.resume(self.world, row, sessions.SessionRequest(flags=flags))
 
     @rule(n=picks, every_s=st.sampled_from([0, 60]))

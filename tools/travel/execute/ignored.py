@@ -7,7 +7,8 @@ from pathlib import Path
 
 from reprise.kernel_bridge.files import disk
 from reprise.kernel_bridge.files.forks import OUTPUTS, PreparedWorkspace, prepare_fork_workspace
-from reprise.kernel_bridge.files.scan import CACHES, Scan
+from reprise.kernel_bridge.files.ignores import CACHES
+from reprise.kernel_bridge.files.scan import Scan
 from reprise.tools.travel.execute.scratch import Scratch
 
 MAX_COPIED_BYTES = 1 << 30
