@@ -70,6 +70,7 @@ class TreeActor:
 
     async def take(self, request: Request) -> Any:
         command = request.command
+        await self.runtime.commit([])  # a command decides by the log, so that has to hold all that has happened
         unfinished = await self.recover()
         if unfinished and not isinstance(command, ALWAYS_TAKEN):
             raise unfinished
