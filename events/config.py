@@ -1,7 +1,6 @@
 """How a session is set up. A session logs this whole, so later edits to settings files never alter it."""
 
 import re
-from collections.abc import Mapping
 from typing import Any, Literal
 
 from reprise.events.values import Rights, Value
@@ -47,13 +46,6 @@ def model_prefix(model: str) -> str:
     if found := _PREFIX.match(model):
         return found[1]
     return ""
-
-
-def unknown_endpoint(model: str, endpoints: Mapping[str, Endpoint]) -> str:
-    if (name := model_prefix(model)) in ("", "script", "openai", *endpoints):
-        return ""
-    known = ", ".join(dict.fromkeys(["openai", *endpoints]))
-    return f"the model {model!r} names no known endpoint ({known}): add [endpoints.{name}] to the settings"
 
 
 class Config(Value, frozen=True):
