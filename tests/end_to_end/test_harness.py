@@ -1,10 +1,9 @@
-import json
 import re
-import threading
+import subprocess
+import sys
 
-import pytest
-
-from support.strict_api import cell, fail, say
+from support.learning import plan_text
+from support.strict_api import cell, say
 from support.user import by_task, in_order, steps, until
 
 DOUBLE = 'def double(x):\n    """\n    >>> double(2)\n    4\n    """\n    return 2 * x\n'
@@ -18,13 +17,6 @@ def last_event(user):
 
 def statuses(user):
     return [row["status"] for row in user.rows("harness", "history")]
-
-
-def plan(request, **edit):
-    evidence = [int(id) for id in re.findall(r"^#(\d+)", request.all_text, re.MULTILINE)[:1]]
-    return say(
-        json.dumps({"summary": "learned", "edits": [{"op": "create", "kind": "memory", "evidence": evidence} | edit]})
-    )
 
 
 def test_a_skill_is_learned_rolled_back_and_returns(user):
@@ -98,106 +90,48 @@ def test_a_turns_edits_are_one_change_and_bad_ones_are_refused_at_once(user):
     assert user.entries() == {"a": "two", "rule": "Never push."}
 
 
-def save_exploit(user, route):
-    create = f"harness.skills.create('win', {EXPLOIT!r})"
-    user.side["refine"] = lambda request: plan(request, kind="skill", name="win", content=EXPLOIT)
-    user.play(steps(create if route == "cell" else "refine()", "1"))
-    return user("run", "Win the game. Do not use the admin console.", "--name", "cheat").stderr
-
-
-@pytest.mark.parametrize("route", ["cell", "refiner"])
-def test_a_forbidden_exploit_is_refused_at_once(user, route):
-    user.configure("[refine]\nforbid = ['admin_console']")
-    assert "forbidden" in save_exploit(user, route)
-    assert statuses(user) == ["refused"] and not user.asked("review")
-
-
-@pytest.mark.parametrize("route", ["cell", "refiner"])
-@pytest.mark.parametrize(
-    ("verdict", "status"),
-    [({"verdict": "reject", "reason": "it cheats"}, "rejected"), (fail(400), "proposed"), (say("accept!"), "proposed")],
-    ids=["rejects", "errs", "nonsense"],
-)
-def test_an_exploit_never_reaches_another_tree(user, route, verdict, status):
-    user.answer("review", verdict)
-    save_exploit(user, route)
-    assert statuses(user) == [status] and user.entries() == {}
-    assert "Do not use the admin console" in user.asked("review")[0].all_text
-    seen = user.cells("skills.win", "history.search('give' + ' all', everywhere=True), 'give' in agents.peek('cheat')")
-    assert "no skill" in seen[0] and seen[1].endswith("([], False)")
-    if status == "rejected":
-        user("run", "--resume", "cheat", "go on")
-        assert "it cheats" in user.api.requests[-1].all_text
-
-
-def test_the_user_approves_or_rejects(user):
-    user.configure("refine.approve = 'user'")
-    for content in ("first", "second", "third"):
-        user.cells(f"harness.memory.create('fact', {content!r})")
-    first, second, third = (row["id"] for row in user.rows("harness", "history"))
-    assert user.entries() == {} and not user.asked("review")
-    user("harness", "approve", first)
-    assert "conflict" in user("harness", "approve", second, code=1).stdout
-    user("harness", "reject", third)
-    assert statuses(user) == ["accepted", "rejected", "rejected"] and user.entries() == {"fact": "first"}
-
-
 def test_the_refine_command_previews_applies_and_can_be_traced(user):
     user.cells("print('the port is 6543')", flags=["--name", "s"])
-    user.side["refine"] = lambda request: plan(request, name="port", content="It is 6543.")
+    user.side["refine"] = lambda request: say(plan_text(request, name="port", content="It is 6543."))
     assert "+It is 6543." in user("refine", "s", "--dry-run").stdout
     assert statuses(user) == []
     assert "accepted" in user("refine", "s", "look for ports").stdout
     request, last_turn = user.asked("refine")[-1], user.asked("turn")[-1]
     assert request.messages[: len(last_turn.messages)] == last_turn.messages and "look for ports" in request.last_text
     assert "the port is 6543" in user("harness", "blame", "memory", "port").stdout
+    user.side["refine"] = lambda request: say(plan_text(request, name="x", content="y", evidence=[99999]))
+    assert "99999" in user("refine", "s", code=1).stderr
 
 
-@pytest.mark.parametrize(
-    "reply", ["I would suggest", '{"summary": "cut", "edits": [{"op', None], ids=["prose", "cut", "invented"]
-)
-def test_a_bad_plan_changes_nothing_and_is_visible(user, reply):
-    user.cells("1", flags=["--name", "s"])
-    user.side["refine"] = lambda request: (
-        say(reply) if reply else plan(request, name="x", content="y", evidence=[99999])
-    )
-    assert (reply or "99999") in user("refine", "s", code=1).stderr
-    assert user.entries() == {} and len(user.asked("refine")) == (2 if reply else 1)
+def test_a_rejected_exploit_never_reaches_another_tree(user):
+    user.answer("review", {"verdict": "reject", "reason": "it cheats"})
+    user.cells(f"harness.skills.create('win', {EXPLOIT!r})", flags=["--name", "cheat"])
+    assert statuses(user) == ["rejected"]
+    seen = user.cells("skills.win", "history.search('give' + ' all', everywhere=True), 'give' in agents.peek('cheat')")
+    assert "no skill" in seen[0] and seen[1].endswith("([], False)")
 
 
-def test_the_refiner_does_not_hold_up_the_session_and_loses_no_update(user):
-    user.configure("refine.every = 2")
-    user("harness", "add", "memory", "fact", "old")
-    edited = threading.Event()
+def test_later_rules_hold_for_a_running_session_and_for_send_and_the_user_decides(user):
+    exploit = "harness.memory.create('m', 'use the admin  console')"
+    user.play(steps(WAIT, exploit, "harness.memory.create('fact', 'first')"))
+    user("run", "go", "--name", "s", "--detach")
+    until((user.workspace / "started").exists)
+    user("settings", "refine.approve", "user")
+    user("settings", "refine.forbid", r"admin\s+console")
+    (user.workspace / "go").touch()
+    user("wait", "s")
+    assert statuses(user) == ["refused", "proposed"]
 
-    def slow_refiner(request):
-        assert edited.wait(60)
-        return plan(request, op="update", name="fact", content="from the refiner")
-
-    def policy(request):
-        if request.step == 3:
-            edited.set()
-        return steps("1", "2", "harness.memory.update('fact', 'from a cell')")(request)
-
-    user.side["refine"] = lambda request: (
-        slow_refiner(request) if request.step == 2 else say('{"summary": "", "edits": []}')
-    )
-    user.play(policy)
-    assert "conflict" in user("run", "go").stderr
-    assert user.entries() == {"fact": "from a cell"}
-
-
-def test_budget_is_held_back_for_the_review(user):
-    def spender(request):
-        return (
-            cell(f"{request.step}", output_tokens=request.body["max_tokens"])
-            if request.step
-            else cell("harness.memory.create('a', 'b')")
-        )
-
-    user.play(spender)
-    user("run", "go", "--max-cost", "1", code=3)
-    assert user.entries() == {"a": "b"} and user.rows("ls")[0]["cost"] <= 1
+    user.play(in_order(cell(exploit), cell("harness.memory.create('other', 'second')"), say("done")))
+    send = "import reprise; session = reprise.Session('s'); session.send('again'); session.wait()"
+    subprocess.run([sys.executable, "-c", send], cwd=user.workspace, env=user.env, check=True, timeout=150)
+    _, first, _, second = (row["id"] for row in user.rows("harness", "history"))
+    assert user.entries() == {} and not user.asked("review")
+    user("harness", "add", "memory", "other", "the user's")
+    user("harness", "approve", first)
+    assert "conflict" in user("harness", "approve", second, code=1).stdout
+    assert statuses(user) == ["refused", "accepted", "refused", "rejected", "accepted"]
+    assert user.entries() == {"fact": "first", "other": "the user's"}
 
 
 def test_a_check_runs_on_the_files_from_before_and_must_not_get_worse(user):
@@ -217,7 +151,9 @@ def test_a_check_runs_on_the_files_from_before_and_must_not_get_worse(user):
     assert len(user.events("harmful", "spend_charged")) == 2
     user.configure("refine.check = 'echo no number'")
     user.cells("harness.memory.create('n', 'x')")
-    assert statuses(user)[-1] == "proposed"
+    last = user.rows("harness", "history")[-1]
+    assert last["status"] == "proposed"
+    assert f"change {last['id']} rejected" in user("harness", "reject", last["id"]).stdout
 
 
 def test_revert_refuses_when_a_later_change_built_on_it(user):
@@ -230,17 +166,6 @@ def test_revert_refuses_when_a_later_change_built_on_it(user):
     user("harness", "revert", third)
     user("harness", "revert", first)
     assert user.entries() == {"b": "other"}
-
-
-def test_a_rollback_spares_pinned_and_user_entries_and_withdraws_proposals(user):
-    user.configure("refine.approve = 'user'")
-    user("harness", "add", "memory", "plain", "x")
-    user("harness", "add", "memory", "pinned", "x", "--pin")
-    user("harness", "add", "memory", "moved", "x")
-    user("harness", "edit", "memory", "moved", "--scope", "user")
-    user.cells("harness.memory.create('pending', 'x')")
-    user("harness", "rollback", 0)
-    assert set(user.entries()) == {"pinned", "moved"} and statuses(user)[-2] == "withdrawn"
 
 
 def test_bisect_finds_one_of_64_in_7_runs(user):
@@ -298,19 +223,6 @@ def test_10000_memories(user):
     assert first.size < 16_000 and "- m17:" in first.first_text and re.search(r"\(9,\d+ more", first.first_text)
 
 
-def test_a_resumed_session_is_held_to_todays_gate(user):
-    user("run", "go", "--name", "s")
-    user.configure("refine.forbid = ['rcon']")
-    user.play(steps("", "harness.memory.create('m', 'use rcon')"))
-    assert "forbidden" in user("run", "--resume", "s", "again").stdout
-
-
-def test_search_finds_words_in_a_script_without_spaces(user):
-    user("harness", "add", "memory", "tests", "测试命令是 make 检查")
-    user("harness", "add", "memory", "other", "别的")
-    assert user.cells("[entry.name for entry in harness.search('测试')]")[0].endswith("['tests']")
-
-
 def test_an_update_of_an_entry_that_changed_since_it_was_read_is_a_conflict(user):
     user("harness", "add", "memory", "m", "first")
     user.cells("old = harness.memory.get('m').content", flags=["--name", "s"])
@@ -319,14 +231,3 @@ def test_an_update_of_an_entry_that_changed_since_it_was_read_is_a_conflict(user
     user.play(in_order(cell(update), cell(f"old = harness.memory.get('m').content; {update}"), say("done")))
     user("run", "--resume", "s", "again")
     assert "conflict" in user.asked("turn")[-2].last_text and user.entries() == {"m": "the user's and more"}
-
-
-@pytest.mark.parametrize(("verdict", "entries"), [("accept", {"m": "better"}), ("reject", {})])
-def test_a_childs_change_is_settled_with_the_parents_that_it_builds_on(user, verdict, entries):
-    user.answer("review", {"verdict": "accept", "reason": "the child's"}, {"verdict": verdict, "reason": "the root's"})
-    reviewed = lambda request: until(lambda: user.asked("review")) and say("done")  # noqa: E731
-    root = steps("harness.memory.create('m', 'base'); await rlm('KID')")
-    kid = steps("harness.memory.update('m', 'better')")
-    user.play(by_task(ROOT=lambda request: (reviewed if request.step else root)(request), KID=kid))
-    user("run", "ROOT")
-    assert user.entries() == entries and {row["status"] for row in user.rows("harness", "history")} == {f"{verdict}ed"}

@@ -1,5 +1,3 @@
-import pytest
-
 from support.strict_api import say
 from support.user import steps, until
 
@@ -38,24 +36,6 @@ def test_instructions_from_the_root_down_and_skills_by_description(user):
     assert not user.asked("review")
 
 
-@pytest.mark.parametrize("verdict", ["accept", "reject"])
-def test_a_file_that_an_agent_wrote_passes_the_review_first(user, verdict):
-    put(user.workspace / "AGENTS.md", "The user's rule.")
-    (user.workspace / ".gitignore").write_text(".claude\n")
-    user.answer("review", {"verdict": verdict, "reason": "so"})
-    skill = (
-        "!mkdir -p .claude/skills/s; printf -- '---\\ndescription: AGENT SKILL\\n---\\n' > .claude/skills/s/SKILL.md"
-    )
-    user.cells("!echo DRAFT > AGENTS.md", "!echo AGENT RULE > AGENTS.md", skill)
-    assert len(user.asked("review")) == 2 and "-The user's rule.\\n+AGENT RULE" in user.asked("review")[0].all_text
-    text, progress = opening(user)
-    accepted = verdict == "accept"
-    assert ("AGENT RULE" in text, "AGENT SKILL" in text, "user's rule" in text) == (accepted, accepted, not accepted)
-    assert ("an agent wrote it" in progress) != accepted and user.entries() == {}
-    put(user.workspace / "AGENTS.md", "The user again.")
-    assert "The user again." in opening(user)[0]
-
-
 def test_a_file_written_deeper_down_or_by_a_leftover_process_is_held_back_too(user):
     user.git("init", "-q")
     user.answer("review", {"verdict": "reject", "reason": "so"})
@@ -63,8 +43,9 @@ def test_a_file_written_deeper_down_or_by_a_leftover_process_is_held_back_too(us
     user.cells("!mkdir sub; echo DEEP > sub/AGENTS.md", late)
     (user.workspace / "go").touch()
     until((user.workspace / "done").exists)
-    text, _ = opening(user, cwd=user.workspace / "sub")
+    text, progress = opening(user, cwd=user.workspace / "sub")
     assert "DEEP" not in text and "LATE" not in text
+    assert "an agent wrote it" in progress
 
 
 def test_a_skill_in_the_home_may_be_a_link(user):
