@@ -21,7 +21,6 @@ from reprise.kernel_bridge.channel import Channel
 from reprise.kernel_bridge.fork_parent import START_TIMEOUT_S, ForkParent
 from reprise.kernel_bridge.intake import Intake
 from reprise.kernel_bridge.kernel import CommandResult, HostCall
-from reprise.kernel_bridge.kernel import Launcher as Launcher
 from reprise.kernel_bridge.local_kernel import LocalKernel
 from reprise.kernel_bridge.process import ProcessHandle
 from reprise.kernel_bridge.protocol import PORTS, KernelSetup, LaunchRequest, shell_exit_code

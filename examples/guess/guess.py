@@ -10,23 +10,14 @@ class Guess:
     actions = ("guess",)
 
     def __init__(self, seed: int):
-        self.secret = random.Random(seed).randint(1, 100)
-        self.guesses = 0
-        self.found = False
+        self.secret, self.guesses, self.found = random.Random(seed).randint(1, 100), 0, False
 
     def guess(self, number: int) -> str:
         """Says whether my number is "higher" or "lower", or that yours is "right"."""
         if self.found:
             raise Refused("you have already found it")
-        self.guesses += 1
-        if self.secret > number:
-            return "higher"
-        if self.secret < number:
-            return "lower"
-        self.found = True
-        return "right"
+        self.guesses, self.found = self.guesses + 1, number == self.secret
+        return "right" if self.found else "higher" if self.secret > number else "lower"
 
     def score(self) -> float:
-        if not self.found:
-            return 0
-        return min(1, 7 / self.guesses)
+        return min(1, 7 / self.guesses) if self.found else 0

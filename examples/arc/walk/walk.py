@@ -13,21 +13,16 @@ LEVELS = [
 
 
 def level(places):
-    sprites = []
-    for name, (x, y) in places.items():
-        pixels = [[COLOURS[name]]]
-        sprites.append(Sprite(pixels, name=name, x=x, y=y))
+    sprites = [Sprite([[COLOURS[name]]], name=name, x=x, y=y) for name, (x, y) in places.items()]
     return Level(sprites=sprites, grid_size=(SIDE, SIDE))
 
 
 class Walk(ARCBaseGame):
     def __init__(self):
-        levels = [level(places) for places in LEVELS]
-        super().__init__("walk", levels, Camera(), available_actions=list(MOVES))
+        super().__init__("walk", [level(places) for places in LEVELS], Camera(), available_actions=[*MOVES])
 
     def step(self):
-        player = self.current_level.get_sprites_by_name("player")[0]
-        places = LEVELS[self.level_index]
+        player, places = self.current_level.get_sprites_by_name("player")[0], LEVELS[self.level_index]
         dx, dy = MOVES.get(self.action.id.value, (0, 0))
         if 0 <= player.x + dx < SIDE and 0 <= player.y + dy < SIDE:
             player.move(dx, dy)
