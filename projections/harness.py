@@ -107,8 +107,9 @@ class Harness:
         if who.tree in self.forks:
             return dict(self.forks[who.tree])
         users = self.entries(USER, at)
-        pinned = {key: entry for key, entry in users.items() if entry.pinned}
-        return users | self.entries(who.project, at) | pinned
+        base = users | self.entries(who.project, at)
+        base |= {key: entry for key, entry in users.items() if entry.pinned}
+        return base
 
     def _base_entry(self, who: Viewpoint, key: Key, at: int) -> Entry | None:
         if who.tree in self.forks:
