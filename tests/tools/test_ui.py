@@ -262,10 +262,10 @@ async def test_escape_stops_the_work_while_a_fork_takes_its_time(user, opened, m
     released = threading.Event()
     fork = travel.fork
 
-    def slow_fork(*arguments):
+    def slow_fork(*arguments, **options):
         begun.set()
         released.wait(90)
-        return fork(*arguments)
+        return fork(*arguments, **options)
 
     monkeypatch.setattr(travel, "fork", slow_fork)
     user.play(steps(WAIT))

@@ -14,10 +14,11 @@ from reprise.events.home import Home
 from reprise.events.views import Live
 from reprise.tools.cli.ui import SharedCommands
 from reprise.tools.client.sessions import SessionRequest
-from reprise.tools.ui import blocks, paste, slash
+from reprise.tools.ui import blocks, paste
 from reprise.tools.ui.base import BaseUi
 from reprise.tools.ui.clients import Clients
 from reprise.tools.ui.prompt import PromptHistory
+from reprise.tools.ui.slash import table as slash
 
 COLOURED_PASTE = "\x1b[200~\x1b[31mone\x1b[0m\rtwo\x1b[201~"
 SECRET = "sk-test-secret"

@@ -14,10 +14,11 @@ from reprise.events.config import Config
 from reprise.events.errors import RepriseError
 from reprise.tools.client import feed, sessions
 from reprise.tools.client.connection import Client
-from reprise.tools.ui import blocks, slash, status
+from reprise.tools.ui import blocks, status
 from reprise.tools.ui.base import BaseUi
 from reprise.tools.ui.prompt import Prompt
 from reprise.tools.ui.reader import SessionReader
+from reprise.tools.ui.slash import table as slash
 from reprise.tools.ui.transcript import Transcript
 
 FRAME_S = 0.06

@@ -1,6 +1,7 @@
 """Rewinding and forking the chat's session, each after a question."""
 
 import os
+from functools import partial
 from pathlib import Path
 
 from reprise.events.views import SessionRow
@@ -16,12 +17,13 @@ async def _current_row(ui: BaseUi) -> SessionRow:
 
 async def rewind(ui: BaseUi, event: int) -> None:
     row = await _current_row(ui)
-    preview = await ui.clients.act_aside(lambda client: travel.preview_rewind(client, row, event))
+    preview = await ui.clients.act_aside(partial(travel.preview_rewind, row=row, to=event))
     preview.check()
     changes = "\n".join(travel.preview_lines(preview))
-    if not await ui.push_screen_wait(Ask(f"Rewind to event {event}?\n\n{changes}")):
+    question = Ask(f"Rewind to event {event}?\n\n{changes}")
+    if not await ui.push_screen_wait(question):
         return
-    result = await ui.clients.act_aside(lambda client: travel.rewind(client, row, event))
+    result = await ui.clients.act_aside(partial(travel.rewind, row=row, to=event))
     lines = []
     if result.done != preview:  # the work went on while the question was open
         lines += travel.preview_lines(result.done)
@@ -40,7 +42,7 @@ async def fork(ui: BaseUi, event: int | None) -> None:
     into = Path(os.path.expanduser(answer))
 
     def make(client: Client) -> tuple[SessionRow, list[str]]:
-        result = travel.fork(client, origin, event, into, None, {})
+        result = travel.fork(client, origin, event, into, name=None, flags={})
         return client.log.find(result.session), travel.fork_notes(result)
 
     row, notes = await ui.clients.act_aside(make)

@@ -67,15 +67,17 @@ async def autonomous(ui: BaseUi, text: str) -> None:
     await ui.clients.act(lambda client: ui.current.send(client, objective, goal=True))
 
 
-async def heartbeat(ui: BaseUi, text: str) -> str | None:
+async def heartbeat(ui: BaseUi, text: str) -> str:
     word, _, rest = text.partition(" ")
-    if not word:
-        return await ui.clients.act(lambda client: _list_heartbeats(client, ui.current.require()))
-    if word != "cancel":
-        return await ui.clients.act(lambda client: _add_heartbeat(client, ui.current.started(client), word, rest))
-    if not re.fullmatch(r"\s*[0-9]{1,18}", rest):
-        raise UsageError("usage: /heartbeat cancel ID")
-    return await ui.clients.act(lambda client: _cancel_heartbeat(client, ui.current.require(), int(rest)))
+
+    def obey(client: Client) -> str:
+        if not word:
+            return _list_heartbeats(client, ui.current.require())
+        if word == "cancel":
+            return _cancel_heartbeat(client, ui.current.require(), rest.strip())
+        return _add_heartbeat(client, ui.current.started(client), word, rest)
+
+    return await ui.clients.act(obey)
 
 
 def _list_heartbeats(client: Client, session: str) -> str:
@@ -94,8 +96,10 @@ def _add_heartbeat(client: Client, session: str, every: str, text: str) -> str:
     return f"heartbeat {added.id}\nit first fires at {schedules.local_time(added.timer.at)}"
 
 
-def _cancel_heartbeat(client: Client, session: str, id: int) -> str:
+def _cancel_heartbeat(client: Client, session: str, id: str) -> str:
     from reprise.tools.client import schedules
 
-    schedules.cancel(client, id, session)
+    if not re.fullmatch("[0-9]{1,18}", id):
+        raise UsageError("usage: /heartbeat cancel ID")
+    schedules.cancel(client, int(id), session)
     return f"heartbeat {id} is cancelled"
