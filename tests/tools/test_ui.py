@@ -151,15 +151,18 @@ async def test_a_reply_is_shown_before_it_has_ended(user, opened, monkeypatch):
     server = ModelServer()
 
     class Halting(server.RequestHandlerClass):
-        def do_POST(self):
-            self.rfile.read(int(self.headers["content-length"]))
-            head, mark, tail = self.stream("The **first** words", 10).partition("event: content_block_stop")
-            self.close_connection = True
-            self.wfile.write(f"HTTP/1.0 200 OK\r\ncontent-type: text/event-stream\r\n\r\n{head}".encode())
-            self.wfile.flush()
-            seen.wait(60)
-            self.wfile.write((mark + tail).encode())
+        def setup(self):
+            super().setup()
+            self.wfile.write = self.write_in_two_parts
 
+        def write_in_two_parts(self, data):
+            head, mark, tail = data.partition(b"event: content_block_stop")
+            self.connection.sendall(head)
+            if mark:
+                seen.wait(60)
+                self.connection.sendall(mark + tail)
+
+    server.play(lambda request: "The **first** words")
     server.RequestHandlerClass = Halting
     monkeypatch.setenv("ANTHROPIC_BASE_URL", server.url)
     with server:
