@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import trio
 
-from reprise.actors.refiner.instructions import user_skill_places
+from reprise.actors.instructions import user_skill_places
 from reprise.actors.trees import Trees
 from reprise.events.errors import RepriseError
 from reprise.events.home import Home

@@ -4,10 +4,9 @@ import logging
 import time
 from pathlib import Path
 
-from reprise.actors import addresses
+from reprise.actors import addresses, instructions
 from reprise.actors.best_effort import ask_or_warn
 from reprise.actors.files import file_clock
-from reprise.actors.refiner import instructions
 from reprise.actors.runtime import Runtime
 from reprise.events.config import Config
 from reprise.events.errors import RepriseError

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from reprise.actors.refiner.instructions import user_skill_folders
+from reprise.actors.instructions import user_skill_folders
 from reprise.actors.secrets import redact
 from reprise.actors.travel import bundle
 from reprise.events.errors import RepriseError
