@@ -12,7 +12,7 @@ from reprise.actors.post import encode
 from reprise.actors.runtime import Runtime
 from reprise.actors.secrets import secret_values
 from reprise.events import commands
-from reprise.events.errors import RepriseError
+from reprise.events.errors import RepriseError, UsageError
 from reprise.events.messages.base import Reply
 from reprise.events.messages.control import Submit, WantLive, WantSecrets
 from reprise.events.messages.journal import Watch
@@ -53,7 +53,7 @@ class Control:
         except RepriseError as error:
             reply = Reply(error=str(error), exit_code=error.exit_code)
         except msgspec.DecodeError as error:
-            reply = Reply(error=f"the daemon cannot read this request ({error}): try `reprise shutdown` first")
+            reply = Reply(error=f"the daemon cannot read this request: {error}", exit_code=UsageError.exit_code)
         except Exception as error:
             logger.exception("a request failed")
             reply = Reply(error=f"the daemon failed ({error!r}): see {self.runtime.home.diagnostics}")

@@ -108,6 +108,8 @@ class RewindPreview(Value, frozen=True):
     rights: Rights  # which say what the tree could reach outside its workspace
     gaps: Gaps
     abandoned: tuple[str, ...] = ()  # the names of sub-agents that began later
+    dropped_timers: tuple[int, ...] = ()  # the schedules and heartbeats that were set later
+    paused_timers: tuple[int, ...] = ()  # those of that moment, which wait until the session is resumed
     files: dict[str, Literal["restore", "delete"]] = {}
     kept: dict[str, KeptBecause] = {}
     ref_commands: tuple[str, ...] = ()  # the shell commands that would put git's refs back

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from reprise.actors.deciders.fork import Cut
 from reprise.events import harness
+from reprise.events.autonomy import Timer
 from reprise.events.base import Decision
 from reprise.events.errors import RepriseError, UsageError
 from reprise.events.kernel import CellFinished, CellStarted, FilesSaved, VariablesSaved
@@ -24,7 +25,8 @@ from reprise.events.views import Gaps, SessionRow
 from reprise.projections.files import Files
 from reprise.projections.harness import Harness, View, Viewpoint
 from reprise.projections.kernel import Kernel
-from reprise.projections.session import Session, fold
+from reprise.projections.session import Session, fold, fold_part
+from reprise.projections.timers import Timers
 
 
 @dataclass(frozen=True)
@@ -153,3 +155,8 @@ def _session_at(log: Log, event: int, row: SessionRow | None) -> SessionRow:
     if event < row.first:
         raise UsageError(f"{row.name} began at event {row.first}, after event {event}")
     return row
+
+
+def timers_of(log: Log, session: str) -> dict[int, Timer]:
+    """A session's schedules and heartbeats as they are now, by id."""
+    return fold_part(Timers(), lambda types: lineage(log, session, types=types)).all

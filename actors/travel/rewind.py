@@ -1,13 +1,14 @@
 """Planning a rewind from the log and the workspace. It blocks, so the daemon runs it in a thread."""
 
 import contextlib
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from reprise.actors.deciders.harness_checks import Refused
 from reprise.actors.deciders.rewind import harness_steps, rewind_sessions
 from reprise.actors.deciders.rewind_harness import take_back
-from reprise.actors.travel.moments import Moment
+from reprise.actors.travel.moments import Moment, timers_of
 from reprise.actors.travel.undo import moved_by_others, ref_commands, undo
 from reprise.events import harness
 from reprise.events.base import Event
@@ -58,6 +59,7 @@ def plan_rewind(home: Home, root: SessionRow, event: int, checkpointed: bool) ->
         ids = [*(cut.state.id for cut in cuts), *rows]
         sessions = rewind_sessions(cuts, {id: log.config(id) for id in ids})
         steps, conflict = _harness_steps(log, root, moment.at)
+        timers_then = [id for cut in cuts for id in cut.state.timers.all]
         preview = RewindPreview(
             event,
             moment.at,
@@ -65,6 +67,8 @@ def plan_rewind(home: Home, root: SessionRow, event: int, checkpointed: bool) ->
             log.config(root.id).rights,
             moment.gaps(state),
             abandoned=tuple(row.name for row in rows.values() if sessions[row.id] == [SessionAbandoned()]),
+            dropped_timers=tuple(id for id in _timers(log, rows) if id not in timers_then),
+            paused_timers=tuple(timers_then),
             files={path_key(path): "restore" if change.after else "delete" for path, change in files.changes.items()},
             kept={path_key(path): why for path, why in sorted(files.kept.items())},
             ref_commands=tuple(map(encodable, ref_commands(then, now, others_refs))),
@@ -73,6 +77,12 @@ def plan_rewind(home: Home, root: SessionRow, event: int, checkpointed: bool) ->
             harness_conflict=conflict,
         )
         return RewindPlan(preview, sessions, files.changes, then.private, files.uncaptured, as_of)
+
+
+def _timers(log: Log, sessions: Iterable[str]) -> Iterator[int]:
+    """The ids of the schedules and heartbeats that these sessions have now."""
+    for session in sessions:
+        yield from timers_of(log, session)
 
 
 def _harness_steps(log: Log, root: SessionRow, at: int) -> tuple[tuple[HarnessStep, ...], str]:

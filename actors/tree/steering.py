@@ -44,7 +44,7 @@ def _free_name(runtime: Runtime, command: commands.StartSession) -> str:
     for name in names:
         if not runtime.log.sessions(name=name, roots=True):
             return name
-    raise NameTaken(names[-1])
+    raise NameTaken(names[-1], f", or use --resume {names[-1]}")
 
 
 async def steer(request: Request, command: commands.SessionCommand) -> Accepted:

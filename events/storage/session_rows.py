@@ -11,8 +11,8 @@ from reprise.events.views import SessionRow
 
 
 class NameTaken(UsageError):
-    def __init__(self, name: str) -> None:
-        super().__init__(f"there is already a session named {name!r}: choose another name, or use --resume {name}")
+    def __init__(self, name: str, other_advice: str = "") -> None:
+        super().__init__(f"there is already a session named {name!r}: choose another name{other_advice}")
 
 
 class SessionRows:

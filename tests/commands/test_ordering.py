@@ -3,12 +3,13 @@
 import msgspec
 import pytest
 
+from reprise.events.autonomy import Timer
 from reprise.events.errors import RepriseError, UsageError
 from reprise.events.harness import Edit
 from reprise.events.model import ModelRequested
 from reprise.events.session import MessageReceived
-from reprise.testing import World, does
-from reprise.tools.client import housekeeping, sessions, steering, travel
+from reprise.testing import World, does, say
+from reprise.tools.client import housekeeping, schedules, sessions, steering, travel
 from reprise.tools.client.sessions import SessionRequest
 
 
@@ -134,3 +135,21 @@ def test_the_socket_takes_no_event(world):
         assert "cannot read this request" in msgspec.json.decode(reply)["error"]
     world.settle()
     assert world.log.last_id() == before
+
+
+def test_a_rewind_says_what_becomes_of_schedules(world):
+    row = world.log.find(world.start("task"))
+    earlier = steering.add_timer(world, row.id, Timer("ping", "user", world.time + 1000))
+    later = steering.add_timer(world, row.id, Timer("pong", "user", world.time + 1000))
+    lines = travel.preview_lines(travel.rewind(world, row, earlier).done)
+    assert f"schedule {earlier}: paused until the session is resumed" in lines
+    assert f"schedule {later}: removed, since it was set later" in lines
+    assert list(sessions.timers_of(world.log, row.id)) == [earlier]
+
+
+def test_a_schedule_that_cannot_fire_is_said_to_be_paused(world):
+    world.outside.policy = lambda request: does({"do": "print", "text": "more"})
+    root = world.start("task", flags={"max_steps": 1})
+    assert schedules.add(world, root, "in 5m", "ping").paused
+    world.outside.policy = lambda request: say("done")
+    assert not schedules.add(world, world.start("another"), "in 5m", "ping").paused

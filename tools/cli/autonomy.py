@@ -23,7 +23,10 @@ def add(session: str, when: str, text: str) -> None:
     """WHEN is "in 30m", "every 2h", a time, or cron, in your time zone. Prints the schedule's id."""
     added = schedules.add(connect(), session, when, text)
     say(str(added.id))
-    note(f"it first fires at {schedules.local_time(added.timer.at)}")
+    if added.paused:
+        note(f"it is paused until you resume the session: reprise run --resume {session}")
+    else:
+        note(f"it first fires at {schedules.local_time(added.timer.at)}")
 
 
 @schedule.command("list")

@@ -123,10 +123,10 @@ class Client(DaemonProcess):
 
     def _retire(self, daemon: DaemonInfo) -> list[SessionRow]:
         """Shut down a daemon of another version. Returns the sessions whose schedules it was keeping."""
-        if self.log.sessions(statuses=BUSY):
+        if busy := self.log.sessions(statuses=BUSY):
             raise RepriseError(
-                f"a daemon of version {daemon.version} is still at work, and this is {VERSION}: "
-                "wait for it, or run `reprise shutdown` and resume its sessions"
+                f"a daemon of version {daemon.version} is still at work on {busy[0].name}, and this is {VERSION}: "
+                "try again once `reprise ls` shows it done, or run `reprise shutdown` and resume its sessions"
             )
         scheduled = self.log.sessions(statuses=["scheduled"])
         self.shut_down()

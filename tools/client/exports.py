@@ -72,7 +72,9 @@ def _check_target(path: Path, form: str) -> None:
     if not path.resolve().parent.is_dir():
         raise UsageError(f"cannot write {path}: its folder does not exist")
     if path.is_file() and path.stat().st_size and not is_earlier_export(path, form):
-        raise UsageError(f"{path} exists, and is not an earlier export: choose another name, or delete it first")
+        raise UsageError(
+            f"{path} exists, and is not an earlier export as {form}: choose another name, or delete it first"
+        )
     if form == "bundle" and _is_stream(path):
         raise UsageError(f"a bundle needs a file, which {path} is not: name one, or choose another --format")
 

@@ -25,6 +25,7 @@ class Schedule(NamedTuple):
 class AddedSchedule(NamedTuple):
     id: int
     timer: Timer
+    paused: bool  # the session is at a limit, so nothing fires until it is resumed
 
 
 def listing(client: Client, session: str | None = None) -> list[Schedule]:
@@ -46,7 +47,9 @@ def add(client: Client, session: str, when: str, text: str) -> AddedSchedule:
     """Have a session sent a message. `when` is as people write it, such as "in 30m" or "every 2h"."""
     timer = parse_timer(when, text, time.time())
     row = client.log.find(session)
-    return AddedSchedule(steering.add_timer(client, row.id, timer), timer)
+    id = steering.add_timer(client, row.id, timer)
+    paused = any(each.paused for each in listing(client, row.id) if each.id == id)
+    return AddedSchedule(id, timer, paused)
 
 
 def cancel(client: Client, id: int, session: str | None = None) -> None:

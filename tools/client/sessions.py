@@ -242,13 +242,12 @@ def outcome(log: Log, session: str) -> TurnEnded:
 
 
 def timers_of(log: Log, session: str) -> dict[int, Timer]:
-    """Return the session's schedules and heartbeats, by id."""
-    from reprise.projections.session import fold_part
-    from reprise.projections.timers import Timers
-
+    """Return a session's schedules and heartbeats, by id."""
     if not log.last(session, TimerSet, BranchStarted):
         return {}
-    return fold_part(Timers(), lambda types: lineage(log, session, types=types)).all
+    from reprise.actors.travel import moments
+
+    return moments.timers_of(log, session)
 
 
 def goal_of(log: Log, session: str) -> GoalView:

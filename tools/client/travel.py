@@ -94,6 +94,8 @@ def preview_lines(preview: RewindPreview) -> list[str]:
         lines.append(f"event {preview.asked} is in the middle of a cell, so the rewind goes to event {preview.to}")
     lines.append(f"conversation and variables: back to step {preview.step}")
     lines += [f"sub-agent {name}: abandoned" for name in preview.abandoned]
+    lines += [f"schedule {id}: removed, since it was set later" for id in preview.dropped_timers]
+    lines += [f"schedule {id}: paused until the session is resumed" for id in preview.paused_timers]
     lines += [f"file: {action} {path_of(key)}" for key, action in preview.files.items()]
     if preview.files:
         lines.append(OWN_EDITS)

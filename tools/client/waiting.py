@@ -21,6 +21,6 @@ def waiting_schedules(client: Client) -> str:
     if len(names) > MAX_NAMED:
         listed += f" and {len(names) - MAX_NAMED} more"
     return (
-        f"the schedules of {listed} are paused and wait since the daemon last stopped: "
-        f"`reprise wait {names[0]}` takes them up, and `reprise stop {names[0]}` ends them"
+        f"the schedules of {listed} are paused, and wait because the daemon was stopped: "
+        f"`reprise wait {names[0]}` takes them up, and `reprise stop {names[0]}` leaves them paused"
     )
