@@ -57,8 +57,6 @@ async def _enforce_cap(runtime: Runtime) -> str:
         return str(error)
     if swept.left_bytes <= cap_bytes:
         return ""
-    if not swept.pruned:
-        return "no checkpoint can go while a fork or a rewind is unfinished"
     return "sessions need all that is left, so remove some with `reprise rm`"
 
 
@@ -70,7 +68,12 @@ async def collect(runtime: Runtime, thorough: bool = True) -> int:
     erasing = removal.ever_removed(runtime.log)
     if erasing:
         await _erase(runtime)
-    swept = await _sweep(runtime, thorough)
+    try:
+        swept = await _sweep(runtime, thorough)
+    except (RepriseError, OSError):
+        if erasing:  # on a full disk, too, no copy of a removed event is to stay
+            await _empty_wal(runtime)
+        raise
     if erasing:
         await _empty_wal(runtime)
     return swept.freed_bytes

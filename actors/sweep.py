@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from reprise.events.home import Home
 from reprise.events.kernel import FilesSaved
-from reprise.events.storage import queries
+from reprise.events.storage import progress, queries
 from reprise.events.storage.log import Log
 from reprise.events.storage.references import StoreReferences
 from reprise.kernel_bridge.files.checkpoints import Checkpoints
@@ -22,7 +22,6 @@ LOW_WATER = 0.8  # stores that pass their cap are brought down to this share of 
 class Swept(NamedTuple):
     freed_bytes: int
     left_bytes: int
-    pruned: bool  # False if the checkpoints had to be left alone
 
 
 class OldVariable(NamedTuple):
@@ -57,19 +56,16 @@ def sweep(home: Home, cap_bytes: int, at_work: set[str], thorough: bool) -> Swep
             elif thorough or before > cap_bytes:
                 old_variables += _sweep_store(log, folder, folder.name in at_work)
         with queries.snapshot(log):
-            # An unfinished fork or rewind may need files that are in no checkpoint, such as those that it merged.
-            may_prune = not queries.open_stagings(log)
             histories = [_checkpoints_of(log, row.id) for row in log.sessions(roots=True)]
+            promised = _promised_files(log)
     checkpoints = Checkpoints(home.checkpoints)
-    if may_prune:
-        _prune(checkpoints, histories)
+    _prune(checkpoints, [*histories, promised])
     total = stored_bytes(home)
     if total > cap_bytes:
         excess = _drop_variables(old_variables, total - cap_bytes * LOW_WATER)
-        if may_prune:
-            _drop_checkpoints(checkpoints, histories, excess)
+        _drop_checkpoints(checkpoints, histories, promised, excess)
         total = stored_bytes(home)
-    return Swept(max(0, before - total), total, may_prune)
+    return Swept(max(0, before - total), total)
 
 
 def _sweep_ownerless(log: Log, folder: Path, stat: os.stat_result) -> None:
@@ -108,6 +104,16 @@ def _checkpoints_of(log: Log, tree: str) -> list[str]:
     return history
 
 
+def _promised_files(log: Log) -> list[str]:
+    """Return what unfinished rewinds still have to write. A file that one has merged is in no checkpoint."""
+    blobs = []
+    for opened in queries.open_stagings(log):
+        promise = progress.promise_of(log, opened.id)
+        if promise and promise.changes:
+            blobs += [change.after.id for change in promise.changes.values() if change.after]
+    return blobs
+
+
 def _prune(checkpoints: Checkpoints, histories: list[list[str]]) -> int:
     keep: set[str] = set()
     for history in histories:
@@ -125,10 +131,12 @@ def _drop_variables(old_variables: list[OldVariable], excess_bytes: float) -> fl
     return excess_bytes
 
 
-def _drop_checkpoints(checkpoints: Checkpoints, histories: list[list[str]], excess_bytes: float) -> None:
+def _drop_checkpoints(
+    checkpoints: Checkpoints, histories: list[list[str]], promised: list[str], excess_bytes: float
+) -> None:
     while excess_bytes > 0 and any(len(history) > 2 for history in histories):
         histories = [_newer_half(history) for history in histories]
-        excess_bytes -= _prune(checkpoints, histories)
+        excess_bytes -= _prune(checkpoints, [*histories, promised])
 
 
 def _newer_half(history: list[str]) -> list[str]:

@@ -4,7 +4,9 @@ The client reads flags, files and its own environment, and sends their values. C
 hold keys. Each names its view in its docstring, and one with no view is answered with None.
 """
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
 
 from reprise.events.autonomy import Timer
 from reprise.events.base import Tagged
@@ -14,6 +16,7 @@ from reprise.events.harness import Edit
 from reprise.events.values import Value
 
 MAX_PROMPT_CHARS = 2_000_000
+TreeId = Annotated[str, Meta(pattern=r"^[0-9a-f]{12}\Z")]  # it names a folder in the home
 
 
 def check_prompt(text: str) -> None:
@@ -59,7 +62,7 @@ class Assignment(Value, frozen=True):
 class StartSession(Command, frozen=True):
     """Begin a new tree. With no prompt it waits for one. Answered with `Accepted`."""
 
-    tree: str  # chosen by the client, which may already have stored the context under it
+    tree: TreeId  # chosen by the client, which may already have stored the context under it
     name: str | None
     project: str
     config: Config
@@ -143,12 +146,13 @@ class ForkSession(Command, frozen=True):
     """Answered with `ForkResult`."""
 
     session: str
-    tree: str  # the id that the fork is to have
+    tree: TreeId  # the id that the fork is to have
     at: int | None
     into: str  # an absolute path, with links resolved
     name: str | None
     changes: Changes
     project: ProjectSettings
+    umask: int  # the daemon writes the files, and its own may be another
     # Only for an imported session, whose own project and settings are a stranger's.
     local_project: str = ""
     local_config: Config | None = None

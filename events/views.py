@@ -116,18 +116,18 @@ class RewindPreview(Value, frozen=True):
     harness: tuple[HarnessStep, ...] = ()
     file_conflicts: tuple[str, ...] = ()
     harness_conflict: str = ""  # the refusal, if H cannot be taken back
+    obstacle: str = ""  # the refusal, if the files cannot be written
 
     @property
     def conflicts(self) -> bool:
-        return bool(self.file_conflicts or self.harness_conflict)
+        return bool(self.file_conflicts or self.harness_conflict or self.obstacle)
 
     def check(self) -> None:
         """Refuse a rewind that has conflicts."""
         if not self.conflicts:
             return
         lines = [f"conflict: {path} was changed by the agent, and then by someone else" for path in self.file_conflicts]
-        if self.harness_conflict:
-            lines.append(self.harness_conflict)
+        lines += filter(None, (self.harness_conflict, self.obstacle))
         lines.append("Nothing was rewound. Settle that first, or use `reprise fork`, which leaves this folder alone")
         raise RepriseError("\n".join(lines))
 

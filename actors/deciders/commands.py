@@ -105,8 +105,8 @@ def inputs(command: commands.SessionCommand, target: Target, request: str) -> li
     if isinstance(command, commands.ResumeSession):
         return _resume(command, target, request)
     asked = _asked(command, target, request)
-    if not asked:
-        return []
+    if not _asks_for_work(command):
+        return asked
     # Whatever sets a session to work, what guards the project's H is as it is set today.
     config = settings.with_present_rules(target.config, command.project)
     return [*_reconfigured(target, config), *asked]
@@ -225,8 +225,10 @@ def _takes_over(command: commands.SessionCommand, target: Target) -> bool:
 
 def _starts_work(command: commands.SessionCommand, target: Target) -> bool:
     """Any input lets a suspended session go on, so then every command starts work."""
-    if target.tree_unfinished or not target.tree_quiet:
-        return True
+    return target.tree_unfinished or not target.tree_quiet or _asks_for_work(command)
+
+
+def _asks_for_work(command: commands.SessionCommand) -> bool:
     if isinstance(command, commands.ChangeGoal):
         return command.action == "resume"
     return not isinstance(command, commands.CancelTimer | commands.WakeSession)

@@ -12,11 +12,13 @@ from reprise.actors.travel.moments import Moment, timers_of
 from reprise.actors.travel.undo import moved_by_others, ref_commands, undo
 from reprise.events import harness
 from reprise.events.base import Event
+from reprise.events.errors import RepriseError
 from reprise.events.home import Home
 from reprise.events.session import SessionAbandoned
 from reprise.events.storage.log import Log
 from reprise.events.text import encodable
 from reprise.events.views import HarnessStep, RewindPreview, SessionRow
+from reprise.kernel_bridge.files import drafts
 from reprise.kernel_bridge.files.checkpoints import Capture, Checkpoints
 from reprise.kernel_bridge.files.drafts import Change
 from reprise.projections.files import Files, path_key
@@ -75,8 +77,17 @@ def plan_rewind(home: Home, root: SessionRow, event: int, checkpointed: bool) ->
             harness=steps,
             file_conflicts=tuple(map(path_key, files.conflicts)),
             harness_conflict=conflict,
+            obstacle=_obstacle(checkpoints, workspace, files.changes),
         )
         return RewindPlan(preview, sessions, files.changes, then.private, files.uncaptured, as_of)
+
+
+def _obstacle(checkpoints: Checkpoints, workspace: Path, changes: dict[str, Change]) -> str:
+    try:
+        drafts.check(checkpoints, workspace, changes)
+    except RepriseError as refusal:
+        return encodable(str(refusal))
+    return ""
 
 
 def _timers(log: Log, sessions: Iterable[str]) -> Iterator[int]:

@@ -10,7 +10,6 @@ from typing import Any
 
 import trio
 
-from reprise.actors import janitor
 from reprise.actors.post import Mailbox
 from reprise.actors.runtime import Runtime
 from reprise.actors.tree import forking, home, rewinding, staging, steering
@@ -73,14 +72,16 @@ class TreeActor:
         await self.runtime.commit([])  # a command decides by the log, so that has to hold all that has happened
         unfinished = await self.recover()
         if unfinished and not isinstance(command, ALWAYS_TAKEN):
-            raise unfinished
+            row = self.runtime.log.session(self.tree)
+            raise staging.unfinished(row.name if row else self.tree, unfinished)
         receipt = queries.receipt(self.runtime.log, request.id)
         if receipt:
             result = receipt.result
+            steering.wake_again(self.runtime, self.tree, command)
         else:
             result = await handler_of(command)(request, command)
         if isinstance(command, commands.RemoveTree):  # also for a repeat: the crash may have come before this
-            await janitor.collect(self.runtime, thorough=False)
+            await rewinding.erase_removed(self.runtime)
         return result
 
 

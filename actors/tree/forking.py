@@ -1,6 +1,11 @@
 """The command that makes a fork. The new tree's actor takes it, so the origin can be steered meanwhile."""
 
+import os
+import stat
+from collections.abc import Container, Iterable
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from reprise.actors import addresses
 from reprise.actors.deciders import commands as rules
@@ -8,15 +13,17 @@ from reprise.actors.models import registry
 from reprise.actors.runtime import Runtime
 from reprise.actors.travel.fork import Fork, ForkPlan, check_folder
 from reprise.actors.tree import staging
-from reprise.actors.tree.request import Request, find
+from reprise.actors.tree.request import Request, find, last_event
 from reprise.events import commands
 from reprise.events.errors import UsageError
 from reprise.events.kernel import FilesSaved
+from reprise.events.messages.control import Submit
 from reprise.events.messages.files import SaveFiles
 from reprise.events.messages.refiner import CommitBranch
 from reprise.events.receipts import PlacementPromised, StagingOpened
 from reprise.events.views import ForkResult, SessionRow
 from reprise.kernel_bridge.files import disk
+from reprise.projections.files import path_of
 
 
 async def on_fork_session(request: Request, command: commands.ForkSession) -> ForkResult:
@@ -30,15 +37,18 @@ async def on_fork_session(request: Request, command: commands.ForkSession) -> Fo
     runtime.log.check_unused(name)
     with disk.reporting("set up the fork"):
         check_folder(origin, into)
-    await _first_checkpoint(runtime, origin)
+    command = await _at_a_whole_moment(request, origin, command)
 
     made = tuple(str(folder) for folder in (into, *into.parents) if not folder.exists())
     opening = StagingOpened(command.tree, command.into, staging.new_prefix(), fork=True, made=made)
     fork: Fork = await runtime.blocking(Fork, runtime.home, origin, command)
     registry.check_models(fork.config)
     async with staging.opened(runtime, opening) as staged:
-        _claim(staged.folder)
+        daemons_umask = _claim(staged.folder)
         plan: ForkPlan = await runtime.blocking(fork.prepare, staged.folder, name)
+        if command.umask != daemons_umask:
+            private = {staged.folder / path_of(key) for key in fork.files.private}
+            await runtime.blocking(_apply_umask, command.umask, staged.folder, made, private)
         promise = PlacementPromised(staged.id)
         branch = CommitBranch(plan.sessions, plan.amendments, promise, request.receipt(command.tree, plan.result))
         async with runtime.naming:
@@ -49,10 +59,26 @@ async def on_fork_session(request: Request, command: commands.ForkSession) -> Fo
     return plan.result
 
 
+async def _at_a_whole_moment(
+    request: Request, origin: SessionRow, command: commands.ForkSession
+) -> commands.ForkSession:
+    """The command with its event fixed, at a time when no rewind of the origin is half done."""
+    runtime = request.runtime
+    if origin.imported:
+        return command
+    await _first_checkpoint(runtime, origin)
+    await runtime.post.ask(
+        addresses.tree(origin.tree), Submit(f"{request.id}.origin", commands.RecoverTree(origin.tree))
+    )
+    if command.at is None:
+        return replace(command, at=last_event(runtime, origin.tree))
+    return command
+
+
 async def _first_checkpoint(runtime: Runtime, origin: SessionRow) -> None:
     """A session that has done nothing yet has no checkpoint."""
     first = runtime.log.earliest(origin.tree, 1, types=[FilesSaved])
-    if origin.imported or any(isinstance(record.event, FilesSaved) and record.event.checkpoint for record in first):
+    if any(isinstance(record.event, FilesSaved) and record.event.checkpoint for record in first):
         return
     await runtime.post.ask(
         addresses.files(origin.tree), SaveFiles(runtime.log.last_id(), origin.tree, origin.workspace)
@@ -60,9 +86,28 @@ async def _first_checkpoint(runtime: Runtime, origin: SessionRow) -> None:
 
 
 @disk.reporting("set up the fork")
-def _claim(folder: Path) -> None:
-    """Make the staging folder, unless another fork has just taken the same workspace."""
+def _claim(folder: Path) -> int:
+    """Make the staging folder, for the owner alone, unless another fork has just taken the same workspace.
+
+    Returns the umask under which files are made in it.
+    """
     folder.parent.mkdir(parents=True, exist_ok=True)
     if any(folder.parent.iterdir()):
         raise UsageError(f"{folder.parent} is not an empty folder: a fork needs a new one")
     folder.mkdir()
+    mode = stat.S_IMODE(folder.stat().st_mode)
+    folder.chmod(mode & ~0o077)
+    return ~mode & 0o777
+
+
+@disk.reporting("set up the fork")
+def _apply_umask(umask: int, staging: Path, made: Iterable[str], private: Container[Path]) -> None:
+    """Give the new files and folders the rights that they would have if the user's own command had made them."""
+    paths = [Path(folder) for folder in made]
+    for parent, folders, files in os.walk(staging):
+        paths += [Path(parent, name) for name in (*folders, *files)]
+    for path in paths:
+        if not path.is_symlink() and path not in private:
+            mode = stat.S_IMODE(path.lstat().st_mode)
+            owners = mode & 0o700
+            path.chmod(mode & ~0o077 | (owners >> 3 | owners >> 6) & ~umask)

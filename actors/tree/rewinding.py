@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from reprise.actors import addresses
+from reprise.actors import addresses, janitor
 from reprise.actors.deciders import commands as rules
 from reprise.actors.runtime import Runtime
 from reprise.actors.travel.rewind import RewindPlan, plan_rewind
 from reprise.actors.tree import staging
-from reprise.actors.tree.request import Request, evicted, find, halt
+from reprise.actors.tree.request import Request, evicted, find, halt, last_event
 from reprise.events import commands
 from reprise.events.errors import RepriseError, UsageError
 from reprise.events.kernel import FilesSaved
@@ -18,6 +18,8 @@ from reprise.events.session import SessionRemoved
 from reprise.events.views import RewindPreview, RewindResult, SessionRow
 from reprise.kernel_bridge.files.drafts import Drafts
 from reprise.projections.files import path_key, path_of
+
+STOPPED_IN_VAIN = "The session was not rewound, but it was stopped, with its jobs and schedules: resume it to go on"
 
 
 async def on_preview_rewind(request: Request, command: commands.PreviewRewind) -> RewindPreview:
@@ -32,25 +34,40 @@ async def on_rewind_tree(request: Request, command: commands.RewindTree) -> Rewi
     plan.preview.check()  # before anything is stopped
     await halt(runtime, root)
     async with evicted(runtime, root.id):
-        await _checkpoint(runtime, root)
-        undo = _last_event(runtime, root)
-        if undo > plan.as_of:
-            plan = await _plan(runtime, root, command.to, checkpointed=True)
-            plan.preview.check()
-        return await _rewind(request, root, plan, undo)
+        try:
+            staged, written, result = await _commit_rewind(request, root, plan)
+        except RepriseError as error:
+            raise RepriseError(f"{error}\n{STOPPED_IN_VAIN}") from None
+        try:
+            await staged.finish(written)
+        except RepriseError as error:
+            raise staging.unfinished(root.name, error) from None
+    return result
 
 
-async def _rewind(request: Request, root: SessionRow, plan: RewindPlan, undo: int) -> RewindResult:
+async def _commit_rewind(
+    request: Request, root: SessionRow, plan: RewindPlan
+) -> tuple[staging.Staging, Drafts | None, RewindResult]:
+    """Stage the files of a tree that has stopped, and commit its rewind. The drafts are None if they are not written yet."""
     runtime = request.runtime
+    await _checkpoint(runtime, root)
+    undo = last_event(runtime, root.id)
+    if undo > plan.as_of:
+        plan = await _plan(runtime, root, plan.preview.asked, checkpointed=True)
+        plan.preview.check()
+    if plan.changes:
+        await _save_what_is_overwritten(runtime, root, plan, undo)
+
     prefix = staging.new_prefix()
     private = set(map(path_of, plan.private))
     drafts: Drafts = await runtime.blocking(Drafts, Path(root.workspace), prefix, plan.changes, private)
-    await runtime.blocking(drafts.check, runtime.checkpoints)
-    if plan.changes:
-        await _save_what_is_overwritten(runtime, root, plan, undo)
     opening = StagingOpened(root.id, root.workspace, prefix, tuple(map(path_key, drafts.folders())))
-    async with staging.opened(runtime, opening) as staged:
-        await runtime.blocking(drafts.write, runtime.checkpoints)
+    # Until the promise names them, the janitor would take the files that the plan has merged for rubbish.
+    async with staging.opened(runtime, opening) as staged, runtime.captures:
+        written = None
+        if not await runtime.blocking(drafts.fit_only_after_deletions, runtime.checkpoints):
+            await runtime.blocking(drafts.write, runtime.checkpoints)
+            written = drafts
         changes = {path_key(path): staging.as_logged(change) for path, change in plan.changes.items()}
         result = RewindResult(plan.preview, undo, staged.id)
         branch = CommitBranch(
@@ -61,13 +78,7 @@ async def _rewind(request: Request, root: SessionRow, plan: RewindPlan, undo: in
             TakeBack(root.project, root.id, plan.preview.to, since=undo),
         )
         await request.delegate(addresses.REFINER, branch)
-    try:
-        await staged.finish(drafts)
-    except RepriseError as error:
-        raise RepriseError(
-            f"{error} The rewind is in the log, and the next command for {root.name} writes the rest of its files"
-        ) from None
-    return result
+    return staged, written, result
 
 
 async def _save_what_is_overwritten(runtime: Runtime, root: SessionRow, plan: RewindPlan, undo: int) -> None:
@@ -106,11 +117,6 @@ async def _checkpoint(runtime: Runtime, root: SessionRow, if_working: bool = Fal
     return await runtime.post.ask(addresses.files(root.id), request) is not None
 
 
-def _last_event(runtime: Runtime, root: SessionRow) -> int:
-    last = [runtime.log.last(row.id) for row in runtime.log.sessions(tree=root.id)]
-    return max(record.id for record in last if record)
-
-
 async def on_settle_tree(request: Request, command: commands.SettleTree) -> None:
     runtime = request.runtime
     root = _root(runtime, command.session)
@@ -134,3 +140,12 @@ async def on_remove_tree(request: Request, command: commands.RemoveTree) -> None
         async with runtime.naming:  # a fork of it is either in the log by now, or will be refused
             await request.commit(removals, request.receipt())
         runtime.trees.put_to_sleep(root.id)
+
+
+async def erase_removed(runtime: Runtime) -> None:
+    try:
+        await janitor.collect(runtime, thorough=False)
+    except (RepriseError, OSError) as error:
+        raise RepriseError(
+            f"the session is removed, but not all of it is erased until `reprise gc` succeeds: {error}"
+        ) from None

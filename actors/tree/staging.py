@@ -23,11 +23,12 @@ from reprise.events.home import Home
 from reprise.events.messages.files import SaveFiles, Working
 from reprise.events.receipts import FileChange, FileVersion, PlacementPromised, StagingClosed, StagingOpened
 from reprise.events.session import SessionRewound
-from reprise.events.storage import queries
+from reprise.events.storage import progress, queries
 from reprise.events.storage.log import DatabaseError, Log
 from reprise.kernel_bridge.files import disk, drafts
 from reprise.kernel_bridge.files.checkpoints import Blob
 from reprise.kernel_bridge.files.drafts import Change, Drafts
+from reprise.kernel_bridge.files.ignores import STAGED_PREFIX
 from reprise.projections.files import path_key, path_of
 
 WORKER = "rewind"
@@ -35,7 +36,14 @@ WORKER = "rewind"
 
 def new_prefix() -> str:
     """The start of the names of one staging's files."""
-    return f".reprise-staged-{os.urandom(6).hex()}-"
+    return f"{STAGED_PREFIX}{os.urandom(6).hex()}-"
+
+
+def unfinished(name: str, cause: RepriseError) -> RepriseError:
+    return RepriseError(
+        f"{cause} A fork or a rewind of {name} is in the log, and some of its files are not in their places yet. "
+        f"The next command for {name} tries again, and `reprise rm {name}` gives it up"
+    )
 
 
 def as_logged(change: Change) -> FileChange:
@@ -51,13 +59,6 @@ def _as_planned(change: FileChange) -> Change:
 def _fork_folder(event: StagingOpened) -> Path:
     """Where a fork's files are staged: inside its workspace, so that they are on the same file system."""
     return Path(event.workspace, f"{event.prefix}fork")
-
-
-def _promise(log: Log, staging: int) -> PlacementPromised | None:
-    for record in log.stream(receipts.STREAM, staging, types=[PlacementPromised]):
-        if isinstance(record.event, PlacementPromised) and record.event.staging == staging:
-            return record.event
-    return None
 
 
 @disk.reporting("delete staged files")
@@ -84,12 +85,12 @@ class Staging:
     async def finish(self, written: Drafts | None = None) -> None:
         """Place the files if they were promised, and else delete them. `written` are drafts that are known whole."""
         runtime = self.runtime
-        promise = _promise(runtime.log, self.id)
+        promise = progress.promise_of(runtime.log, self.id)
         overtaken: list[str] = []
         if promise is None:
             await runtime.blocking(_discard, runtime.home, self.opened)
-        elif not self.workspace.is_dir():
-            pass  # the user has deleted it, so there is nothing to make whole
+        elif not self.workspace.is_dir():  # it may be on a drive that is not mounted yet
+            raise RepriseError(f"The workspace {self.workspace} is missing.")
         elif promise.changes is None:
             overtaken = await runtime.blocking(self.place_fork)
         else:
@@ -140,6 +141,7 @@ class Staging:
         folders = {folder for key in promise.changes or () for folder in ("", *disk.parents(path_of(key)))}
         with disk.reporting("restore files"):
             drafts.discard(self.workspace, self.opened.prefix, folders)
+        again.delete()  # that may be what makes room
         again.write(self.runtime.checkpoints)
         return again
 
@@ -152,7 +154,7 @@ async def opened(runtime: Runtime, event: StagingOpened) -> AsyncIterator[Stagin
     try:
         yield staging
     except Exception:
-        if _promise(runtime.log, staging.id) is None:
+        if progress.promise_of(runtime.log, staging.id) is None:
             await staging.finish()
         raise
 
@@ -187,5 +189,5 @@ def discard_unpromised(home: Home, log: Log) -> None:
     """Delete the files of stagings that can no longer be promised. The next daemon closes them."""
     with contextlib.suppress(RepriseError, DatabaseError):
         for id, event in _open(log):
-            if _promise(log, id) is None:
+            if progress.promise_of(log, id) is None:
                 _discard(home, event)

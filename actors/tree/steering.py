@@ -1,6 +1,7 @@
 """The commands that start, steer, stop and rename a session. The rules are in `deciders/commands.py`."""
 
 import contextlib
+import shutil
 from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from reprise.actors.secrets import secret_values, with_earlier
 from reprise.actors.tree.request import STOPPED_BY_USER, Request, find, is_unfinished, pass_letters_down
 from reprise.events import commands
 from reprise.events.config import Config
-from reprise.events.errors import UsageError
+from reprise.events.errors import RepriseError, UsageError
 from reprise.events.messages.session import Deliver
 from reprise.events.session import BranchStarted, ConfigChanged, SessionRenamed
 from reprise.events.storage import progress
@@ -30,6 +31,17 @@ async def on_start_session(request: Request, command: commands.StartSession) -> 
     tree = command.tree
     if runtime.log.session(tree):
         raise UsageError(f"there is already a session with the id {tree}")
+    try:
+        return await _start(request, command)
+    except RepriseError:
+        # The client has stored the context, which no `rm` could reach.
+        await runtime.blocking(shutil.rmtree, runtime.home.tree(tree), True)
+        raise
+
+
+async def _start(request: Request, command: commands.StartSession) -> Accepted:
+    runtime = request.runtime
+    tree = command.tree
     registry.check_models(command.config)
     rules.start(command, _free_name(runtime, command), request.id)  # a refusal need not wait for a sandbox
     async with _working_with(runtime, tree, command.environ, command.config), runtime.naming:
@@ -141,6 +153,15 @@ async def _working_with(
             trees.put_to_sleep(tree)
         raise
     if not was_awake:
+        runtime.revive(tree)
+
+
+def wake_again(runtime: Runtime, tree: str, command: commands.Command) -> None:
+    """For a repeated command: the credentials that it brought the first time may have died with the watchdog."""
+    if not isinstance(command, commands.StartSession | commands.SessionCommand):
+        return
+    if not runtime.trees.is_awake(tree) and is_unfinished(runtime, tree):
+        runtime.trees.wake(tree, command.environ)
         runtime.revive(tree)
 
 

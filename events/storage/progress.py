@@ -1,5 +1,7 @@
 """How far a session has got, as both the daemon and its clients need to know."""
 
+from reprise.events import receipts
+from reprise.events.receipts import PlacementPromised
 from reprise.events.record import Record
 from reprise.events.session import (
     BranchStarted,
@@ -48,3 +50,11 @@ def has_stopped(log: Log, top: SessionRow) -> bool:
 
 def _starts_or_stops(letter: Record) -> bool:
     return isinstance(letter.event, MessageSent) and isinstance(letter.event.body, SessionCreated | StopRequested)
+
+
+def promise_of(log: Log, staging: int) -> PlacementPromised | None:
+    """The event that committed a fork or a rewind to its staged files, if it got that far."""
+    for record in log.stream(receipts.STREAM, staging, types=[PlacementPromised]):
+        if isinstance(record.event, PlacementPromised) and record.event.staging == staging:
+            return record.event
+    return None

@@ -15,8 +15,9 @@ from typing import NamedTuple
 from reprise.events.errors import RepriseError
 from reprise.kernel_bridge.files import disk
 from reprise.kernel_bridge.files.checkpoints import Blob, Checkpoints, mode_on_disk
-from reprise.kernel_bridge.files.objects import contents, git_mode, object_id
+from reprise.kernel_bridge.files.objects import contents, git_mode, object_id, sizes
 
+STAT_BLOCK_BYTES = 512
 UNREADABLE = Blob(0, "")  # a file that no checkpoint could hold, such as a socket or one past the size limit
 
 
@@ -52,6 +53,15 @@ def nearest_folder(workspace: Path, path: str) -> str:
     return nearest
 
 
+@disk.reporting("restore files")
+def check(checkpoints: Checkpoints, workspace: Path, changes: Mapping[str, Change]) -> None:
+    """Refuse changes that could not all be made."""
+    checkpoints.check(workspace, {path: change.after for path, change in changes.items()})
+    for folder in {nearest_folder(workspace, path) for path in changes}:
+        if not os.access(workspace / folder, os.W_OK | os.X_OK):
+            raise RepriseError(f"Cannot restore files: {workspace / folder} is not writable.")
+
+
 def discard(workspace: Path, prefix: str, folders: Iterable[str]) -> None:
     """Delete the drafts that are left in these folders."""
     for path in folders:
@@ -70,6 +80,7 @@ class Drafts:
         self.changes = dict(sorted(changes.items()))
         self.private = private
         self.writes = {path: change.after for path, change in self.changes.items() if change.after}
+        self.deletions = [path for path in self.changes if path not in self.writes]
         self.homes = {path: nearest_folder(workspace, path) for path in self.writes}  # the folder of each draft
 
     def folders(self) -> list[str]:
@@ -77,12 +88,30 @@ class Drafts:
         return sorted(set(self.homes.values()))
 
     @disk.reporting("restore files")
-    def check(self, checkpoints: Checkpoints) -> None:
-        """Refuse changes that could not all be made."""
-        checkpoints.check(self.workspace, {path: change.after for path, change in self.changes.items()})
-        for folder in {nearest_folder(self.workspace, path) for path in self.changes}:
-            if not os.access(self.workspace / folder, os.W_OK | os.X_OK):
-                raise RepriseError(f"Cannot restore files: {self.workspace / folder} is not writable.")
+    def fit_only_after_deletions(self, checkpoints: Checkpoints) -> bool:
+        """Whether the disk has no room for the drafts now, and will have once the files to be deleted are gone.
+
+        That is how a rewind finds a disk that the agent has filled.
+        """
+        if not self.writes or not self.deletions:
+            return False
+        space = os.statvfs(self.workspace)
+        free_bytes = space.f_bavail * space.f_frsize
+        size_by_id = sizes(checkpoints.folder, [blob.id for blob in self.writes.values()])
+        needed_bytes = sum(size_by_id[blob.id] + space.f_bsize for blob in self.writes.values())
+        if needed_bytes <= free_bytes:
+            return False
+        for path in self.deletions:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                found = os.lstat(self.workspace / path)
+                if found.st_nlink == 1:
+                    free_bytes += found.st_blocks * STAT_BLOCK_BYTES
+        return needed_bytes <= free_bytes
+
+    @disk.reporting("restore files")
+    def delete(self) -> list[str]:
+        """Make the deletions. Returns the paths that were left alone, because someone else has changed them since."""
+        return [path for path in self.deletions if not self._delete(path)]
 
     @disk.reporting("restore files")
     def write(self, checkpoints: Checkpoints) -> None:
@@ -102,15 +131,12 @@ class Drafts:
     @disk.reporting("restore files")
     def place(self) -> list[str]:
         """Make the changes. Returns the paths that were left alone, because someone else has changed them since."""
-        overtaken = []
-        for path in self.changes.keys() - self.writes.keys():
-            if not self._delete(path):
-                overtaken.append(path)
+        overtaken = self.delete()
         for path in self.writes:
             if not self._replace(path):
                 overtaken.append(path)
         discard(self.workspace, self.prefix, self.folders())
-        disk.remove_empty_parents(self.workspace, self.changes.keys() - self.writes.keys())
+        disk.remove_empty_parents(self.workspace, self.deletions)
         for folder in {nearest_folder(self.workspace, path) for path in self.changes}:
             with disk.enter(self.workspace, folder) as fd:
                 os.fsync(fd)

@@ -13,6 +13,7 @@ from dulwich.ignore import IgnoreFilter, Pattern, read_ignore_patterns
 MAX_WILDCARDS = 4  # the time to match a pattern is exponential in them
 CACHES = {"__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".hypothesis", ".ipynb_checkpoints", ".tox"}
 GENERATED = {".venv", "node_modules", *CACHES}
+STAGED_PREFIX = ".reprise-staged-"  # of the files of a fork or a rewind that are not in their places yet
 
 
 @functools.lru_cache(256)
@@ -32,6 +33,8 @@ class Rules(NamedTuple):
 
     def ignores(self, path: str, is_folder: bool) -> bool:
         if is_folder and os.path.basename(path) in GENERATED:
+            return True
+        if os.path.basename(path).startswith(STAGED_PREFIX):
             return True
         for folder, text in self.files:
             name = os.fsencode(path[len(folder) :])

@@ -103,6 +103,12 @@ def kinds(folder: Path, ids: Iterable[str]) -> dict[str, str]:
     return found
 
 
+def sizes(folder: Path, ids: list[str]) -> dict[str, int]:
+    """The size in bytes of each of these objects, which have to exist."""
+    listing = git(folder, "cat-file", "--batch-check=%(objectsize)", "--buffer", feed=ids)
+    return dict(zip(ids, map(int, listing.split()), strict=True))
+
+
 def contents(store: Path, ids: list[str]) -> Iterator[bytes]:
     """The objects in order, with one in memory at a time."""
     with tempfile.TemporaryFile(dir=store) as spool:

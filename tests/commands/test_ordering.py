@@ -1,5 +1,7 @@
 """Commands that come at once, or twice, or find their tree asleep."""
 
+from functools import partial
+
 import msgspec
 import pytest
 
@@ -9,7 +11,7 @@ from reprise.events.harness import Edit
 from reprise.events.model import ModelRequested
 from reprise.events.session import MessageReceived
 from reprise.testing import World, does, say
-from reprise.tools.client import housekeeping, schedules, sessions, steering, travel
+from reprise.tools.client import context, housekeeping, schedules, sessions, steering, travel
 from reprise.tools.client.sessions import SessionRequest
 
 
@@ -153,3 +155,30 @@ def test_a_schedule_that_cannot_fire_is_said_to_be_paused(world):
     assert schedules.add(world, root, "in 5m", "ping").paused
     world.outside.policy = lambda request: say("done")
     assert not schedules.add(world, world.start("another"), "in 5m", "ping").paused
+
+
+def test_a_start_that_is_sent_again_to_a_daemon_with_no_credentials_brings_them(world):
+    start = world.command_of(lambda: world.start("task"))
+    world.together(start)
+    world.restart()
+    world.together(start)
+    world.settle()
+    assert [row.status for row in world.log.sessions()] == ["running"]
+
+
+def test_a_refused_start_leaves_no_context_behind(world):
+    world.start("one", name="taken")
+    with pytest.raises(UsageError, match="already a session"):
+        world.start("two", name="taken", context=partial(context.from_value, "a secret"))
+    assert not list(world.home.folder.glob("trees/*/store/*"))
+
+
+def test_a_schedule_with_a_secret_is_added_and_can_be_cancelled_despite_broken_settings(world, monkeypatch):
+    monkeypatch.setenv("MY_TOKEN", "hush-0123456789")
+    root = world.start("task", flags={"env": ("MY_TOKEN",), "refine.approve": "review"})
+    added = schedules.add(world, root, "in 5m", "use hush-0123456789")
+    world.home.config.write_text("not toml [")
+    before = world.log.config(root)
+    schedules.cancel(world, added.id)
+    assert not sessions.timers_of(world.log, root)
+    assert world.log.config(root) == before

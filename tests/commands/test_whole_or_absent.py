@@ -3,8 +3,12 @@
 import contextlib
 import errno
 import itertools
+import os
+import stat
+from types import SimpleNamespace
 
 import pytest
+from msgspec.structs import replace
 
 from reprise.actors import addresses
 from reprise.actors.travel import bundle
@@ -16,6 +20,7 @@ from reprise.events.storage import queries
 from reprise.events.storage.faults import DiskFault
 from reprise.events.storage.writer import Writer
 from reprise.kernel_bridge.files import disk, drafts
+from reprise.kernel_bridge.files.checkpoints import Checkpoints
 from reprise.testing import World, does, say
 from reprise.tools.client import housekeeping, travel
 from reprise.tools.client.connection import DaemonGone
@@ -192,6 +197,73 @@ def test_a_rewind_with_a_conflict_stops_nothing():
         with pytest.raises(RepriseError, match="conflict: f"):
             travel.rewind(world, row, row.first)
         assert world.log.find(row.id).status == "running"
+
+
+def test_a_rewind_that_something_is_in_the_way_of_stops_nothing():
+    with World() as world:
+        file = world.folder / "project" / "f"
+        file.write_text("old")
+        row = world.log.find(world.start("task"))
+        world.release(world.outside.waits[0], does({"do": "hold"}))
+        file.unlink()
+        (file / "node_modules").mkdir(parents=True)
+        (file / "node_modules" / "ignored").write_text("precious")
+        assert "would destroy" in travel.preview_rewind(world, row, row.first).obstacle
+        with pytest.raises(RepriseError, match="would destroy"):
+            travel.rewind(world, row, row.first)
+        assert world.log.find(row.id).status == "running"
+
+
+def test_a_rewind_rescues_a_disk_that_the_agent_has_filled(monkeypatch):
+    with worked() as (world, row, event):
+        filler = world.folder / "project" / "added"
+        create = disk.create
+
+        def create_if_there_is_room(*arguments):
+            if filler.exists() and arguments[1].startswith(".reprise-staged"):
+                raise OSError(errno.ENOSPC, "No space left on device")
+            create(*arguments)
+
+        monkeypatch.setattr(disk, "create", create_if_there_is_room)
+        monkeypatch.setattr(os, "statvfs", lambda path: SimpleNamespace(f_bavail=0, f_frsize=512, f_bsize=512))
+        travel.rewind(world, row, event)
+        assert state(world, row) == (BEFORE, 0, 1)
+
+
+def test_a_rewind_waits_for_a_workspace_that_is_missing_and_so_does_a_fork_of_it(monkeypatch):
+    with worked() as (world, row, event):
+        workspace = world.folder / "project"
+
+        def unmount_and_die(original, *arguments):
+            workspace.rename(world.folder / "away")
+            raise Crash
+
+        once(monkeypatch, drafts.Drafts, "_replace", unmount_and_die)
+        with pytest.raises(RepriseError, match="is missing"):
+            travel.rewind(world, row, event)
+        with pytest.raises(RepriseError, match="not in their places yet"):
+            travel.fork(world, row, None, world.folder / "fork", None, {})
+        (staging,) = queries.open_stagings(world.log)
+        (world.folder / "away").rename(workspace)
+        assert not any("staged" in path for path in checkpointed_now(world))
+        travel.fork(world, row, None, world.folder / "fork", None, {})
+        assert state(world, row) == (BEFORE, 0, 1)
+        assert files(world.folder / "fork") == BEFORE
+        assert "Undo it with: reprise rewind" in travel.recovery_lines(world, staging.id)[-1]
+
+
+def checkpointed_now(world):
+    checkpoints = Checkpoints(world.home.checkpoints)
+    return checkpoints.files(checkpoints.capture(world.folder / "project").checkpoint)
+
+
+def test_a_fork_has_the_umask_of_the_command_and_not_of_the_daemon():
+    with worked() as (world, row, event):
+        into = world.folder / "deep" / "fork"
+        request = world.command_of(lambda: travel.fork(world, row, event, into, None, {}))
+        world.together(replace(request, command=replace(request.command, umask=0o027)))
+        modes = [stat.S_IMODE(path.stat().st_mode) for path in (into.parent, into, into / "kept")]
+        assert modes == [0o750, 0o750, 0o640]
 
 
 def test_a_fork_whose_client_died_too_is_whole_or_absent():

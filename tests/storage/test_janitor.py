@@ -82,13 +82,14 @@ async def test_a_removal_that_is_cut_short_after_any_step_is_finished_by_the_nex
 async def test_other_sessions_commit_between_the_steps_of_a_large_removal(actors):
     async with actors.running() as runtime:
         await actors.create("root")
-        await actors.log("root", *[said("x")] * (3 * removal.STEP_EVENTS), SessionRemoved())
+        await actors.log("root", *[said("x")] * (6 * removal.STEP_EVENTS), SessionRemoved())
         actors.tasks.start_soon(janitor.collect, runtime)
         left = set()
         while runtime.log.session("root"):
             await actors.log("other", said("x"))
             left.add(len(list(runtime.log.stream("root"))))
-        assert left >= {2 * removal.STEP_EVENTS + 2, removal.STEP_EVENTS + 2}
+        # Which steps a commit falls between depends on the order in which trio runs the tasks.
+        assert len([count for count in left if 0 < count < 6 * removal.STEP_EVENTS]) >= 2
 
 
 async def test_a_long_text_that_is_logged_again_during_a_removal_is_kept(actors):
@@ -127,19 +128,24 @@ async def test_an_accepted_change_outlives_its_session(actors):
         assert blanked(runtime.log, harness.STREAM) == [False, False]
 
 
-async def test_an_open_staging_keeps_its_events_and_all_checkpoints_until_it_is_closed(actors):
+async def test_an_open_staging_keeps_its_events_and_only_the_files_that_it_has_promised(actors):
     async with actors.running() as runtime:
         await actors.create("root")
         saved = await checkpoint(actors, "root", "one")
+        (blob,) = runtime.checkpoints.files(saved).values()
         staging = await actors.log(receipts.STREAM, receipts.StagingOpened("root", "", ""))
+        change = receipts.FileChange(None, receipts.FileVersion(*blob))
+        await actors.log(receipts.STREAM, receipts.PlacementPromised(staging, {"f": change}))
         await actors.log("root", SessionRemoved())
         await janitor.collect(runtime)
-        assert blanked(runtime.log, receipts.STREAM) == [False]
-        assert runtime.checkpoints.has(saved)
+        assert blanked(runtime.log, receipts.STREAM) == [False, False]
+        assert not runtime.checkpoints.has(saved)
+        assert runtime.checkpoints.read(blob) == b"one"
         await actors.log(receipts.STREAM, receipts.StagingClosed(staging))
         await janitor.collect(runtime)
-        assert blanked(runtime.log, receipts.STREAM) == [True, True]
-        assert not runtime.checkpoints.has(saved)
+        assert blanked(runtime.log, receipts.STREAM) == [True, True, True]
+        with pytest.raises(RepriseError):
+            runtime.checkpoints.read(blob)
 
 
 async def test_a_reader_that_keeps_a_copy_in_the_wal_is_reported_and_a_later_collection_clears_it(actors, monkeypatch):

@@ -79,6 +79,7 @@ def fork(session: str, at: int | None, into: Path, name: str | None, as_json: bo
     """Make a new session from an earlier event. It gets that moment's conversation, files, variables, children and H."""
     client = connect()
     origin = client.log.find(session)
+    client.interrupted = _finishing
     result = travel.fork(client, origin, at, into, name, options.given(flags))
     row = client.log.find(result.session)
     if as_json:
@@ -108,6 +109,7 @@ def rewind(session: str, to: int, dry_run: bool, yes: bool) -> None:
     if not yes and not _confirmed():
         note("nothing was changed")
         return
+    client.interrupted = _finishing
     result = travel.rewind(client, row, to)
     lines = []
     if yes or result.done != preview:  # the user has not seen this yet
@@ -116,6 +118,10 @@ def rewind(session: str, to: int, dry_run: bool, yes: bool) -> None:
     lines.append(f"rewound to event {result.done.to}")
     lines.append(f"undo with: reprise rewind {row.name} --to {result.undo}")
     say("\n".join(lines))
+
+
+def _finishing() -> None:
+    note("\nthis cannot be left half done, so it goes on. Another Ctrl-C leaves the rest to the daemon")
 
 
 def _confirmed() -> bool:

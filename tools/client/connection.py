@@ -69,6 +69,7 @@ class Client(DaemonProcess):
     def __init__(self, home: Home) -> None:
         super().__init__(home)
         self.waiting: Callable[[], None] = lambda: None  # called while it waits for events; it may raise, to give up
+        self.interrupted: Callable[[], None] | None = None  # if set, a first Ctrl-C calls it and the command goes on
         self._link: Link | None = None
         self._deadline = math.inf
 
@@ -174,7 +175,15 @@ class Client(DaemonProcess):
         """
         message = Submit(request or new_request_id(), command)
         timeout_s = PATIENCE_S if patient else ANSWER_S
-        return msgspec.convert(self.ask(message, timeout_s=timeout_s), view)
+        self.reach()
+        try:
+            result = self.ask(message, timeout_s=timeout_s)
+        except KeyboardInterrupt:
+            if not self.interrupted:
+                raise
+            self.interrupted()
+            result = self.ask(message, timeout_s=timeout_s)
+        return msgspec.convert(result, view)
 
     def ask(self, request: Message, start: bool = True, timeout_s: float | None = ANSWER_S) -> Any:
         """Send a command or a query. If the daemon dies before it answers, the request goes to the next one."""

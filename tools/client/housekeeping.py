@@ -44,9 +44,14 @@ def recover(client: Client, warn: Callable[[str], None]) -> None:
     try:
         if client.held():
             return
+        from reprise.tools.client.travel import recovery_lines
+
+        warn("a fork or a rewind was cut short, and is being finished or cleared away")
         for record in stagings:
             assert isinstance(record.event, StagingOpened)
             client.submit(commands.RecoverTree(record.event.tree), type(None), patient=True)
+            for line in recovery_lines(client, record.id):
+                warn(line)
     except (RepriseError, OSError) as error:
         warn(f"a fork or a rewind was cut short, and could not be finished yet: {error}")
 

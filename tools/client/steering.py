@@ -20,7 +20,10 @@ def addressed(
     more_servers: dict[str, Any] | None = None,
     with_settings: bool = True,
 ) -> dict[str, Any]:
-    """Return the fields that every `SessionCommand` has."""
+    """Return the fields that every `SessionCommand` has.
+
+    A command that asks for no work goes without the project's settings, so that a broken file cannot hold it up.
+    """
     row = client.log.session(session)
     if not row or not row.workspace:  # the daemon says why it cannot run
         return {"session": session, "environ": {}, "project": commands.ProjectSettings()}
@@ -63,7 +66,7 @@ def refine(client: Client, session: str, instructions: str = "", dry_run: bool =
 
 
 def change_goal(client: Client, session: str, action: Literal["pause", "resume", "drop"]) -> Accepted:
-    command = commands.ChangeGoal(action, **addressed(client, session))
+    command = commands.ChangeGoal(action, **addressed(client, session, with_settings=action == "resume"))
     return client.submit(command, Accepted)
 
 
@@ -71,13 +74,17 @@ def add_timer(client: Client, session: str, timer: Timer) -> int:
     """Give a session a schedule or a heartbeat. Returns its id."""
     command = commands.AddTimer(timer, **addressed(client, session))
     accepted = client.submit(command, Accepted)
-    records = list(client.log.stream(session, accepted.after, types=[TimerRequested, TimerSet]))
-    asked = next(record.id for record in records if record.event == TimerRequested(timer, accepted.request))
-    return next(record.id for record in records if record.cause == asked)
+    asked = set()
+    for record in client.log.stream(session, accepted.after, types=[TimerRequested, TimerSet]):
+        if isinstance(record.event, TimerRequested) and record.event.key == accepted.request:
+            asked.add(record.id)
+        elif record.cause in asked:
+            return record.id
+    raise AssertionError("an accepted timer is set in the same transaction")
 
 
 def cancel_timer(client: Client, session: str, timer: int) -> Accepted:
-    command = commands.CancelTimer(timer, **addressed(client, session))
+    command = commands.CancelTimer(timer, **addressed(client, session, with_settings=False))
     return client.submit(command, Accepted)
 
 

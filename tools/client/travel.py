@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
 from reprise.events import commands, receipts, settings
@@ -45,6 +46,7 @@ def fork(client: Client, row: SessionRow, at: int | None, into: Path, name: str 
         name and encodable(name),
         settings.changes_of(flags),
         commands.ProjectSettings(),
+        _umask(),
     )
     if row.imported:
         blank = Config("", Rights(str(into)), str(into))
@@ -58,6 +60,13 @@ def fork(client: Client, row: SessionRow, at: int | None, into: Path, name: str 
     return client.submit(command, ForkResult, patient=True)
 
 
+def _umask() -> int:
+    """It can be read only by setting it. Another thread's files are meanwhile too private, and never too open."""
+    umask = os.umask(0o077)
+    os.umask(umask)
+    return umask
+
+
 def preview_rewind(client: Client, row: SessionRow, to: int) -> RewindPreview:
     return client.submit(commands.PreviewRewind(row.id, to), RewindPreview, patient=True)
 
@@ -65,11 +74,28 @@ def preview_rewind(client: Client, row: SessionRow, to: int) -> RewindPreview:
 def rewind(client: Client, row: SessionRow, to: int) -> RewindResult:
     """Take the session's whole tree back to that event. One with conflicts is refused before anything is stopped."""
     result = client.submit(commands.RewindTree(row.id, to), RewindResult, patient=True)
-    # The files are placed after the commit, so what happened then is not in the command's receipt.
+    return with_overtaken(client, result)
+
+
+def with_overtaken(client: Client, result: RewindResult) -> RewindResult:
+    """Add what happened when the files were placed. That comes after the commit, so it is not in the receipt."""
     for record in client.log.stream(receipts.STREAM, result.staging, types=[receipts.StagingClosed]):
         if isinstance(record.event, receipts.StagingClosed) and record.event.staging == result.staging:
             return replace(result, overtaken=record.event.kept)
     return result
+
+
+def recovery_lines(client: Client, staging: int) -> list[str]:
+    """What to tell of a rewind that recovery has just finished, since its own command could not."""
+    for record in client.log.stream(receipts.STREAM, staging, types=[receipts.CommandAccepted]):
+        receipt = record.event
+        if isinstance(receipt, receipts.CommandAccepted) and receipt.command == commands.RewindTree.tag():
+            result = msgspec.convert(receipt.result, RewindResult)
+            if result.staging == staging:
+                name = client.log.find(receipt.tree).name
+                undo = f"the rewind of {name} is finished. Undo it with: reprise rewind {name} --to {result.undo}"
+                return [*overtaken_lines(with_overtaken(client, result)), undo]
+    return []
 
 
 def fork_notes(result: ForkResult) -> list[str]:

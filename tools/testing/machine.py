@@ -258,7 +258,8 @@ class Everything(Agents):
         before = Snapshot.of(self.world)
         assert self.world.together(request, request) == [first, first]
         self.world.settle()
-        before.check_unchanged(self.world, request)
+        if self.world.trees.awake() == before.awake:  # after a shutdown, it brings its credentials again
+            before.check_unchanged(self.world, request)
 
     @rule(moves=st.lists(st.tuples(picks, st.sampled_from(STEERING)), min_size=1, max_size=3), back=st.none() | picks)
     def overlap(self, moves: list[tuple[int, Callable[[World, str], object]]], back: int | None) -> None:
