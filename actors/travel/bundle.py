@@ -94,16 +94,23 @@ def read(file: Path, home: Home | None) -> tuple[str, list[Record]]:
     """The tree and its events, from a bundle or from JSON Lines. With a home, its files and values go into the stores."""
     if not file.is_file():
         raise UsageError(f"there is no file {file}")
+    try:
+        tree, records = _read_events(file)
+    except OSError as error:  # a damaged archive may also ask for a place before its start
+        raise UsageError(f"cannot read {file}: {error.strerror}") from None
+    if home:
+        unpack(file, home, tree)
+    return tree, records
+
+
+def _read_events(file: Path) -> tuple[str, list[Record]]:
     if not zipfile.is_zipfile(file):
         with file.open("rb") as lines:
             if lines.peek(2).startswith(b"PK"):
                 raise UsageError(f"{file} is a bundle that was cut short")
             return parse(lines, file)
     with _archive(file) as bundle, bundle.open("events.jsonl") as events:
-        tree, records = parse(events, file)
-    if home:
-        unpack(file, home, tree)
-    return tree, records
+        return parse(events, file)
 
 
 @contextlib.contextmanager
