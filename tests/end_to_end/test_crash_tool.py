@@ -11,6 +11,8 @@ from reprise.tools.bench.rig import open_rig
 from reprise.tools.client.connection import Client
 from support.user import until
 
+pytestmark = pytest.mark.slow
+
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmark reads /proc")
 
 

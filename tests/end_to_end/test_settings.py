@@ -98,6 +98,7 @@ def test_the_users_home_is_no_workspace(user):
     assert "too wide" in user("run", "go", cwd=user.env["HOME"], code=2).stderr
 
 
+@pytest.mark.slow
 def test_the_sdk_knows_the_default_model():
     from typing import get_args
 

@@ -12,6 +12,7 @@ def run(source, tmp_path):
     exec(compile(source, str(path), "exec"), {"__name__": "example"})
 
 
+@pytest.mark.slow
 def test_the_example_finds_and_shrinks_its_counterexample(tmp_path):
     with pytest.raises(AssertionError, match="from socket import create_connection") as failure:
         run(EXAMPLE, tmp_path)

@@ -85,6 +85,13 @@ def explore(number, examples, **options):
     run_state_machine_as_test(seed(number)(lambda: Machine()), settings=chosen)
 
 
+def test_a_few_generated_runs():
+    before = Machine.inputs
+    explore(3, 8)
+    assert Machine.inputs > before
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [1, 2])
 def test_the_invariants_hold_whatever_happens(number):
     explore(number, 40)

@@ -9,6 +9,7 @@ from collections import Counter
 from pathlib import Path
 
 import psutil
+import pytest
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule
@@ -21,6 +22,8 @@ from reprise.tools.client import steering
 from reprise.tools.client.connection import Client
 from support.strict_api import cell, say
 from support.user import User, by_task, steps, until
+
+pytestmark = pytest.mark.slow
 
 CELLS = (
     "x = 1",

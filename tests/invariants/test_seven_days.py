@@ -4,6 +4,8 @@ from collections import Counter
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
+import pytest
+
 from reprise.events.autonomy import TimerFired
 from reprise.testing import World, does, say
 from reprise.tools.client import sessions
@@ -12,6 +14,7 @@ from reprise.tools.client.when import parse_timer
 ZONE = "America/New_York"
 
 
+@pytest.mark.slow
 def test_a_simulated_week_over_a_change_of_the_clocks():
     def policy(request):
         left = 601 - len(world.outside.log.sessions())  # a crash may end a cell before it has started them all

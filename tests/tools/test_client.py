@@ -121,7 +121,9 @@ def test_a_recovery_that_fails_is_only_a_warning(tmp_path, monkeypatch):
     warnings = []
     housekeeping.recover(client, warnings.append)
     client.close()
-    assert warnings[1:] == ["a fork or a rewind was cut short, and could not be finished yet: the daemon could not start"]
+    assert warnings[1:] == [
+        "a fork or a rewind was cut short, and could not be finished yet: the daemon could not start"
+    ]
 
 
 def test_a_command_or_a_python_call_first_clears_up_after_a_crash(user):

@@ -139,6 +139,7 @@ for address in sys.argv[1:]:
 """
 
 
+@pytest.mark.slow
 def test_rows_come_from_the_hub_by_split_and_column(tmp_path):
     pytest.importorskip("datasets")
     write_parquet(tmp_path / "test.parquet", [SYNTH | {"id": id, "context_len": 1024 << id} for id in range(3)])

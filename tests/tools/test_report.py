@@ -159,6 +159,7 @@ def large_log(path, children, count):
     return writer.log
 
 
+@pytest.mark.slow
 def test_a_large_tree_is_whole_and_takes_linear_work(tmp_path):
     work = []
     for children, count in ((50, 1000), (500, 10_000)):
