@@ -139,7 +139,7 @@ class FilesActor:
     def skips(self, request: SaveFiles) -> bool:
         """Return whether the request's own conditions say that no checkpoint is needed."""
         writing = bool(self.writers.since)
-        if request.also or request.own:
+        if request.also or request.own or request.foreign:
             return False
         if request.poll:
             return writing or time.time() < self.saved_at + POLL_RATIO * self.cost_s
@@ -154,6 +154,8 @@ class FilesActor:
         saved, times = await self.attempt(request)
         await self.catch_up()
         foreign = self.writers.foreign(times)
+        for path in times.keys() & map(path_of, request.foreign):
+            foreign[path] = times[path]
         saved = replace(saved, unsure=self.writers.unsure and bool(foreign))
         self.saved_at = time.time()
         if saved.checkpoint:
@@ -230,11 +232,13 @@ def _merged(requests: list[SaveFiles]) -> SaveFiles:
     """Return the request for the latest moment, with the paths that any of them names."""
     also: list[str] = []
     own: list[str] = []
+    foreign: list[str] = []
     for request in requests:
         also += request.also
         own += request.own
+        foreign += request.foreign
     latest = max(requests, key=lambda request: request.moment)
-    return replace(latest, also=tuple(also), own=tuple(own))
+    return replace(latest, also=tuple(also), own=tuple(own), foreign=tuple(foreign))
 
 
 def _changed_at(workspace: Path, name: str, captured: bool, since: float) -> float:

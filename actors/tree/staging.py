@@ -126,8 +126,9 @@ class Staging:
             runtime.post.offer(files, Working(WORKER, until=time.time()))
         rewound = runtime.log.last(tree, SessionRewound)
         assert rewound
-        own = tuple(key for key in promise.changes if path_of(key) not in overtaken)
-        await runtime.post.ask(files, SaveFiles(rewound.id, tree, self.opened.workspace, own=own))
+        foreign = tuple(map(path_key, overtaken))
+        own = tuple(promise.changes.keys() - foreign)
+        await runtime.post.ask(files, SaveFiles(rewound.id, tree, self.opened.workspace, own=own, foreign=foreign))
         return overtaken
 
     def write_again(self, promise: PlacementPromised) -> Drafts:

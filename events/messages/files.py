@@ -27,6 +27,7 @@ class SaveFiles(Message, frozen=True):
     poll: bool = False  # only if that adds little to the time spent on checkpoints
     also: tuple[str, ...] = ()  # path keys that this checkpoint takes even if they are ignored
     own: tuple[str, ...] = ()  # path keys that the tree itself changed, whatever their times say
+    foreign: tuple[str, ...] = ()  # path keys that someone else changed, whatever their times say
 
 
 class McpCall(Message, frozen=True):
