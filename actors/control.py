@@ -16,6 +16,7 @@ from reprise.events.errors import RepriseError, UsageError
 from reprise.events.messages.base import Reply
 from reprise.events.messages.control import Submit, WantLive, WantSecrets
 from reprise.events.messages.journal import Watch
+from reprise.events.nesting import MAX_DEPTH, TOO_DEEP, too_deep
 from reprise.events.storage.log import Log
 from reprise.events.views import Live
 
@@ -24,6 +25,15 @@ LIVE_S = 1.0
 Request = Submit | Watch | WantLive | WantSecrets
 _decode = msgspec.json.Decoder(Request).decode
 logger = logging.getLogger(__name__)
+
+
+def _read(payload: bytes) -> Request:
+    """Decode a request, and refuse one that holds a value too deep to be logged."""
+    with contextlib.suppress(RecursionError):
+        request: Request = _decode(payload)
+        if not too_deep(request, MAX_DEPTH + 3):  # a schema is in the settings, in a command, in a request
+            return request
+    raise UsageError(f"a value in this command {TOO_DEEP}")
 
 
 def queue_of(log: Log, command: commands.Command) -> str:
@@ -49,7 +59,7 @@ class Control:
     async def answer(self, payload: bytes) -> bytes:
         """The reply to an encoded request. It never raises, so no request can end the daemon."""
         try:
-            reply = Reply(await self.serve(_decode(payload)))
+            reply = Reply(await self.serve(_read(payload)))
         except RepriseError as error:
             reply = Reply(error=str(error), exit_code=error.exit_code)
         except msgspec.DecodeError as error:

@@ -61,18 +61,12 @@ class LedgerActor:
 
     async def load(self) -> None:
         """Fold the tree's past, in batches between which the other actors run. Later events come as messages."""
-        log = self.runtime.log
-        upto = log.last_id()
-        while True:
-            records = log.tree(self.tree, self.loaded, upto, types=HANDLERS)
-            batch = list(itertools.islice(records, BATCH_EVENTS))
-            del records  # no query stays open while others run
+        for batch in self.runtime.log.tree_batches(self.tree, HANDLERS, BATCH_EVENTS):
             for record in batch:
                 self.apply(record)
                 self.loaded = record.id
-            if len(batch) < BATCH_EVENTS:
-                return
-            await trio.lowlevel.checkpoint()
+            if len(batch) == BATCH_EVENTS:
+                await trio.lowlevel.checkpoint()
 
     async def next_message(self) -> Message | None:
         """Return the next message, or None once a pause may be over or the actor has long been left alone."""

@@ -1,11 +1,11 @@
 """Folding a long past on the daemon's loop, in batches between which the other actors run."""
 
 import itertools
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator
 
 import trio
 
-from reprise.events.base import Tagged, handlers
+from reprise.events.base import handlers
 from reprise.events.record import Record
 from reprise.events.storage.lineage import spans
 from reprise.events.storage.log import END, Log
@@ -14,11 +14,9 @@ from reprise.projections.session import Part, Session, fold, fold_part
 BATCH_EVENTS = 2000
 
 
-async def batches(
-    log: Log, stream: str, after: int = 0, upto: int = END, types: Iterable[type[Tagged]] = ()
-) -> AsyncIterator[list[Record]]:
+async def batches(log: Log, stream: str, after: int = 0, upto: int = END) -> AsyncIterator[list[Record]]:
     """A stream's events. No query stays open between two batches, and a short stream is read with no pause."""
-    while batch := list(itertools.islice(log.stream(stream, after, upto, types), BATCH_EVENTS)):
+    while batch := list(itertools.islice(log.stream(stream, after, upto), BATCH_EVENTS)):
         yield batch
         after = batch[-1].id
         if len(batch) == BATCH_EVENTS:
@@ -38,6 +36,8 @@ async def load_part(log: Log, id: str, part: Part) -> Part:
     """One part of a session's state, folded from only the events that it handles."""
     types = list(handlers(part))
     for span in spans(log, id):
-        async for batch in batches(span.log, span.session, span.after, span.upto, types):
+        for batch in span.log.stream_batches(span.session, span.after, span.upto, types, BATCH_EVENTS):
             fold_part(part, lambda types: batch)  # noqa: B023  (it is called at once)
+            if len(batch) == BATCH_EVENTS:
+                await trio.lowlevel.checkpoint()
     return part

@@ -20,6 +20,7 @@ from reprise.events.kernel import McpAnswered
 from reprise.events.mcp import ENVIRONMENT, Server, servers_in
 from reprise.events.messages.files import McpCall
 from reprise.events.messages.session import Deliver
+from reprise.events.nesting import TOO_DEEP, too_deep
 from reprise.events.text import clean, shorten
 from reprise.events.text.units import format_duration
 
@@ -90,8 +91,12 @@ class McpActor:
     async def answer(self, ticket: int, call: CallMcp, workspace: str) -> McpAnswered:
         try:
             if call.server == ENVIRONMENT:
-                return McpAnswered(ticket, await self.act(call))
-            return McpAnswered(ticket, await self.ask(call, workspace))
+                value = await self.act(call)
+            else:
+                value = await self.ask(call, workspace)
+            if too_deep(value):
+                raise RepriseError(f"the call was made, but its result {TOO_DEEP}")
+            return McpAnswered(ticket, value)
         except RepriseError as refusal:
             reason = str(refusal)
         except Exception as fault:

@@ -2,14 +2,13 @@
 
 import os
 from collections.abc import Callable, Collection, Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
 from reprise.events import autonomy, kernel, learning, model, session
 from reprise.events.base import Event
 from reprise.events.mcp import servers_in
-from reprise.events.storage.blobs import map_strings
 from reprise.events.values import Value
 from reprise.kernel_bridge.sandbox.environment import SECRET_NAME
 
@@ -23,9 +22,22 @@ _FROM_OUTSIDE = (
     kernel.UserCellRequested,
     learning.BriefingReceived,
     learning.ErrandFinished,
+    learning.RefinementRequested,
     model.ModelFailed,
+    session.CompactionRequested,
     session.MessageReceived,
 )
+# Of these inputs only some fields are text from outside. The others, such as paths and settings, must work as they are.
+_FIELDS_FROM_OUTSIDE: dict[type[Event], tuple[str, ...]] = {
+    kernel.CellFinished: ("note",),
+    kernel.VariablesSaved: ("lost", "error"),
+    learning.ChangeReported: ("reason", "report"),
+    learning.QuestionAsked: ("text",),
+    model.CallDenied: ("reason",),
+    session.ContextReplaced: ("context",),
+    session.SessionCreated: ("context",),
+    session.StopRequested: ("reason",),
+}
 _KEYS = ("_API_KEY", "_AUTH_TOKEN")
 
 
@@ -72,8 +84,22 @@ def redact_event(event: E, secrets: Mapping[str, str]) -> E:
     data = msgspec.json.encode(event)
     if not any(_as_in_json(value) in data for value in secrets.values()):
         return event
-    redacted = map_strings(msgspec.json.decode(data), lambda text: redact(text, secrets))
-    return msgspec.convert(redacted, type(event))
+    redacted = msgspec.json.encode(_redacted(event, secrets))
+    return msgspec.json.decode(redacted, type=type(event))  # so that nothing is logged that cannot be read back
+
+
+def _redacted(value: Any, secrets: Mapping[str, str]) -> Any:
+    """Return a copy with the secrets redacted, also from the keys of its dicts."""
+    if isinstance(value, str):
+        return redact(value, secrets)
+    if isinstance(value, dict):
+        return {_redacted(key, secrets): _redacted(item, secrets) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(_redacted(item, secrets) for item in value)
+    if isinstance(value, msgspec.Struct):
+        fields = {name: _redacted(item, secrets) for name, item in msgspec.structs.asdict(value).items()}
+        return msgspec.structs.replace(value, **fields)
+    return value
 
 
 def _as_in_json(text: str) -> bytes:
@@ -85,8 +111,9 @@ def redact_input(event: Event, secrets: Callable[[], Mapping[str, str]]) -> Even
 
     A reply stays as it is, since it is signed. Outputs were redacted already, before they were shortened.
     """
-    if isinstance(event, session.SessionCreated | session.ContextReplaced) and event.context:
-        return msgspec.structs.replace(event, context=redact_event(event.context, secrets()))
     if isinstance(event, _FROM_OUTSIDE):
         return redact_event(event, secrets())
+    for name in _FIELDS_FROM_OUTSIDE.get(type(event), ()):
+        if value := getattr(event, name):
+            event = msgspec.structs.replace(event, **{name: _redacted(value, secrets())})
     return event

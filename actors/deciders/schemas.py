@@ -1,10 +1,13 @@
-"""Replies that must be JSON of a given shape. `actors/schemas/` checks them, and a decider only reads the verdict."""
+"""Replies that must be JSON of a given shape. `actors/schemas/` checks them, and a decider trusts the verdict."""
 
 from typing import Any
+
+import msgspec
 
 from reprise.events.base import digest_of
 from reprise.events.config import Schema
 from reprise.events.model import ModelReplied
+from reprise.events.schemas import decode_reply
 
 
 class Misfit(Exception):
@@ -22,4 +25,7 @@ def data_of(reply: ModelReplied, schema: Schema) -> Any:
         raise Unchecked("was not checked against the schema")
     if verdict.misfit:
         raise Misfit(verdict.misfit)
-    return verdict.data
+    try:
+        return decode_reply(reply.text)
+    except (msgspec.DecodeError, RecursionError):  # only in a log that was altered
+        raise Misfit("is not JSON") from None

@@ -130,8 +130,11 @@ def _is_working(state: Session) -> bool:
 
 
 def upgrade(state: Session) -> list[Event]:
-    """What is logged and applied before a session's next input, if it was last run under other rules."""
-    if state.rules in (0, RULES):  # one that has not begun gets the version from its first event
+    """What is logged and applied before a session's next input, if it was last run under older rules.
+
+    The version never goes down, since replay takes that for an alteration.
+    """
+    if state.rules == 0 or state.rules >= RULES:  # one that has not begun gets the version from its first event
         return []
     return [RulesChanged(RULES)]
 

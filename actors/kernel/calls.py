@@ -10,11 +10,15 @@ from reprise.events.kernel import HostCallCancelled
 from reprise.events.messages.base import Message
 from reprise.events.messages.kernel import Answer
 from reprise.events.messages.session import Deliver, KernelCalled
+from reprise.events.nesting import TOO_DEEP, too_deep
 from reprise.kernel_bridge.kernel import HostCall, Kernel
 
 
 def checked(kernel: Kernel, call: HostCall) -> AnyCall | None:
     """The call as its struct, or None if its arguments are bad, which the kernel has then been told."""
+    if any(map(too_deep, call.arguments.values())):
+        kernel.answer(call.id, error=f"bad argument: it {TOO_DEEP}")
+        return None
     try:
         return msgspec.convert({**call.arguments, "type": call.name}, AnyCall)
     except msgspec.ValidationError as error:

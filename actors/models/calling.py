@@ -11,7 +11,10 @@ from reprise.actors.models import prices
 from reprise.actors.models.exchange import Exchange, ServiceFault, setup_fault
 from reprise.actors.models.registry import provider_for, unknown_model
 from reprise.events.model import ModelFailed, ModelReplied
+from reprise.events.nesting import MAX_DEPTH, TOO_DEEP, too_deep
 from reprise.events.text import encodable
+
+_DEEP_REPLY = f"a part of the model's reply {TOO_DEEP}"
 
 
 class Models:
@@ -29,7 +32,11 @@ class Models:
                 fault = ServiceFault("transient", "the reply ended before it was complete")
             except ServiceFault as error:
                 fault = error
+            except RecursionError:  # from decoding what the service sent
+                fault = ServiceFault("fatal", _DEEP_REPLY)
         listing = provider_for(exchange.target).listing(exchange.target)
+        if too_deep(exchange.blocks, MAX_DEPTH + 2):  # a tool's input is in a block, in the list
+            return _failed(call, exchange, listing, ServiceFault("fatal", _DEEP_REPLY))
         if exchange.stop:
             return _replied(call, exchange, listing)
         return _failed(call, exchange, listing, fault)

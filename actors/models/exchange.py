@@ -8,6 +8,7 @@ from typing import Any
 from reprise.actors.models.bodies import ConversionCache
 from reprise.actors.models.target import Target
 from reprise.events.model import Block, FailureKind, ModelRequested, Purpose, Usage
+from reprise.events.nesting import too_deep
 from reprise.projections.conversation import Request
 from reprise.projections.session import Session
 
@@ -70,12 +71,12 @@ def setup_fault(advice: str) -> ServiceFault:
 
 
 def arguments(source: str) -> dict[str, Any]:
-    """Parse the arguments of a tool call. What is no JSON object is kept under "unreadable"."""
+    """Parse the arguments of a tool call. What is no JSON object, or too deep a one, is kept under "unreadable"."""
     try:
         value = json.loads(source, strict=False)  # small models leave line breaks unescaped
-    except ValueError:  # cut off by max_tokens
+    except (ValueError, RecursionError):  # cut off by max_tokens, say
         value = None
-    if isinstance(value, dict):
+    if isinstance(value, dict) and not too_deep(value):
         return value
     return {"unreadable": source}
 

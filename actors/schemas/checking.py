@@ -113,4 +113,4 @@ async def check_schema(runtime: Runtime, tree: str, schema: Schema) -> str:
 async def check_reply(runtime: Runtime, tree: str, schema: Schema, text: str) -> SchemaVerdict:
     task = Task(schema, text, DEADLINE_S)
     finding = await _finding(runtime, tree, task, "cannot be checked against the schema")
-    return SchemaVerdict(digest_of(schema), finding.data, finding.fault)
+    return SchemaVerdict(digest_of(schema), finding.fault)

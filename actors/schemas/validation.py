@@ -4,16 +4,15 @@ The library is imported inside the functions, so that only commands with a schem
 """
 
 import functools
-import re
 from collections.abc import Hashable, Iterator
 from typing import Any
 
 import msgspec
 
 from reprise.events.config import Schema
+from reprise.events.nesting import TOO_DEEP, too_deep
+from reprise.events.schemas import decode_reply
 from reprise.events.text import shorten
-
-_FENCED = re.compile(r"```(?:json)?[ \t]*\n(.*)\n[ \t]*```", re.DOTALL | re.IGNORECASE)
 
 
 class Invalid(Exception):
@@ -24,6 +23,8 @@ def schema_fault(schema: Schema | None) -> str:
     """What is wrong with a schema, or "" if it can be used."""
     if schema is None:
         return ""
+    if too_deep(schema):
+        return f"the schema {TOO_DEEP}"
     from jsonschema import SchemaError
 
     try:
@@ -41,7 +42,9 @@ def parse(text: str, schema: Schema) -> Any:
     from referencing.exceptions import Unresolvable
 
     try:
-        data = msgspec.json.decode(_unfenced(text))
+        data = decode_reply(text)
+        if too_deep(data):
+            raise Invalid(TOO_DEEP)
         error = best_match(_validator(schema).iter_errors(data))
     except msgspec.DecodeError as cause:
         raise Invalid(f"is not JSON ({cause})") from None
@@ -50,14 +53,6 @@ def parse(text: str, schema: Schema) -> Any:
     if error:
         raise Invalid(f"does not fit the schema at {error.json_path}: {shorten(error.message, 400)}")
     return data
-
-
-def _unfenced(text: str) -> str:
-    if text.startswith(("{", "[", '"')):
-        return text
-    if fenced := _FENCED.search(text):
-        return fenced[1]
-    return text
 
 
 def _validator(schema: Schema) -> Any:

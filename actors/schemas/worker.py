@@ -7,7 +7,6 @@ handler, so it holds even inside a library's C code, and even if the daemon has 
 import select
 import signal
 import sys
-from typing import Any
 
 import msgspec
 
@@ -24,7 +23,6 @@ class Task(msgspec.Struct):
 
 
 class Finding(msgspec.Struct):
-    data: Any = None
     fault: str = ""
 
 
@@ -32,9 +30,10 @@ def examine(task: Task) -> Finding:
     if task.reply is None:
         return Finding(fault=validation.schema_fault(task.schema))
     try:
-        return Finding(validation.parse(task.reply, task.schema))
+        validation.parse(task.reply, task.schema)
     except validation.Invalid as invalid:
         return Finding(fault=str(invalid))
+    return Finding()
 
 
 def main() -> None:

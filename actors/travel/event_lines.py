@@ -10,6 +10,7 @@ import msgspec
 from reprise.events import harness, receipts
 from reprise.events.errors import UsageError
 from reprise.events.home import Blanked, ProjectTrusted
+from reprise.events.nesting import MAX_EVENT_DEPTH, too_deep
 from reprise.events.record import AnyEvent, Record
 from reprise.events.session import SessionCreated, SessionRemoved, TreeImported
 from reprise.events.storage.lineage import spans
@@ -84,6 +85,8 @@ def parse(source: IO[bytes], name: Path) -> tuple[str, list[Record]]:
 
 def _record(text: bytes, last_id: int) -> Record:
     line = msgspec.json.decode(text, type=Line)
+    if too_deep(line.data, MAX_EVENT_DEPTH):
+        raise UsageError(f"it is nested more than {MAX_EVENT_DEPTH} levels deep")
     event = msgspec.convert({**line.data, "type": line.type}, AnyEvent)
     ordered = last_id < line.id < MAX_EVENT_ID and 0 <= (line.cause or 0) < line.id
     if not (ordered and 0 <= line.time < MAX_TIME and STREAM_NAME.fullmatch(line.session)):

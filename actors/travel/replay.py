@@ -4,8 +4,9 @@ A session's log says which version of the rules made each stretch of it. A stret
 again, and each decision must be the recorded one, its wording aside. It is then the recorded decision that is applied,
 so that the conversation is the one that the model saw.
 
-No decider of another version is kept. Such a stretch is only folded, and each reply in it must follow a request that
-has its recorded digest.
+No decider of another version is kept. Such a stretch is only folded. Each reply in it must follow a request that
+has its recorded digest, and each cell and each answer must be the one that was asked for or given. That is a weaker
+check, so a log's claim to other rules must itself be possible.
 """
 
 import difflib
@@ -18,12 +19,15 @@ from typing import Any
 import msgspec
 
 from reprise.actors.deciders.session import advance
+from reprise.actors.travel import cross_checks
 from reprise.events.base import Decision, Event, Input, Wording
+from reprise.events.kernel import CellStarted
 from reprise.events.model import ModelReplied, ModelRequested
 from reprise.events.record import Record
-from reprise.events.session import SessionCreated, SessionRewound
+from reprise.events.session import RulesChanged, SessionCreated, SessionRewound, TurnEnded
 from reprise.events.storage.lineage import lineage
 from reprise.events.storage.log import END, Log
+from reprise.events.upgrades.rules import could_begin_under
 from reprise.events.version import RULES, VERSION
 from reprise.projections.session import Session, apply, begin, fold
 
@@ -45,8 +49,9 @@ class Replay:
     sessions: int
     events: int
     divergence: Divergence | None
-    recorded_by: str  # the other versions that recorded it, if any
-    folded_only: int = 0  # events recorded under other rules, and so checked only by their fold and their requests
+    recorded_by: str  # for people: the other versions that recorded it, if any
+    folded_only: int = 0  # events recorded under other rules, and so not decided again
+    newer: bool = False  # some of those rules are a newer Reprise's
 
     @property
     def ok(self) -> bool:
@@ -64,6 +69,7 @@ def replay_tree(log: Log, tree: str, upto: int = END) -> Replay:
     folded_only = 0
     divergences = []
     versions = set()
+    newest_rules = 0
     for row in rows:
         records = list(log.stream(row.id))
         replayer = SessionReplayer(log, records)
@@ -72,11 +78,19 @@ def replay_tree(log: Log, tree: str, upto: int = END) -> Replay:
             divergences.append(replace(divergence, event=divergence.event + log.offset))
         events += len(records)
         folded_only += replayer.folded_only
+        newest_rules = max(newest_rules, replayer.newest_rules)
         if isinstance(records[0].event, SessionCreated):
             versions.add(records[0].event.version)
     earliest = min(divergences, key=lambda divergence: divergence.event, default=None)
-    recorded_by = ", ".join(sorted(versions - {VERSION}))
-    return Replay(len(rows), events, earliest, recorded_by, folded_only)
+    recorded_by = _recorded_by(versions, newest_rules)
+    return Replay(len(rows), events, earliest, recorded_by, folded_only, newer=newest_rules > RULES)
+
+
+def _recorded_by(versions: set[str], newest_rules: int) -> str:
+    if newest_rules > RULES:
+        named = ", ".join(sorted(versions))
+        return f"{named} (the log says that a newer Reprise, with rules {newest_rules}, recorded some or all of it)"
+    return ", ".join(sorted(versions - {VERSION}))
 
 
 class _Diverged(Exception):
@@ -92,6 +106,7 @@ class SessionReplayer:
         self.records = records
         self.position = 0  # of the first record that has not been applied
         self.folded_only = 0
+        self.newest_rules = 0
 
     def run(self) -> Divergence | None:
         record = self.records[0]
@@ -111,6 +126,8 @@ class SessionReplayer:
         created = first.event
         if not isinstance(created, SessionCreated):
             raise _Diverged(first, "the session does not start with session_created")
+        if not could_begin_under(created.version, created.rules):
+            raise _Diverged(first, f"Reprise {created.version} began no session under rules {created.rules}")
         past = None
         if origin := created.origin:
             past = fold(lineage(self.log.archive(origin.archive), origin.session, upto=origin.at))
@@ -123,11 +140,10 @@ class SessionReplayer:
         event = record.event
         if isinstance(event, SessionRewound):
             state = fold(lineage(self.log, record.session, upto=record.id)) or state
+        if isinstance(event, RulesChanged) and event.version < state.rules:
+            raise _Diverged(record, f"the rules go back from version {state.rules} to {event.version}")
         if state.rules != RULES:
-            if isinstance(event, ModelRequested):
-                _check_digest(state, record, event)
-            elif isinstance(event, ModelReplied) and not state.calls.open[event.call].request:
-                raise _Diverged(record, "this is the reply to no request")
+            _check_without_deciders(state, record)
             self._fold(state, record)
         elif isinstance(event, Input):
             adopt = functools.partial(self._recorded, record)
@@ -142,6 +158,7 @@ class SessionReplayer:
     def _fold(self, state: Session, record: Record) -> None:
         apply(state, record)
         self.position += 1
+        self.newest_rules = max(self.newest_rules, state.rules)
         if state.rules != RULES:
             self.folded_only += 1
 
@@ -162,6 +179,25 @@ class SessionReplayer:
         if recorded != replayed and without_wording(recorded) != without_wording(replayed):
             raise _Diverged(recorded, _diff(recorded.event, replayed.event))
         return recorded
+
+
+def _check_without_deciders(state: Session, record: Record) -> None:
+    event = record.event
+    match event:
+        case ModelRequested():
+            _check_digest(state, record, event)
+        case ModelReplied() if not state.calls.open[event.call].request:
+            raise _Diverged(record, "this is the reply to no request")
+        case CellStarted():
+            _check_equal(record, cross_checks.cell_asked_for(state, event))
+        case TurnEnded(status="done"):
+            _check_equal(record, cross_checks.answer_given(state, event))
+
+
+def _check_equal(record: Record, expected: Event | None) -> None:
+    """They are compared as JSON, in which `true` is not 1."""
+    if msgspec.json.encode(record.event) != msgspec.json.encode(expected):
+        raise _Diverged(record, _diff(record.event, expected))
 
 
 def _check_digest(state: Session, record: Record, request: ModelRequested) -> None:

@@ -26,12 +26,20 @@ Types = Iterable[type[Tagged]]
 
 _TEMP_EVENTS = "create temp table events (id integer primary key, session, type, time, cause, data)"
 _RANGE = "session = ? and id > ? and id <= ?"
+_TREE_RANGE = "session in (select id from sessions where tree = ?) and id > ? and id <= ?"
 
 
 @cache
 def _decoder() -> Callable[[str | bytes], AnyEvent]:
     """Building it takes milliseconds, and commands such as `ls` decode no event."""
     return msgspec.json.Decoder(AnyEvent).decode
+
+
+def _of_types(where: str, types: Types) -> str:
+    tags = ", ".join(f"'{kind.tag()}'" for kind in types)
+    if tags:
+        return f"({where}) and type in ({tags})"
+    return where
 
 
 class Log(SessionRows):
@@ -80,9 +88,7 @@ class Log(SessionRows):
         `ids_first` is for a condition that an index answers, but not in order: several streams, or several types.
         Only the ids are then sorted, so a reader pays for no more events than it takes.
         """
-        tags = ", ".join(f"'{kind.tag()}'" for kind in types)
-        if tags:
-            where = f"({where}) and type in ({tags})"
+        where = _of_types(where, types)
         if ids_first:
             where = f"id in (select id from events where {where})"
         query = f"select id, session, time, cause, data from events where {where} order by {order}"
@@ -116,8 +122,23 @@ class Log(SessionRows):
 
     def tree(self, tree: str, after: int = 0, upto: int = END, types: Types = ()) -> Iterator[Record]:
         """Yield the events of all the sessions of a tree."""
-        where = "session in (select id from sessions where tree = ?) and id > ? and id <= ?"
-        return self.select(where, tree, after, upto, types=types, ids_first=True)
+        return self.select(_TREE_RANGE, tree, after, upto, types=types, ids_first=True)
+
+    def stream_batches(self, session: str, after: int, upto: int, types: Types, size: int) -> Iterator[list[Record]]:
+        """Yield what `stream` does, in lists. No query stays open between two of them."""
+        return self._batches(_of_types(_RANGE, types), (session, after, upto), size)
+
+    def tree_batches(self, tree: str, types: Types, size: int) -> Iterator[list[Record]]:
+        """Yield the events that a tree has so far, in lists. No query stays open between two of them."""
+        return self._batches(_of_types(_TREE_RANGE, types), (tree, 0, END), size)
+
+    def _batches(self, where: str, values: tuple[object, ...], size: int) -> Iterator[list[Record]]:
+        """The ids are found once, in the index alone. Finding the rest anew for each list would take quadratic time."""
+        (found,) = self.db.execute(f"select json_group_array(id) from events where {where}", values).fetchone()
+        ids = sorted(msgspec.json.decode(found))
+        for start in range(0, len(ids), size):
+            wanted = msgspec.json.encode(ids[start : start + size]).decode()
+            yield list(self.select("id in (select value from json_each(?))", wanted))
 
     def latest(self, session: str, limit: int, after: int = 0, upto: int = END, types: Types = ()) -> list[Record]:
         """Return the last events of a stream, newest first."""
@@ -171,8 +192,9 @@ class Log(SessionRows):
 class Archive(Log):
     """An imported tree, with the ids and the names of streams that it had where it was recorded.
 
-    `stream` and `last`, which are all that a fork needs to read its past, go straight to the home's log. The first
-    query of any other kind copies the whole tree to temporary tables, which takes as long as the tree is large.
+    `stream`, `stream_batches` and `last`, which are all that a fork needs to read its past, go straight to the home's
+    log. The first query of any other kind copies the whole tree to temporary tables, which takes as long as the tree
+    is large.
     """
 
     def __init__(self, home: Log, tree: str, ids: range, offset: int) -> None:
@@ -203,6 +225,11 @@ class Archive(Log):
         after = max(after + self.offset, self._ids.start - 1)
         for record in self._home.stream(self._stored_name(session), after, self._stored_upto(upto), types):
             yield self._original(record, session)
+
+    def stream_batches(self, session: str, after: int, upto: int, types: Types, size: int) -> Iterator[list[Record]]:
+        after = max(after + self.offset, self._ids.start - 1)
+        for batch in self._home.stream_batches(self._stored_name(session), after, self._stored_upto(upto), types, size):
+            yield [self._original(record, session) for record in batch]
 
     def last(self, session: str, *types: type[Tagged], upto: int = END) -> Record | None:
         record = self._home.last(self._stored_name(session), *types, upto=self._stored_upto(upto))

@@ -78,9 +78,9 @@ def test_an_endless_check_ends_at_its_deadline_and_holds_up_no_other_tree(monkey
 
     trio.run(main)
     other, endless, afterwards = verdicts[2:]
-    assert other.data == many
+    assert other.misfit == ""
     assert endless.misfit == "cannot be checked against the schema (that took more than 2 s)"
-    assert afterwards.data == 2
+    assert afterwards.misfit == ""
 
 
 @pytest.mark.slow
@@ -124,7 +124,7 @@ def test_a_crash_cannot_part_a_reply_from_its_verdict(written):
         world.crash_after(0, written)
         world.release(world.outside.waits[0], say("7"))
         assert world.crashes == 1
-        assert [record.event.verdict.data for record in world.log.stream(root, types=[ModelReplied])] == [7]
+        assert [record.event.verdict.misfit for record in world.log.stream(root, types=[ModelReplied])] == [""]
         assert world.log.last(root, TurnEnded).event.data == 7
         assert world.violations() == {}
 

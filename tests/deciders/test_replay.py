@@ -1,19 +1,26 @@
+import contextlib
+
 import pytest
 from msgspec.structs import replace
 
 from reprise.actors.deciders.session import upgrade
 from reprise.actors.travel.replay import SessionReplayer, replay_tree
+from reprise.events.base import digest_of
 from reprise.events.host_calls import Llm, Spawn
-from reprise.events.kernel import CellFinished, CellStarted, HostAnswered, HostCalled
+from reprise.events.kernel import CellFinished, CellStarted, HostAnswered, HostCalled, UserCellRequested
 from reprise.events.learning import BriefingReceived
+from reprise.events.model import CallPlanned, ModelReplied
+from reprise.events.schemas import SchemaVerdict
 from reprise.events.session import (
     ChildAnswered,
     MessageReceived,
     MessageSent,
     RulesChanged,
+    SessionCreated,
     TextAppended,
     TurnEnded,
 )
+from reprise.events.storage.writer import Writer
 from reprise.events.version import RULES
 from reprise.testing import World
 from reprise.tools.client import steering
@@ -72,9 +79,8 @@ def test_a_missing_or_an_added_decision_diverges(given):
     assert "(no decision)" in divergence([*records, replace(records[-1], id=10**6)]).diff
 
 
-@pytest.mark.parametrize("rules", [RULES - 1, RULES + 1])
-def test_a_stretch_under_other_rules_is_checked_by_its_requests_only(rules):
-    story = one_turn(Story(rules=rules))
+def test_a_stretch_under_older_rules_is_not_decided_again():
+    story = one_turn(Story(rules=RULES - 1))
     stretch = len(story.records)
     assert upgrade(story.state) == [RulesChanged(RULES)]
     story.when(*upgrade(story.state))
@@ -82,12 +88,67 @@ def test_a_stretch_under_other_rules_is_checked_by_its_requests_only(rules):
     story.prompt("more")
     story.start_cell("2 + 2")
 
-    decided_otherwise = altered(story.records, CellStarted, code="0")
+    decided_otherwise = altered(story.records, HostAnswered, fault="depth_limit")
     replayer = SessionReplayer(None, decided_otherwise)
     assert replayer.run() is None and replayer.folded_only == stretch
     assert "digest" in divergence(altered(story.records, CellFinished, output="3")).diff
-    later = altered(story.records[stretch:], CellStarted, code="0")
+    later = altered(story.records[stretch:], CallPlanned, model="other")
     assert divergence(story.records[:stretch] + later)
+
+
+@pytest.mark.parametrize("rules", [1, 0, -1])
+def test_a_new_log_cannot_claim_rules_that_its_version_never_had(given, rules):
+    records = altered(one_turn(given()).records, SessionCreated, rules=rules)
+    assert f"began no session under rules {rules}" in divergence(records).diff
+
+
+def test_the_rules_never_go_back():
+    story = Story(rules=RULES + 1)
+    assert upgrade(story.state) == []
+    story.when(RulesChanged(RULES))
+    assert "the rules go back" in divergence(story.records).diff
+
+
+@pytest.mark.parametrize("rules", [RULES, RULES + 1])
+def test_the_result_says_when_a_newer_reprise_recorded_it(tmp_path, rules):
+    writer = Writer(tmp_path / "log.db")
+    with contextlib.closing(writer.log) as log:
+        writer.append(Story(rules=rules).records)
+        result = replay_tree(log, "s")
+    assert result.ok
+    assert result.newer == ("a newer Reprise" in result.recorded_by) == (rules > RULES)
+
+
+def structured_turn(rules):
+    schema = {"type": "array"}
+    story = Story(rules=rules, schema=schema)
+    story.prompt()
+    story.reply("```json\n[1]\n```", verdict=SchemaVerdict(digest_of(schema)))
+    assert story.state.turn.ended.data == [1]
+    return story
+
+
+@pytest.mark.parametrize("rules", [RULES - 1, RULES + 1])
+def test_cells_and_answers_are_checked_under_any_rules(rules):
+    records = one_turn(Story(rules=rules)).records
+    assert divergence(records) is None
+    assert divergence(altered(records, CellStarted, code="0"))
+    assert divergence(altered(records, CellStarted, tool_use=""))
+    assert divergence(altered(records, TurnEnded, text="three"))
+    assert divergence(altered(records, TurnEnded, data=3))
+
+    story = structured_turn(rules)
+    story.play(UserCellRequested("mine"))
+    assert divergence(story.records) is None
+    assert divergence(altered(story.records, CellStarted, code="0"))
+    assert divergence(altered(story.records, TurnEnded, data=[True]))
+
+
+def test_a_structured_answer_cannot_be_forged_beside_its_text():
+    records = structured_turn(RULES).records
+    assert "data" not in SchemaVerdict.__struct_fields__  # which could be altered together with the ending
+    assert divergence(altered(records, TurnEnded, data=[2]))
+    assert divergence(altered(records, ModelReplied, blocks=[{"type": "text", "text": "no JSON"}]))
 
 
 @pytest.mark.slow

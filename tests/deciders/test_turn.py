@@ -118,11 +118,11 @@ def test_an_answer_under_a_schema_gets_one_repair(given):
     for story in (mended, hopeless):
         story.prompt()
         assert "Your answer is not JSON" in one(story.reply("prose", verdict=misfit), TextAppended).text
-    assert one(mended.reply("7", verdict=SchemaVerdict(digest_of(INTEGER), 7)), TurnEnded).data == 7
+    assert one(mended.reply("7", verdict=SchemaVerdict(digest_of(INTEGER))), TurnEnded).data == 7
     assert one(hopeless.reply("prose", verdict=misfit), TurnEnded).cause == "schema"
 
 
-@pytest.mark.parametrize("verdict", [None, SchemaVerdict(digest_of({"type": "string"}), "7")])
+@pytest.mark.parametrize("verdict", [None, SchemaVerdict(digest_of({"type": "string"}))])
 def test_an_answer_without_a_verdict_for_the_present_schema_is_asked_for_again(given, verdict):
     story = given(schema=INTEGER)
     story.prompt()

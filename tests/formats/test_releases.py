@@ -27,6 +27,8 @@ SIMULATED = {"sandbox": "off", "model": "claude-opus-5-6", "max_tokens": 10**7}
 # Each is a change to the first event of that type that has the text: (session, type, old, new).
 ALTERATIONS = {
     "an answer": ("r", "model_replied", '"text":"ok"', '"text":"no"'),
+    "a cell's code": ("family", "cell_started", '"code":"', '"code":"0; '),
+    "the text of an ending": ("r", "turn_ended", '"text":"ok"', '"text":"no"'),
     "a cell's output": ("family", "cell_finished", '"output":"3', '"output":"4'),
     "a notice": ("gated", "text_appended", "You are not done", "You are all done"),
     "a summary": ("gated", "context_opened", "The notes are written", "The notes are missing"),

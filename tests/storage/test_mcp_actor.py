@@ -112,3 +112,14 @@ async def test_a_server_that_has_forgotten_the_session_is_asked_for_another(acto
     assert answers[0].value["content"][0]["text"] == "hi"
     assert "Session terminated" in answers[1].error
     assert answers[2].value == answers[0].value
+
+
+async def test_a_result_that_is_too_deep_becomes_an_error(actors, monkeypatch):
+    async def ask(*_):
+        return json.loads("[" * 101 + "]" * 101)
+
+    monkeypatch.setattr(mcp.McpActor, "ask", ask)
+    async with actors.running():
+        session = await start_call(actors, "deep")
+        (answer,) = (await session.receive()).events
+        assert answer.value is None and "levels deep" in answer.error

@@ -41,7 +41,8 @@ class Story:
 
     def __init__(self, parent=None, depth=0, rules=RULES, **config):
         config = Config(**{"model": "claude-test", "rights": Rights("/project"), "cwd": "/project", **config})
-        created = SessionCreated("s", "/project", "s", config, "system", {}, VERSION, parent, depth, rules=rules)
+        version = "0.2.0" if rules == 1 else VERSION
+        created = SessionCreated("s", "/project", "s", config, "system", {}, version, parent, depth, rules=rules)
         self.state = Session("s", created)
         self.now = START
         self.records = []

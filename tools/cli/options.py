@@ -15,6 +15,7 @@ import msgspec
 from reprise.events import settings
 from reprise.events.config import Context, Schema
 from reprise.events.errors import UsageError
+from reprise.events.nesting import TOO_DEEP
 from reprise.events.text import read_text
 from reprise.tools.cli.terminal import note
 from reprise.tools.client import sessions
@@ -108,6 +109,8 @@ def read_schema(path: Path) -> Schema:
         schema = msgspec.json.decode(read_text(path), type=Schema)
     except msgspec.DecodeError as error:
         raise UsageError(f"{path} is not a JSON object: {error}") from None
+    except RecursionError:
+        raise UsageError(f"{path}: the schema {TOO_DEEP}") from None
     sessions.check_schema(schema, label=path)
     return schema
 
