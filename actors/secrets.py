@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
@@ -84,20 +85,34 @@ def redact_event(event: E, secrets: Mapping[str, str]) -> E:
     data = msgspec.json.encode(event)
     if not any(_as_in_json(value) in data for value in secrets.values()):
         return event
-    redacted = msgspec.json.encode(_redacted(event, secrets))
-    return msgspec.json.decode(redacted, type=type(event))  # so that nothing is logged that cannot be read back
+    try:
+        redacted: E = _read_back(_map_text(event, partial(redact, secrets=secrets)))
+    except msgspec.ValidationError:  # the usual mark cannot stand in a name, such as a sub-agent's
+        redacted = _read_back(_map_text(event, partial(_redact_plainly, secrets=secrets)))
+    return redacted
 
 
-def _redacted(value: Any, secrets: Mapping[str, str]) -> Any:
-    """Return a copy with the secrets redacted, also from the keys of its dicts."""
+def _redact_plainly(text: str, secrets: Mapping[str, str]) -> str:
+    for value in secrets.values():
+        text = text.replace(value, "redacted")
+    return text
+
+
+def _read_back(event: E) -> E:
+    """Raise ValidationError for an event that could be logged, but never read again."""
+    return msgspec.json.decode(msgspec.json.encode(event), type=type(event))
+
+
+def _map_text(value: Any, change: Callable[[str], str]) -> Any:
+    """Return a copy with each string changed, the keys of dicts included."""
     if isinstance(value, str):
-        return redact(value, secrets)
+        return change(value)
     if isinstance(value, dict):
-        return {_redacted(key, secrets): _redacted(item, secrets) for key, item in value.items()}
+        return {_map_text(key, change): _map_text(item, change) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return type(value)(_redacted(item, secrets) for item in value)
+        return type(value)(_map_text(item, change) for item in value)
     if isinstance(value, msgspec.Struct):
-        fields = {name: _redacted(item, secrets) for name, item in msgspec.structs.asdict(value).items()}
+        fields = {name: _map_text(item, change) for name, item in msgspec.structs.asdict(value).items()}
         return msgspec.structs.replace(value, **fields)
     return value
 
@@ -115,5 +130,6 @@ def redact_input(event: Event, secrets: Callable[[], Mapping[str, str]]) -> Even
         return redact_event(event, secrets())
     for name in _FIELDS_FROM_OUTSIDE.get(type(event), ()):
         if value := getattr(event, name):
-            event = msgspec.structs.replace(event, **{name: _redacted(value, secrets())})
+            redacted = _map_text(value, partial(redact, secrets=secrets()))
+            event = msgspec.structs.replace(event, **{name: redacted})
     return event
