@@ -14,7 +14,7 @@ from reprise.actors.addresses import JOURNAL
 from reprise.actors.models.calling import Models
 from reprise.actors.post import Post
 from reprise.actors.sandboxes import Sandboxes
-from reprise.actors.secrets import redact, secret_values
+from reprise.actors.secrets import named_variables, redact, secret_values
 from reprise.actors.trees import Mode, Trees
 from reprise.events.base import Event
 from reprise.events.config import Config
@@ -100,8 +100,7 @@ class Runtime:
 
     def secrets(self, tree: str, config: Config) -> dict[str, str]:
         """The values that must stay out of the tree's events, by name."""
-        keys = [endpoint.key_env for endpoint in config.endpoints.values()]
-        return secret_values(self.trees.environ(tree), [*config.rights.env, *keys])
+        return secret_values(self.trees.environ(tree), named_variables(config))
 
     async def keep_output(self, tree: str, config: Config, output: str) -> tuple[str, str]:
         """What the model is shown of an output, and if that is not all, where the store has the rest."""

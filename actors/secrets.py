@@ -9,6 +9,7 @@ import msgspec
 
 from reprise.events import autonomy, kernel, learning, model, session
 from reprise.events.base import Event
+from reprise.events.config import Config
 from reprise.events.mcp import servers_in
 from reprise.events.values import Value
 from reprise.kernel_bridge.sandbox.environment import SECRET_NAME
@@ -40,6 +41,11 @@ _FIELDS_FROM_OUTSIDE: dict[type[Event], tuple[str, ...]] = {
     session.StopRequested: ("reason",),
 }
 _KEYS = ("_API_KEY", "_AUTH_TOKEN")
+
+
+def named_variables(config: Config) -> list[str]:
+    """The variables that a session names, for its cells or as the keys of its endpoints."""
+    return [*config.rights.env, *(endpoint.key_env for endpoint in config.endpoints.values())]
 
 
 def secret_values(environ: Mapping[str, str], passed: Collection[str]) -> dict[str, str]:

@@ -54,12 +54,12 @@ def check_name(name: str) -> None:
         raise UsageError(f"{name!r} cannot be a name: use up to 64 letters, digits, dots and dashes")
 
 
-def names_for(command: commands.StartSession) -> list[str]:
-    """The names that a new session may take, best first."""
+def names_for(command: commands.StartSession, prompt: str) -> list[str]:
+    """The names that a new session may take, best first. `prompt` is its own, with secrets redacted."""
     if command.name:
         check_name(command.name)
         return [command.name]
-    words = re.findall(r"[^\W_]+", (command.assignment.prompt or "")[:200].lower())
+    words = re.findall(r"[^\W_]+", prompt[:200].lower())
     stem = "-".join(words[:3])[:24].rstrip("-") or "session"
     return [f"{stem}-{command.tree[:4]}", f"{stem}-{command.tree}"]
 

@@ -12,7 +12,7 @@ from reprise.actors.deciders import commands as rules
 from reprise.actors.loading import load_part
 from reprise.actors.models import registry
 from reprise.actors.runtime import Runtime
-from reprise.actors.secrets import secret_values, with_earlier
+from reprise.actors.secrets import named_variables, redact, secret_values, with_earlier
 from reprise.actors.tree.request import STOPPED_BY_USER, Request, find, is_unfinished, pass_letters_down
 from reprise.events import commands
 from reprise.events.config import Config
@@ -52,7 +52,8 @@ async def _start(request: Request, command: commands.StartSession) -> Accepted:
 
 
 def _free_name(runtime: Runtime, command: commands.StartSession) -> str:
-    names = rules.names_for(command)
+    secrets = secret_values(command.environ, named_variables(command.config))
+    names = rules.names_for(command, redact(command.assignment.prompt or "", secrets))
     for name in names:
         if not runtime.log.sessions(name=name, roots=True):
             return name
@@ -110,7 +111,7 @@ def _environ(
 ) -> dict[str, str] | None:
     tree = target.row.tree
     held = runtime.trees.environ(tree) if runtime.trees.is_awake(tree) else None
-    passed = [*config.rights.env, *(endpoint.key_env for endpoint in config.endpoints.values())]
+    passed = named_variables(config)
     environ = rules.environ_for(command, target, held, [*passed, *secret_values(command.environ, passed)])
     if environ is None:
         return None

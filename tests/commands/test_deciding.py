@@ -103,10 +103,10 @@ def test_refusals(command, target, reason):
 
 
 def test_a_new_session_is_named_after_its_prompt():
-    command = StartSession("0123456789ab", None, "project", CONFIG, Assignment("Fix the failing test!"), {})
-    assert rules.names_for(command) == ["fix-the-failing-0123", "fix-the-failing-0123456789ab"]
+    command = StartSession("0123456789ab", None, "project", CONFIG, Assignment(), {})
+    assert rules.names_for(command, "Fix the failing test!") == ["fix-the-failing-0123", "fix-the-failing-0123456789ab"]
     with pytest.raises(UsageError, match="cannot be a name"):
-        rules.names_for(replace(command, name="parent"))
+        rules.names_for(replace(command, name="parent"), "")
 
 
 def test_whose_environment_a_tree_works_with():

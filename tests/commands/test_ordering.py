@@ -182,3 +182,9 @@ def test_a_schedule_with_a_secret_is_added_and_can_be_cancelled_despite_broken_s
     schedules.cancel(world, added.id)
     assert not sessions.timers_of(world.log, root)
     assert world.log.config(root) == before
+
+
+def test_a_session_is_not_named_after_a_secret(world, monkeypatch):
+    monkeypatch.setenv("MY_TOKEN", "hush0123456789")
+    root = world.start("hush0123456789 is the token", flags={"env": ("MY_TOKEN",)})
+    assert "hush" not in world.log.find(root).name
