@@ -13,7 +13,7 @@ import trio
 from msgspec.structs import replace
 
 from reprise.actors.addresses import REFINER
-from reprise.actors.deciders.harness_checks import Withheld
+from reprise.actors.deciders.refiner.harness_checks import Withheld
 from reprise.actors.runtime import Runtime
 from reprise.events.errors import RepriseError
 from reprise.events.host_calls import Call, ListAgents, Peek, ReadHistory, Send

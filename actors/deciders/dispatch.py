@@ -8,7 +8,7 @@ from types import ModuleType
 
 from reprise.actors import deciders
 from reprise.actors.deciders.serving import Asked, Refusal
-from reprise.events.base import Decision, Event, Input, Tagged, kinds
+from reprise.events.base import Decision, Input, Tagged, kinds
 from reprise.events.host_calls import DecidedCall
 from reprise.events.kernel import HostCalled
 from reprise.events.record import Record
@@ -24,8 +24,6 @@ def table_of(modules: Iterable[ModuleType]) -> Table:
     """
     by_name = {f"on_{kind.tag()}": kind for kind in kinds(Input)}
     by_name |= {f"serve_{kind.tag()}": kind for kind in kinds(DecidedCall)}
-    event_kinds = kinds(Event)
-    for_others = {f"on_{kind.tag()}" for kind in kinds(Tagged) if kind not in event_kinds}  # such as commands
     table: Table = {}
     for module in modules:
         for name, function in vars(module).items():
@@ -33,15 +31,19 @@ def table_of(modules: Iterable[ModuleType]) -> Table:
                 first = table.setdefault(by_name[name], function)
                 if first is not function:
                     raise TypeError(f"{name} is in both {first.__module__} and {module.__name__}: make them one")
-            elif name.startswith(("on_", "serve_")) and name not in for_others:
+            elif name.startswith(("on_", "serve_")):
                 raise TypeError(f"{module.__name__}.{name} is named after no input and no host call")
     return table
 
 
 @functools.cache
 def table() -> Table:
-    """The table of every module in this package. It is built on first use, when all of them can be imported."""
-    names = [f"{deciders.__name__}.{module.name}" for module in pkgutil.iter_modules(deciders.__path__)]
+    """The table of every module in this folder. It is built on first use, when all of them can be imported.
+
+    The folders below it hold other actors' deciders.
+    """
+    found_here = pkgutil.iter_modules(deciders.__path__)
+    names = [f"{deciders.__name__}.{module.name}" for module in found_here if not module.ispkg]
     modules = [importlib.import_module(name) for name in names]
     found = table_of(modules)
     for kind in kinds(DecidedCall):

@@ -12,7 +12,7 @@ from typing import Any
 
 import trio
 
-from reprise.actors.deciders import harness_checks, harness_commands
+from reprise.actors.deciders.refiner import harness_checks, harness_commands
 from reprise.actors.post import Mailbox
 from reprise.actors.refiner import proposals, rules, threads
 from reprise.actors.refiner.branches import commit_branch

@@ -7,9 +7,9 @@ with no await between, in the same transaction as the sessions' own events.
 from collections.abc import Sequence
 
 from reprise.actors import addresses
-from reprise.actors.deciders.rewind import MOVED_ON
-from reprise.actors.deciders.rewind_harness import take_back
+from reprise.actors.deciders.refiner.rewind_harness import take_back
 from reprise.actors.deciders.session import advance, upgrade
+from reprise.actors.deciders.tree.rewind import MOVED_ON
 from reprise.actors.loading import load_session
 from reprise.actors.refiner.store import HarnessStore
 from reprise.actors.runtime import Runtime

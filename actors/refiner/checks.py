@@ -13,7 +13,7 @@ import trio
 from msgspec.structs import replace
 
 from reprise.actors import addresses
-from reprise.actors.deciders.harness_checks import Refused
+from reprise.actors.deciders.refiner.harness_checks import Refused
 from reprise.actors.refiner import threads
 from reprise.actors.runtime import Runtime
 from reprise.events.errors import RepriseError

@@ -11,7 +11,7 @@ import subprocess
 import sys
 from collections.abc import Iterable, Sequence
 
-from reprise.actors.deciders.harness_checks import Refused
+from reprise.actors.deciders.refiner.harness_checks import Refused
 from reprise.actors.refiner import forbid_worker
 from reprise.events.errors import RepriseError
 from reprise.events.harness import Edit

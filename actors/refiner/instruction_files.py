@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from reprise.actors import instructions
-from reprise.actors.deciders.harness_checks import Refused
+from reprise.actors.deciders.refiner.harness_checks import Refused
 from reprise.actors.refiner import rules, threads
 from reprise.actors.refiner.store import HarnessStore
 from reprise.actors.secrets import redact

@@ -5,8 +5,8 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from reprise.actors.deciders import harness_checks
-from reprise.actors.deciders.harness_checks import Refused
+from reprise.actors.deciders.refiner import harness_checks
+from reprise.actors.deciders.refiner.harness_checks import Refused
 from reprise.actors.refiner import evidence, rules, threads
 from reprise.actors.refiner.checks import run_doctests
 from reprise.actors.refiner.store import HarnessStore, viewpoint

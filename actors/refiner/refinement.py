@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from reprise.actors.deciders import harness_checks
+from reprise.actors.deciders.refiner import harness_checks
 from reprise.actors.refiner import evidence, proposals, questions, threads
 from reprise.actors.refiner.store import HarnessStore
 from reprise.actors.refiner.tasks import Task

@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from reprise.actors.deciders.harness_checks import Refused
-from reprise.actors.deciders.harness_verdicts import after_review, undecided
+from reprise.actors.deciders.refiner.harness_checks import Refused
+from reprise.actors.deciders.refiner.harness_verdicts import after_review, undecided
 from reprise.actors.refiner import checks, evidence, questions, rules, threads
 from reprise.actors.refiner.store import HarnessStore
 from reprise.actors.refiner.tasks import Task

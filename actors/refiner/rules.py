@@ -7,8 +7,8 @@ command, so the project's settings are read again for each check, review and acc
 from collections.abc import Sequence
 from pathlib import Path
 
-from reprise.actors.deciders.harness_checks import Refused, stricter
-from reprise.actors.deciders.harness_verdicts import undecided, waiting_since_review
+from reprise.actors.deciders.refiner.harness_checks import Refused, stricter
+from reprise.actors.deciders.refiner.harness_verdicts import undecided, waiting_since_review
 from reprise.actors.refiner import threads
 from reprise.actors.refiner.forbid import check_forbidden
 from reprise.actors.runtime import Runtime

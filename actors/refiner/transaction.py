@@ -5,7 +5,7 @@ from collections.abc import Container, Mapping
 from msgspec.structs import replace
 
 from reprise.actors import addresses
-from reprise.actors.deciders import harness_checks, harness_verdicts
+from reprise.actors.deciders.refiner import harness_checks, harness_verdicts
 from reprise.actors.runtime import Runtime
 from reprise.events.base import Event
 from reprise.events.harness import (

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from reprise.actors.deciders.fork import NewTree, child_ids, fork_harness, fork_sessions
+from reprise.actors.deciders.tree.fork import NewTree, child_ids, fork_harness, fork_sessions
 from reprise.actors.travel.moments import Moment
 from reprise.events import harness, settings
 from reprise.events.base import Event

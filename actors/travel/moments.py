@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from reprise.actors.deciders.fork import Cut
+from reprise.actors.deciders.tree.fork import Cut
 from reprise.events import harness
 from reprise.events.autonomy import Timer
 from reprise.events.base import Decision

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from reprise.actors.deciders.harness_checks import Refused
-from reprise.actors.deciders.rewind import harness_steps, rewind_sessions
-from reprise.actors.deciders.rewind_harness import take_back
+from reprise.actors.deciders.refiner.harness_checks import Refused
+from reprise.actors.deciders.refiner.rewind_harness import take_back
+from reprise.actors.deciders.tree.rewind import harness_steps, rewind_sessions
 from reprise.actors.travel.moments import Moment, timers_of
 from reprise.actors.travel.undo import moved_by_others, ref_commands, undo
 from reprise.events import harness

@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from reprise.actors import addresses
-from reprise.actors.deciders import commands as rules
+from reprise.actors.deciders.tree import commands as rules
 from reprise.actors.models import registry
 from reprise.actors.runtime import Runtime
 from reprise.actors.travel.fork import Fork, ForkPlan, check_folder

@@ -8,7 +8,7 @@ from typing import Any
 import trio
 
 from reprise.actors import addresses
-from reprise.actors.deciders.rewind import MOVED_ON
+from reprise.actors.deciders.tree.rewind import MOVED_ON
 from reprise.actors.runtime import Runtime
 from reprise.events import receipts
 from reprise.events.base import Event

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from reprise.actors import addresses, janitor
-from reprise.actors.deciders import commands as rules
+from reprise.actors.deciders.tree import commands as rules
 from reprise.actors.runtime import Runtime
 from reprise.actors.travel.rewind import RewindPlan, plan_rewind
 from reprise.actors.tree import staging

@@ -1,4 +1,4 @@
-"""The commands that start, steer, stop and rename a session. The rules are in `deciders/commands.py`."""
+"""The commands that start, steer, stop and rename a session. The rules are in `deciders/tree/commands.py`."""
 
 import contextlib
 import shutil
@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from reprise.actors import addresses
-from reprise.actors.deciders import commands as rules
+from reprise.actors.deciders.tree import commands as rules
 from reprise.actors.loading import load_part
 from reprise.actors.models import registry
 from reprise.actors.runtime import Runtime

@@ -3,8 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
-from reprise.actors.deciders import commands as rules
-from reprise.actors.deciders.commands import Target
+from reprise.actors.deciders.tree import commands as rules
+from reprise.actors.deciders.tree.commands import Target
 from reprise.events.autonomy import GoalSet
 from reprise.events.commands import (
     Assignment,

@@ -2,8 +2,8 @@
 
 import pytest
 
-from reprise.actors.deciders import harness_checks
-from reprise.actors.deciders.harness_checks import Refused, stricter
+from reprise.actors.deciders.refiner import harness_checks
+from reprise.actors.deciders.refiner.harness_checks import Refused, stricter
 from reprise.actors.refiner import forbid
 from reprise.events.config import Refining
 from reprise.events.errors import RepriseError

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from reprise.actors.deciders.harness_commands import inverse
+from reprise.actors.deciders.refiner.harness_commands import inverse
 from reprise.events.errors import RepriseError
 from reprise.events.harness import Edit, HarnessForked, HarnessRolledBack
 from reprise.projections import briefing

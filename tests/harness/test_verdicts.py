@@ -3,9 +3,9 @@
 import pytest
 from msgspec.structs import replace
 
-from reprise.actors.deciders.harness_checks import Refused
-from reprise.actors.deciders.harness_verdicts import released, undecided
-from reprise.actors.deciders.rewind_harness import take_back
+from reprise.actors.deciders.refiner.harness_checks import Refused
+from reprise.actors.deciders.refiner.harness_verdicts import released, undecided
+from reprise.actors.deciders.refiner.rewind_harness import take_back
 from reprise.events.harness import HarnessJudged
 from reprise.events.upgrades.harness import on_harness_judged
 from support.learning import PROJECT, memory

@@ -6,8 +6,9 @@ import pytest
 from msgspec.structs import replace
 
 from reprise.actors import ledger, session
-from reprise.actors.deciders import children, harness_checks, turn
+from reprise.actors.deciders import children, turn
 from reprise.actors.deciders import session as deciders
+from reprise.actors.deciders.refiner import harness_checks
 from reprise.actors.runtime import Runtime
 from reprise.actors.travel.fork import Fork
 from reprise.events.errors import RepriseError

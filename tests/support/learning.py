@@ -3,7 +3,7 @@
 import json
 import re
 
-from reprise.actors.deciders import harness_verdicts
+from reprise.actors.deciders.refiner import harness_verdicts
 from reprise.events.harness import STREAM, Edit, HarnessChanged, HarnessJudged, HarnessProposed
 from reprise.events.record import Record
 from reprise.projections.harness import Harness, Viewpoint

@@ -136,9 +136,9 @@ def _confirmed() -> bool:
 @json_option
 def diff(a: str, b: str, as_json: bool) -> None:
     """Compare two sessions or two events. It shows their conversation, files, variables and H."""
-    from reprise.tools.client import replays
+    from reprise.tools.client import comparing
 
-    parts = replays.differences(connect(), a, b)
+    parts = comparing.differences(connect(), a, b)
     if as_json:
         emit(parts)
         return

@@ -1,4 +1,4 @@
-"""Replaying a recorded run, from the home or from a file, and comparing two moments."""
+"""Replaying a recorded run, from the home or from a file."""
 
 import contextlib
 from collections.abc import Iterator
@@ -87,10 +87,3 @@ def state_at(recording: Recording, event: int) -> dict[str, Any]:
     from reprise.tools.travel.compare import summary
 
     return summary(recording.log, event, recording.row)
-
-
-def differences(client: Client, first: str, second: str) -> dict[str, str]:
-    """Compare two sessions or events. Returns a diff for each heading, which is "" where the two agree."""
-    from reprise.tools.travel.compare import compare_moments
-
-    return compare_moments(client.home, client.log, first, second)

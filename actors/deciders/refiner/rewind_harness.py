@@ -1,7 +1,7 @@
 """What a rewind does to H: the tree's own later changes are taken back, and nobody else's."""
 
-from reprise.actors.deciders.harness_checks import Refused
-from reprise.actors.deciders.harness_commands import restore
+from reprise.actors.deciders.refiner.harness_checks import Refused
+from reprise.actors.deciders.refiner.harness_commands import restore
 from reprise.events.harness import Amendment, Edit, HarnessChanged, HarnessJudged, HarnessProposed
 from reprise.projections.harness import Change, Harness, Key
 from reprise.projections.harness_values import alike

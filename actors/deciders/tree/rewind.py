@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from reprise.actors.deciders.fork import Cut
+from reprise.actors.deciders.tree.fork import Cut
 from reprise.events.base import Event
 from reprise.events.config import Config
 from reprise.events.harness import Amendment, HarnessChanged, HarnessJudged

@@ -1,6 +1,6 @@
 """What a verdict on a proposed change comes to, given H as it is when the verdict is logged."""
 
-from reprise.actors.deciders.harness_checks import Refused, check_base
+from reprise.actors.deciders.refiner.harness_checks import Refused, check_base
 from reprise.events.harness import Edit, HarnessJudged
 from reprise.projections.harness import Change, Harness, Viewpoint
 from reprise.projections.harness_values import alike
