@@ -21,6 +21,16 @@ decode: Callable[[bytes], Message] = msgspec.json.Decoder(Union[tuple(kinds(Mess
 logger = logging.getLogger(__name__)
 
 
+class SocketPair:
+    def __init__(self, context: "zmq.Context[zmq.Socket[bytes]]", serial: int) -> None:
+        self.pull = context.socket(zmq.PULL)
+        self.push = context.socket(zmq.PUSH)
+        self.pull.setsockopt(zmq.RCVHWM, 0)
+        self.push.setsockopt(zmq.SNDHWM, 0)
+        self.pull.bind(f"inproc://{serial}")
+        self.push.connect(f"inproc://{serial}")
+
+
 class Mailbox:
     """The queue of one actor.
 
@@ -34,15 +44,14 @@ class Mailbox:
         self.interrupt: Callable[[Exception], None] | None = None  # set by the supervisor of its actor
         self._count = 0
         self._receiver = trio.lowlevel.ParkingLot()
-        self._out = context.socket(zmq.PULL)
-        self._in = context.socket(zmq.PUSH)
-        self._out.setsockopt(zmq.RCVHWM, 0)
-        self._in.setsockopt(zmq.SNDHWM, 0)
-        self._out.bind(f"inproc://{serial}")
-        self._in.connect(f"inproc://{serial}")
+        self._context = context
+        self._serial = serial
+        self._sockets: SocketPair | None = None  # made for the first message, since each holds a file open
 
     def put(self, message: Message) -> None:
-        self._in.send(encode(message))
+        if self._sockets is None:
+            self._sockets = SocketPair(self._context, self._serial)
+        self._sockets.push.send(encode(message))
         self._count += 1
         if self._count % DEEP == 0:
             logger.warning("%s is %d messages behind", self.address, self._count)
@@ -58,11 +67,13 @@ class Mailbox:
         else:
             await trio.lowlevel.checkpoint()
         self._count -= 1
-        return decode(self._out.recv())
+        assert self._sockets
+        return decode(self._sockets.pull.recv())
 
     def close(self) -> None:
-        self._in.close(linger=0)
-        self._out.close(linger=0)
+        if self._sockets:
+            self._sockets.push.close(linger=0)
+            self._sockets.pull.close(linger=0)
 
 
 class Post:
