@@ -3,14 +3,16 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from reprise.actors.models.bodies import ConversionCache
 from reprise.actors.models.target import Target
 from reprise.events.model import Block, FailureKind, ModelRequested, Purpose, Usage
 from reprise.events.nesting import too_deep
 from reprise.projections.conversation import Request
-from reprise.projections.session import Session
+
+if TYPE_CHECKING:  # `doctor` and `login` import the providers, and need no fold
+    from reprise.projections.session import Session
 
 
 @dataclass
@@ -82,7 +84,7 @@ def arguments(source: str) -> dict[str, Any]:
 
 
 def exchange_for(
-    state: Session,
+    state: "Session",
     event: ModelRequested,
     event_id: int,
     environ: Mapping[str, str],

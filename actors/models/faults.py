@@ -1,7 +1,6 @@
 """What an HTTP error from a model service means for the call, in words that name the fix."""
 
 import contextlib
-import email.utils
 import math
 import re
 import time
@@ -61,6 +60,8 @@ def _named_window(message: str) -> int:
 
 def _retry_after_s(headers: Mapping[str, str]) -> float:
     """Return the wait that the header asks for, as seconds or an HTTP date. Anything else is as good as none."""
+    import email.utils
+
     value = headers.get("retry-after", "")
     with contextlib.suppress(ValueError):
         seconds = float(value)
