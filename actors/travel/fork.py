@@ -46,13 +46,17 @@ def check_folder(origin: SessionRow, into: Path) -> None:
 class Fork:
     """A fork that is being made. Making this object reads the log and the store, and writes nothing."""
 
-    def __init__(self, home: Home, origin: SessionRow, command: ForkSession) -> None:
+    def __init__(self, home: Home, origin: SessionRow, command: ForkSession, now: int) -> None:
+        """`now` is the event that stands for the present, for a command that names none."""
         self.home = home
         self.origin = origin
         self.command = command
         self.checkpoints = Checkpoints(home.checkpoints)
         with contextlib.closing(Log.open(home.log)) as log:
-            asked = Moment.of(log, command.at, origin)
+            if command.at is None and not origin.imported:
+                asked = Moment(log, origin, now)
+            else:
+                asked = Moment.of(log, command.at, origin)
             family = list(asked.family())
             moment, self.root = family[0]
             self.cuts = [each.cut(state) for each, state in family]

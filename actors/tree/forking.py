@@ -5,15 +5,13 @@ import stat
 from collections.abc import Container, Iterable
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from reprise.actors import addresses
 from reprise.actors.deciders.tree import commands as rules
 from reprise.actors.models import registry
 from reprise.actors.runtime import Runtime
 from reprise.actors.travel.fork import Fork, ForkPlan, check_folder
 from reprise.actors.tree import staging
-from reprise.actors.tree.request import Request, find, last_event
+from reprise.actors.tree.request import Request, find
 from reprise.events import commands
 from reprise.events.errors import UsageError
 from reprise.events.kernel import FilesSaved
@@ -37,11 +35,11 @@ async def on_fork_session(request: Request, command: commands.ForkSession) -> Fo
     runtime.log.check_unused(name)
     with disk.reporting("set up the fork"):
         check_folder(origin, into)
-    command = await _at_a_whole_moment(request, origin, command)
+    now = await _whole_present(request, origin)
 
     made = tuple(str(folder) for folder in (into, *into.parents) if not folder.exists())
     opening = StagingOpened(command.tree, command.into, staging.new_prefix(), fork=True, made=made)
-    fork: Fork = await runtime.blocking(Fork, runtime.home, origin, command)
+    fork: Fork = await runtime.blocking(Fork, runtime.home, origin, command, now)
     registry.check_models(fork.config)
     async with staging.opened(runtime, opening) as staged:
         daemons_umask = _claim(staged.folder)
@@ -59,20 +57,14 @@ async def on_fork_session(request: Request, command: commands.ForkSession) -> Fo
     return plan.result
 
 
-async def _at_a_whole_moment(
-    request: Request, origin: SessionRow, command: commands.ForkSession
-) -> commands.ForkSession:
-    """The command with its event fixed, at a time when no rewind of the origin is half done."""
+async def _whole_present(request: Request, origin: SessionRow) -> int:
+    """The log's last event, at a time when no rewind of the origin is half done."""
     runtime = request.runtime
-    if origin.imported:
-        return command
-    await _first_checkpoint(runtime, origin)
-    await runtime.post.ask(
-        addresses.tree(origin.tree), Submit(f"{request.id}.origin", commands.RecoverTree(origin.tree))
-    )
-    if command.at is None:
-        return replace(command, at=last_event(runtime, origin.tree))
-    return command
+    if not origin.imported:
+        await _first_checkpoint(runtime, origin)
+        recover = Submit(f"{request.id}.origin", commands.RecoverTree(origin.tree))
+        await runtime.post.ask(addresses.tree(origin.tree), recover)
+    return runtime.log.last_id()
 
 
 async def _first_checkpoint(runtime: Runtime, origin: SessionRow) -> None:

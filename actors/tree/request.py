@@ -60,11 +60,6 @@ def find(runtime: Runtime, session: str) -> SessionRow:
     return row
 
 
-def last_event(runtime: Runtime, tree: str) -> int:
-    last = [runtime.log.last(row.id) for row in runtime.log.sessions(tree=tree)]
-    return max(record.id for record in last if record)
-
-
 def is_unfinished(runtime: Runtime, tree: str) -> bool:
     """Whether a session of the tree is at work, has schedules, or would go on if it were woken."""
     return bool(runtime.log.sessions(tree=tree, statuses=[*ALIVE, "suspended"]))

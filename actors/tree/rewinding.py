@@ -7,7 +7,7 @@ from reprise.actors.deciders.tree import commands as rules
 from reprise.actors.runtime import Runtime
 from reprise.actors.travel.rewind import RewindPlan, plan_rewind
 from reprise.actors.tree import staging
-from reprise.actors.tree.request import Request, evicted, find, halt, last_event
+from reprise.actors.tree.request import Request, evicted, find, halt
 from reprise.events import commands
 from reprise.events.errors import RepriseError, UsageError
 from reprise.events.kernel import FilesSaved
@@ -51,7 +51,7 @@ async def _commit_rewind(
     """Stage the files of a tree that has stopped, and commit its rewind. The drafts are None if they are not written yet."""
     runtime = request.runtime
     await _checkpoint(runtime, root)
-    undo = last_event(runtime, root.id)
+    undo = _last_event(runtime, root.id)
     if undo > plan.as_of:
         plan = await _plan(runtime, root, plan.preview.asked, checkpointed=True)
         plan.preview.check()
@@ -115,6 +115,11 @@ async def _checkpoint(runtime: Runtime, root: SessionRow, if_working: bool = Fal
     """Returns whether one was taken."""
     request = SaveFiles(runtime.log.last_id(), root.id, root.workspace, if_working)
     return await runtime.post.ask(addresses.files(root.id), request) is not None
+
+
+def _last_event(runtime: Runtime, tree: str) -> int:
+    last = [runtime.log.last(row.id) for row in runtime.log.sessions(tree=tree)]
+    return max(record.id for record in last if record)
 
 
 async def on_settle_tree(request: Request, command: commands.SettleTree) -> None:
