@@ -1,13 +1,13 @@
 """What the daemon does with a client's request: it answers a query, and routes a command to the actor that takes it."""
 
 import contextlib
-import logging
 from typing import Any
 
 import msgspec
 import trio
 
 from reprise.actors import addresses
+from reprise.actors.failures import failure_reply
 from reprise.actors.post import encode
 from reprise.actors.runtime import Runtime
 from reprise.actors.secrets import secret_values
@@ -24,7 +24,6 @@ LIVE_S = 1.0
 
 Request = Submit | Watch | WantLive | WantSecrets
 _decode = msgspec.json.Decoder(Request).decode
-logger = logging.getLogger(__name__)
 
 
 def _read(payload: bytes) -> Request:
@@ -60,13 +59,10 @@ class Control:
         """The reply to an encoded request. It never raises, so no request can end the daemon."""
         try:
             reply = Reply(await self.serve(_read(payload)))
-        except RepriseError as error:
-            reply = Reply(error=str(error), exit_code=error.exit_code)
         except msgspec.DecodeError as error:
             reply = Reply(error=f"the daemon cannot read this request: {error}", exit_code=UsageError.exit_code)
         except Exception as error:
-            logger.exception("a request failed")
-            reply = Reply(error=f"the daemon failed ({error!r}): see {self.runtime.home.diagnostics}")
+            reply = failure_reply(error, "a request", self.runtime.home)
         return encode(reply)
 
     async def serve(self, request: Request) -> Any:

@@ -3,7 +3,6 @@
 Workers tell it when they may be writing. A file that changed at any other time is foreign, and a rewind keeps it.
 """
 
-import contextlib
 import math
 import os
 import sys
@@ -15,6 +14,7 @@ from pathlib import Path
 import trio
 from msgspec.structs import replace
 
+from reprise.actors.loading import read_log
 from reprise.actors.post import Mailbox
 from reprise.actors.runtime import Runtime
 from reprise.events.errors import RepriseError
@@ -100,7 +100,7 @@ class FilesActor:
     async def run(self) -> None:
         """Serve until there has long been nothing to do. Every request that was taken is answered."""
         try:
-            self.files = await self.runtime.blocking(_load, self.runtime.home.log, self.tree)
+            self.files = await self.runtime.blocking(read_log, self.runtime.home.log, _load, self.tree)
             await self.serve()
         except Exception as error:
             reason = f"the checkpoint failed ({error!r}): see {self.runtime.home.diagnostics}"
@@ -222,10 +222,9 @@ class FilesActor:
         return saved, times
 
 
-def _load(path: Path, tree: str) -> Files:
-    """Fold a tree's checkpoints. It may have very many, so this runs in a thread, on a connection of its own."""
-    with contextlib.closing(Log.open(path)) as log:
-        return Files(log.tree(tree, types=[FilesSaved]))
+def _load(log: Log, tree: str) -> Files:
+    """Fold a tree's checkpoints. It may have very many, so this runs in a thread."""
+    return Files(log.tree(tree, types=[FilesSaved]))
 
 
 def _merged(requests: list[SaveFiles]) -> SaveFiles:

@@ -3,28 +3,23 @@
 All that reads much runs in a thread, on a connection of its own. The journal rewrites the log, in short steps.
 """
 
-import contextlib
 import logging
-from collections.abc import Callable
-from pathlib import Path
-from typing import TypeVar
 
 import trio
 
 from reprise.actors.addresses import JOURNAL, REFINER
+from reprise.actors.loading import read_log
 from reprise.actors.runtime import Runtime
 from reprise.actors.sweep import Swept, stored_bytes, sweep
 from reprise.events.errors import RepriseError
 from reprise.events.messages.journal import EmptyWal
 from reprise.events.messages.refiner import Reload
 from reprise.events.storage import removal
-from reprise.events.storage.log import Log
 
 PERIOD_S = 20.0
 PAUSE_RATIO = 100  # between two checks of the cap pass at least this many times what one took
 READER_S = 30.0  # how long a removal waits for readers to leave the WAL
 READER_POLL_S = 0.1
-T = TypeVar("T")
 logger = logging.getLogger(__name__)
 
 
@@ -82,20 +77,15 @@ async def collect(runtime: Runtime, thorough: bool = True) -> int:
 async def _erase(runtime: Runtime) -> None:
     """Blank the events of removed sessions, and then delete the blobs that only those named."""
     async with runtime.sweeping:  # a plan would be stale if another were carried out meanwhile
-        plan: removal.RemovalPlan = await runtime.blocking(_reading, runtime.home.log, removal.plan)
+        plan: removal.RemovalPlan = await runtime.blocking(read_log, runtime.home.log, removal.plan)
         try:
             for step in plan.steps:
                 await runtime.post.ask(JOURNAL, step)
         finally:
             if plan.changes_harness:  # also after a step that failed, since earlier ones did not
                 await runtime.post.ask(REFINER, Reload())
-        for step in await runtime.blocking(_reading, runtime.home.log, removal.unused_blobs):
+        for step in await runtime.blocking(read_log, runtime.home.log, removal.unused_blobs):
             await runtime.post.ask(JOURNAL, step)
-
-
-def _reading(path: Path, query: Callable[[Log], T]) -> T:
-    with contextlib.closing(Log.open(path)) as log:
-        return query(log)
 
 
 async def _empty_wal(runtime: Runtime) -> None:

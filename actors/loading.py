@@ -1,7 +1,10 @@
-"""Folding a long past on the daemon's loop, in batches between which the other actors run."""
+"""Reading a long past without holding up the daemon's loop: in batches, or in a thread."""
 
+import contextlib
 import itertools
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from pathlib import Path
+from typing import TypeVar
 
 import trio
 
@@ -11,6 +14,7 @@ from reprise.events.storage.lineage import spans
 from reprise.events.storage.log import END, Log
 from reprise.projections.session import Part, Session, fold, fold_part
 
+T = TypeVar("T")
 BATCH_EVENTS = 2000
 
 
@@ -41,3 +45,9 @@ async def load_part(log: Log, id: str, part: Part) -> Part:
             if len(batch) == BATCH_EVENTS:
                 await trio.lowlevel.checkpoint()
     return part
+
+
+def read_log(path: Path, function: Callable[..., T], *arguments: object) -> T:
+    """Return `function(log, *arguments)`. It is for a thread, which needs a connection of its own."""
+    with contextlib.closing(Log.open(path)) as log:
+        return function(log, *arguments)

@@ -1,15 +1,13 @@
 """The refiner's work that may take long. It runs in a thread, so that the other actors carry on."""
 
-import contextlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import TypeVar
 
 import trio
 
+from reprise.actors.loading import read_log
 from reprise.actors.runtime import Runtime
 from reprise.events.errors import RepriseError
-from reprise.events.storage.log import Log
 
 T = TypeVar("T")
 TIMEOUT_S = 300  # for a disk that has stopped answering
@@ -24,10 +22,5 @@ async def in_thread(runtime: Runtime, function: Callable[..., T], *arguments: ob
 
 
 async def query(runtime: Runtime, function: Callable[..., T], *arguments: object) -> T:
-    """Return `function(log, *arguments)`. A thread needs a connection of its own."""
+    """Return `function(log, *arguments)`. It runs in a thread."""
     return await in_thread(runtime, read_log, runtime.home.log, function, *arguments)
-
-
-def read_log(path: Path, function: Callable[..., T], *arguments: object) -> T:
-    with contextlib.closing(Log.open(path)) as log:
-        return function(log, *arguments)

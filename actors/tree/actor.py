@@ -10,13 +10,14 @@ from typing import Any
 
 import trio
 
+from reprise.actors.failures import failure_reply
 from reprise.actors.post import Mailbox
 from reprise.actors.runtime import Runtime
 from reprise.actors.tree import forking, home, rewinding, staging, steering
 from reprise.actors.tree.request import Request
 from reprise.events import commands
 from reprise.events.base import Tagged, handlers
-from reprise.events.errors import RepriseError, first_cause
+from reprise.events.errors import RepriseError
 from reprise.events.messages.base import Reply
 from reprise.events.messages.control import Submit
 from reprise.events.storage import queries
@@ -61,11 +62,7 @@ class TreeActor:
         try:
             return Reply(await self.take(Request(self.runtime, message.request, message.command)))
         except Exception as error:
-            cause = first_cause(error)
-            if isinstance(cause, RepriseError):
-                return Reply(error=str(cause), exit_code=cause.exit_code)
-            logger.exception("%s failed", message.command.tag())
-            return Reply(error=f"the daemon failed ({cause!r}): see {self.runtime.home.diagnostics}")
+            return failure_reply(error, message.command.tag(), self.runtime.home)
 
     async def take(self, request: Request) -> Any:
         command = request.command

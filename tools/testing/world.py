@@ -74,7 +74,6 @@ class World(Embedded):
         self.outside = Outside()
         self.time = start
         self.crashes = 0
-        self.faults = 0
         self.replacements = {"launch": self.outside.launch, "adapt": self._adapt}
         self._stalls = 0
         self._capturing = False
@@ -147,7 +146,6 @@ class World(Embedded):
         async def inject() -> None:
             self.control.runtime.post.interrupt(address, InjectedFault(address))
 
-        self.faults += 1
         self._surviving(lambda: self.run(inject))
         self.settle()
 
